@@ -1,0 +1,17 @@
+#pragma once
+
+#include "meshckpt/box.hpp"
+#include "meshckpt/device.hpp"
+#include "meshckpt/dtype.hpp"
+#include "meshckpt/error.hpp"
+#include "meshckpt/layout.hpp"
+#include "meshckpt/log.hpp"
+#include "meshckpt/mesh.hpp"
+#include "meshckpt/metadata.hpp"
+#include "meshckpt/reader.hpp"
+#include "meshckpt/report.hpp"
+#include "meshckpt/restore.hpp"
+#include "meshckpt/save.hpp"
+#include "meshckpt/state.hpp"
+#include "meshckpt/tensor.hpp"
+#include "meshckpt/value.hpp"

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "geometry/region.hpp"
+#include "meshckpt/box.hpp"
+#include "meshckpt/device.hpp"
+#include "meshckpt/dtype.hpp"
+
+namespace meshckpt::internal {
+
+/// Strided elements in memory, which need not be aligned.
+struct View {
+  std::byte* data = nullptr;
+  DType dtype = DType::uint8;
+  Shape shape;
+  /// In bytes; may be zero or negative.
+  Shape strides;
+  Memory memory = Memory::host;
+
+  [[nodiscard]] static View dense(std::byte* data, DType dtype, Shape shape, Memory memory = Memory::host);
+
+  /// The size of the elements alone, without gaps.
+  [[nodiscard]] std::int64_t bytes() const;
+  /// Whether the elements fill `bytes()` from `data` in row-major order. Strides of extents of 1 do not matter.
+  [[nodiscard]] bool is_dense() const;
+  /// Given that this view holds the elements of `whole`, the view of those of `part`, which `intersect` cut from it.
+  [[nodiscard]] View part(const Region& whole, const Region& part) const;
+};
+
+/// Copies between host views of one shape that do not overlap, casting if the dtypes differ.
+void copy_elements(const View& from, const View& to);
+
+/// Sets every byte of every element of a host view to zero.
+void zero_elements(const View& view);
+
+}  // namespace meshckpt::internal

@@ -1,0 +1,154 @@
+#include "storage/file.hpp"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <utility>
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+
+namespace meshckpt::internal {
+namespace {
+
+template <class Call>
+auto retry_interrupted(Call call) {
+  auto result = call();
+  while (result < 0 && errno == EINTR) result = call();
+  return result;
+}
+
+bool is_unsupported(int error_number) {
+  return error_number == EOPNOTSUPP || error_number == ENOSYS || error_number == EINVAL;
+}
+
+struct stat status_of(int descriptor, const std::filesystem::path& path) {
+  struct stat status {};
+  if (retry_interrupted([&] { return ::fstat(descriptor, &status); }) != 0) throw system_error(errno, "examine", path);
+  return status;
+}
+
+}  // namespace
+
+File::File(const std::filesystem::path& path, int flags)
+    : path_(path), descriptor_(retry_interrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC, 0666); })) {
+  if (descriptor_ < 0) throw system_error(errno, (flags & O_CREAT) != 0 ? "create" : "open", path);
+}
+
+File File::open_to_read(const std::filesystem::path& path) {
+  File file(path, O_RDONLY | O_NONBLOCK);
+  if (!S_ISREG(status_of(file.descriptor_, path).st_mode)) {
+    fail_on(path.string(), ErrorCode::invalid_argument, "not a regular file");
+  }
+  return file;
+}
+
+File File::open_to_write(const std::filesystem::path& path) {
+  return {path, O_WRONLY};
+}
+
+File File::create(const std::filesystem::path& path) {
+  return {path, O_WRONLY | O_CREAT | O_EXCL};
+}
+
+File::File(File&& other) noexcept : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+File& File::operator=(File&& other) noexcept {
+  std::swap(path_, other.path_);
+  std::swap(descriptor_, other.descriptor_);
+  return *this;
+}
+
+File::~File() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+std::int64_t File::size() const {
+  return status_of(descriptor_, path_).st_size;
+}
+
+void File::read(std::int64_t offset, std::span<std::byte> out) const {
+  while (!out.empty()) {
+    const ssize_t done = retry_interrupted([&] { return ::pread(descriptor_, out.data(), out.size(), offset); });
+    if (done < 0) throw system_error(errno, "read", path_);
+    if (done == 0) fail_on(path_.string(), ErrorCode::corrupt, "the file is truncated: it ends before byte {}", offset);
+    offset += done;
+    out = out.subspan(static_cast<std::size_t>(done));
+  }
+}
+
+std::string File::read_text(std::int64_t offset, std::int64_t bytes) const {
+  std::string text(static_cast<std::size_t>(bytes), '\0');
+  read(offset, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+void File::prefetch(std::int64_t offset, std::int64_t bytes) const noexcept {
+  if (bytes > 0) (void)::posix_fadvise(descriptor_, offset, bytes, POSIX_FADV_WILLNEED);
+}
+
+void File::write(std::int64_t offset, std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t done = retry_interrupted([&] { return ::pwrite(descriptor_, bytes.data(), bytes.size(), offset); });
+    if (done <= 0) throw system_error(done < 0 ? errno : EIO, "write", path_);
+    offset += done;
+    bytes = bytes.subspan(static_cast<std::size_t>(done));
+  }
+}
+
+void File::reserve(std::int64_t bytes) const {
+  struct statfs system {};
+  const bool known = ::fstatfs(descriptor_, &system) == 0 && system.f_blocks > 0;
+  // On tmpfs, fallocate has one rank clear all the pages that the others are about to fill.
+  if (!known || system.f_type != TMPFS_MAGIC) {
+    if (retry_interrupted([&] { return ::fallocate(descriptor_, 0, 0, bytes); }) == 0) return;
+    if (!is_unsupported(errno)) throw system_error(errno, "reserve " + format_bytes(bytes), path_);
+  }
+  const double free_bytes = static_cast<double>(system.f_bfree) * static_cast<double>(system.f_bsize);
+  if (known && free_bytes < static_cast<double>(bytes)) {
+    throw system_error(ENOSPC, "reserve " + format_bytes(bytes), path_);
+  }
+  if (retry_interrupted([&] { return ::ftruncate(descriptor_, bytes); }) != 0) {
+    throw system_error(errno, "grow to " + format_bytes(bytes), path_);
+  }
+}
+
+void File::start_writeback(std::int64_t offset, std::int64_t bytes) const {
+  if (bytes == 0 || ::sync_file_range(descriptor_, offset, bytes, SYNC_FILE_RANGE_WRITE) == 0) return;
+  if (errno == EIO || errno == ENOSPC) throw system_error(errno, "write", path_);
+}
+
+void File::sync() const {
+  if (retry_interrupted([&] { return ::fsync(descriptor_); }) != 0) throw system_error(errno, "sync", path_);
+}
+
+void File::close() {
+  // Linux frees the descriptor even when interrupted.
+  if (::close(std::exchange(descriptor_, -1)) != 0 && errno != EINTR) throw system_error(errno, "close", path_);
+}
+
+void sync_directory(const std::filesystem::path& path) {
+  const int descriptor = retry_interrupted([&] { return ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); });
+  if (descriptor < 0) throw system_error(errno, "open", path);
+  const int error_number = retry_interrupted([&] { return ::fsync(descriptor); }) == 0 ? 0 : errno;
+  ::close(descriptor);
+  if (error_number != 0 && !is_unsupported(error_number)) throw system_error(error_number, "sync", path);
+}
+
+void make_directories(const std::filesystem::path& path) {
+  const std::filesystem::path absolute = std::filesystem::absolute(path);
+  std::error_code unknown;
+  if (std::filesystem::is_directory(absolute, unknown)) return;
+  make_directories(absolute.parent_path());
+  if (retry_interrupted([&] { return ::mkdir(absolute.c_str(), 0777); }) != 0) {
+    const int error_number = errno;
+    if (!std::filesystem::is_directory(absolute, unknown)) throw system_error(error_number, "make the directory", path);
+  }
+  sync_directory(absolute.parent_path());
+}
+
+}  // namespace meshckpt::internal

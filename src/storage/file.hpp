@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+
+namespace meshckpt::internal {
+
+/// An open file. Transfers are whole, whatever the system cuts short or interrupts, and failures throw.
+class File {
+ public:
+  /// Refuses anything but a regular file: opening a FIFO could wait for good.
+  [[nodiscard]] static File open_to_read(const std::filesystem::path& path);
+  [[nodiscard]] static File open_to_write(const std::filesystem::path& path);
+  /// Throws `already_exists` if it does.
+  [[nodiscard]] static File create(const std::filesystem::path& path);
+
+  File(File&& other) noexcept;
+  File& operator=(File&& other) noexcept;
+  /// Cannot report a failure, so a writer calls `close`.
+  ~File();
+
+  [[nodiscard]] const std::filesystem::path& path() const noexcept { return path_; }
+  [[nodiscard]] std::int64_t size() const;
+
+  /// Throws `corrupt` if the file ends first.
+  void read(std::int64_t offset, std::span<std::byte> out) const;
+  [[nodiscard]] std::string read_text(std::int64_t offset, std::int64_t bytes) const;
+  /// A hint that this range is read soon.
+  void prefetch(std::int64_t offset, std::int64_t bytes) const noexcept;
+
+  void write(std::int64_t offset, std::span<const std::byte> bytes) const;
+  /// Grows the file to `bytes`, and throws `no_space` now if they do not fit, as far as the file system can tell.
+  void reserve(std::int64_t bytes) const;
+  /// A hint that sends a written range on its way, so that the disk works while the next one is prepared.
+  void start_writeback(std::int64_t offset, std::int64_t bytes) const;
+  void sync() const;
+  void close();
+
+ private:
+  File(const std::filesystem::path& path, int flags);
+
+  std::filesystem::path path_;
+  int descriptor_ = -1;
+};
+
+/// Makes the names in a directory durable.
+void sync_directory(const std::filesystem::path& path);
+
+/// Makes a directory and those above it, durably. It may exist already.
+void make_directories(const std::filesystem::path& path);
+
+}  // namespace meshckpt::internal

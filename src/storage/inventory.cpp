@@ -1,0 +1,21 @@
+#include "storage/inventory.hpp"
+
+#include <algorithm>
+
+namespace meshckpt::internal {
+
+std::optional<std::uint32_t> Inventory::find_tensor(std::string_view name) const {
+  const auto found = std::partition_point(tensors.begin(), tensors.end(),
+                                          [&](const StoredTensor& tensor) { return tensor.info.name < name; });
+  if (found == tensors.end() || found->info.name != name) return std::nullopt;
+  return static_cast<std::uint32_t>(found - tensors.begin());
+}
+
+std::span<const StoredBlob> Inventory::find_blobs(std::string_view name) const {
+  const auto first =
+      std::partition_point(blobs.begin(), blobs.end(), [&](const StoredBlob& blob) { return blob.name < name; });
+  const auto last = std::partition_point(first, blobs.end(), [&](const StoredBlob& blob) { return blob.name == name; });
+  return {first, last};
+}
+
+}  // namespace meshckpt::internal

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "base/numbers.hpp"
+#include "base/wire.hpp"
+#include "meshckpt/metadata.hpp"
+
+namespace meshckpt::internal {
+
+enum class SourceKind { checkpoint, safetensors, hdf5 };
+
+struct StoredFile {
+  /// Ready to open.
+  std::string path;
+  std::int64_t bytes = 0;
+
+  static auto fields(auto& s) { return std::tie(s.path, s.bytes); }
+};
+
+struct StoredTensor {
+  TensorInfo info;
+  /// A position in `Inventory::files`.
+  std::uint32_t file = 0;
+  /// Where its row-major, little-endian bytes start; nothing if only HDF5 can decode them.
+  std::optional<std::int64_t> offset;
+  /// Its path in an HDF5 file.
+  std::string dataset;
+  /// The position of its first block in `Inventory::checksums`.
+  std::int64_t first_block = 0;
+
+  static auto fields(auto& s) { return std::tie(s.info, s.file, s.offset, s.dataset, s.first_block); }
+};
+
+enum class BlobKind { value, per_rank, feed };
+
+/// An encoded value, or the bytes of one `Savable`. Blobs are in the first file.
+struct StoredBlob {
+  std::string name;
+  BlobKind kind = BlobKind::value;
+  /// The rank or the feed; 0 for a value.
+  std::int64_t key = 0;
+  std::int64_t offset = 0;
+  std::int64_t bytes = 0;
+  std::uint64_t checksum = 0;
+
+  static auto fields(auto& s) { return std::tie(s.name, s.kind, s.key, s.offset, s.bytes, s.checksum); }
+};
+
+/// What a source holds, and where. One rank reads it and shares it; `SourceReader` then reads the bytes.
+/// Every shape in it has passed `check_shape`, and every extent lies within its file.
+struct Inventory {
+  SourceKind kind = SourceKind::checkpoint;
+  Metadata metadata;
+  std::vector<StoredFile> files;
+  /// Sorted by name.
+  std::vector<StoredTensor> tensors;
+  /// Sorted by name, then key.
+  std::vector<StoredBlob> blobs;
+  /// Reads start at a multiple of this within a tensor, and end at one or at the tensor's end.
+  std::int64_t block_bytes = mib;
+  /// Of every block of a checkpoint, if they were asked for. Other sources have none.
+  std::vector<std::uint64_t> checksums;
+  /// Datasets that are not tensors, sorted.
+  std::vector<std::string> skipped;
+
+  [[nodiscard]] std::optional<std::uint32_t> find_tensor(std::string_view name) const;
+  /// All blobs of one name.
+  [[nodiscard]] std::span<const StoredBlob> find_blobs(std::string_view name) const;
+
+  static auto fields(auto& s) {
+    return std::tie(s.kind, s.metadata, s.files, s.tensors, s.blobs, s.block_bytes, s.checksums, s.skipped);
+  }
+};
+
+/// How much of a checkpoint's metadata to read.
+enum class Detail {
+  summary,    ///< Metadata, files and blobs.
+  listing,    ///< Tensors too.
+  checksums,  ///< All that is needed to read tensors.
+};
+
+/// Local. Finds out what kind of source `path` is, and reads its inventory. It may call HDF5.
+[[nodiscard]] Inventory read_inventory(const std::filesystem::path& path, Detail detail);
+
+template <>
+struct wire::Fields<Metadata> {
+  static auto of(auto& s) { return std::tie(s.format_version, s.step, s.time, s.ranks, s.metrics, s.attributes); }
+};
+
+template <>
+struct wire::Fields<TensorInfo> {
+  static auto of(auto& s) {
+    return std::tie(s.name, s.shape, s.dtype, s.dtype_name, s.element_bytes, s.original_dtype, s.annotations);
+  }
+};
+
+}  // namespace meshckpt::internal
