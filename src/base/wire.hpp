@@ -63,7 +63,7 @@ class Writer {
       put(std::uint64_t{item.size()});
       for (const auto& element : item) put(element);
     } else {
-      std::apply([this](const auto&... field) { (put(field), ...); }, Fields<T>::of(item));
+      std::apply([this](const auto&... field) { (this->put(field), ...); }, Fields<T>::of(item));
     }
   }
 
@@ -105,7 +105,7 @@ class Reader {
     } else if constexpr (Collection<T>) {
       for (auto left = get<std::uint64_t>(); left > 0; --left) item.insert(item.end(), get<typename T::value_type>());
     } else {
-      std::apply([this](auto&... field) { (get(field), ...); }, Fields<T>::of(item));
+      std::apply([this](auto&... field) { (this->get(field), ...); }, Fields<T>::of(item));
     }
   }
 
