@@ -26,3 +26,12 @@ macro(meshckpt_add_folders)
     endif()
   endforeach()
 endmacro()
+
+# Adds every sub-folder of the current one that has a CMakeLists.txt.
+macro(meshckpt_add_subfolders)
+  file(GLOB subfolder_lists CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*/CMakeLists.txt)
+  foreach(subfolder_list ${subfolder_lists})
+    get_filename_component(subfolder ${subfolder_list} DIRECTORY)
+    add_subdirectory(${subfolder})
+  endforeach()
+endmacro()

@@ -1,0 +1,8 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include "harness/errors.hpp"
+#include "harness/files.hpp"
+#include "harness/tensors.hpp"
+#include "harness/world.hpp"
