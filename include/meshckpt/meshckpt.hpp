@@ -1,6 +1,7 @@
 #pragma once
 
 #include "meshckpt/box.hpp"
+#include "meshckpt/checkpointer.hpp"
 #include "meshckpt/device.hpp"
 #include "meshckpt/dtype.hpp"
 #include "meshckpt/error.hpp"
@@ -8,6 +9,7 @@
 #include "meshckpt/log.hpp"
 #include "meshckpt/mesh.hpp"
 #include "meshckpt/metadata.hpp"
+#include "meshckpt/policy.hpp"
 #include "meshckpt/reader.hpp"
 #include "meshckpt/report.hpp"
 #include "meshckpt/restore.hpp"

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -37,6 +39,8 @@ enum class OnResize {
 };
 
 struct RestoreOptions {
+  /// The step that a `Checkpointer` restores, in place of the latest. `restore` refuses a source of any other step.
+  std::optional<std::int64_t> step = {};
   Validation validation = Validation::exact;
   Readers readers = Readers::shared;
   std::string replica_axis = {};

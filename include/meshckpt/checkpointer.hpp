@@ -1,0 +1,179 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "meshckpt/log.hpp"
+#include "meshckpt/mesh.hpp"
+#include "meshckpt/policy.hpp"
+#include "meshckpt/report.hpp"
+#include "meshckpt/restore.hpp"
+#include "meshckpt/save.hpp"
+#include "meshckpt/state.hpp"
+
+namespace meshckpt {
+
+namespace internal {
+class Manager;
+}
+
+/// As `keep_last_n`, keeps every step.
+inline constexpr std::int64_t keep_all = std::numeric_limits<std::int64_t>::max();
+
+/// All ranks must give the same, except for `max_staging_bytes`, `handle_signals` and `preempt_at`.
+struct CheckpointerOptions {
+  /// The run folder. A writer makes it if need be.
+  std::filesystem::path dir = {};
+  SavePolicy save_policy = {};
+
+  /// Retention: a step stays if any of these five rules keeps it. The newest `keep_last_n` steps, at least 1.
+  std::int64_t keep_last_n = 2;
+  /// The oldest step, then each that lies at least this far past the last one so kept. 0 turns a rule off.
+  std::int64_t keep_every_n_steps = 0;
+  /// Multiples of this.
+  std::int64_t keep_period = 0;
+  /// The oldest step, then each that was saved at least this long after the last one so kept.
+  double keep_every_n_seconds = 0;
+  KeepBest keep_best = {};
+
+  /// `save` returns once the state is copied to staging memory, and a thread writes it. If false, once it is durable.
+  bool background = true;
+  /// A background save does not wait for that copy. The caller calls `wait_until_staged` before changing the tensors.
+  bool borrow = false;
+  /// The most staging memory of this rank. What does not fit is written before `save` returns.
+  std::optional<std::int64_t> max_staging_bytes = {};
+  /// These three are as in `SaveOptions`.
+  Writer writer = Writer::automatic;
+  bool check_replicas = false;
+  StorageOptions storage = {};
+
+  /// For evaluators: changes nothing in `dir`, which need not exist yet, and does not disturb the job that writes it.
+  bool read_only = false;
+
+  /// Takes SIGUSR1 or SIGTERM on any rank as a preemption. `close` puts the earlier handlers back.
+  bool handle_signals = false;
+  /// Takes this time, on any rank, as a preemption.
+  std::optional<std::chrono::system_clock::time_point> preempt_at = {};
+  /// Ranks start to agree on signals, clocks and background failures in one call of `save` or `poll`, and finish this
+  /// many calls later. More tolerates more skew between ranks; 0 waits for all ranks in every call.
+  int agreement_lag = 1;
+};
+
+/// For one call of `Checkpointer::save`.
+struct StepOptions {
+  /// Save whatever the policy says. All ranks must give the same.
+  bool force = false;
+  /// The rest are as in `SaveOptions`. A background save calls `progress` on its own thread too.
+  Metrics metrics = {};
+  Attributes attributes = {};
+  ProgressCallback progress = {};
+  void* stream = nullptr;
+};
+
+/// A finished save of a `Checkpointer`. Its `seconds` run from the call of `save` until the step was durable.
+struct StepReport : SaveReport {
+  std::int64_t step = 0;
+  /// How long the `save` call held this rank, not counting its wait for the save before.
+  double stall_seconds = 0;
+  /// What this rank copied to staging memory.
+  std::int64_t staged_bytes = 0;
+};
+
+/// Keeps the numbered checkpoints of one training run, as folders `step_00000100` of one run folder.
+///
+/// Collective calls must come in the same order on all ranks, one at a time, and throw the same `Error` on every rank.
+/// At most one save is in flight. Its failure is thrown once, from the same later `save`, `poll`, `wait`, `restore`,
+/// `roll_back` or `close` on every rank; that call does nothing else, and the step may be saved again.
+class Checkpointer {
+ public:
+  /// Collective. A writer takes the run folder over: an earlier writer fails with `ErrorCode::conflict` from then on.
+  Checkpointer(const Mesh& mesh, const CheckpointerOptions& options);
+  Checkpointer(Checkpointer&& other) noexcept;
+  Checkpointer& operator=(Checkpointer&& other) noexcept;
+  /// Does `close` and logs what that throws; while an exception unwinds, does `abandon`.
+  ~Checkpointer();
+
+  /// Collective. Saves `state` as `step` if the policy, `force` or a preemption says so, and returns whether it did.
+  /// It first waits for the save before. Values and `Savable`s are captured in this call, in every mode.
+  ///
+  /// Saving the step that was just saved or restored does nothing. Any other step at or below the latest is an error.
+  bool save(std::int64_t step, const State& state, const StepOptions& options = {});
+  /// The same, but `make_state` is called only if the step is saved, and then on all ranks.
+  bool save(std::int64_t step, const std::function<State()>& make_state, const StepOptions& options = {});
+
+  /// Collective. Waits for the save in flight, fills `state` from `options.step` or else the latest step, and returns
+  /// that step. In a run with no step it returns nothing, and leaves `state` as it is.
+  ///
+  /// If the latest step is corrupt it warns, takes the one before, and (unless read-only) renames the corrupt one to
+  /// `step_N.damaged-ID`. It throws if no step is good, for any other error, and if the older step lacks an entry
+  /// that the failed attempt touched.
+  std::optional<std::int64_t> restore(const State& state, const RestoreOptions& options = {});
+  /// The same, but `make_state` is called on all ranks before each attempt, with the path of the step to be read.
+  std::optional<std::int64_t> restore(const std::function<State(const std::filesystem::path&)>& make_state,
+                                      const RestoreOptions& options = {});
+
+  /// Collective. Deletes every step after `step`, which must exist. A crash leaves all of them or none.
+  void roll_back(std::int64_t step);
+
+  /// Collective. The committed steps, ascending, as rank 0 sees them now. These do not wait for the save in flight.
+  [[nodiscard]] std::vector<std::int64_t> steps() const;
+  [[nodiscard]] std::optional<std::int64_t> latest_step() const;
+  /// Collective. Of the steps that were saved with `metric`, the best, or the earliest of equally good ones.
+  [[nodiscard]] std::optional<std::int64_t> best_step(const std::string& metric, Better better) const;
+  /// Local. Where `step` is or would be.
+  [[nodiscard]] std::filesystem::path path(std::int64_t step) const;
+
+  /// Collective, for evaluators. Waits until there is a step past `after` (any step, if that is nothing) and returns the
+  /// first such, or nothing after `timeout`. The mesh's deadline does not limit this wait.
+  [[nodiscard]] std::optional<std::int64_t> wait_for_step(std::optional<std::int64_t> after,
+                                                          std::chrono::duration<double> timeout) const;
+  /// Collective, for evaluators. Waits for the first step past the one last restored, and restores it. It passes over
+  /// steps that are corrupt or get deleted meanwhile. After `timeout` it returns nothing, with `state` unchanged.
+  std::optional<std::int64_t> restore_next(const State& state, std::chrono::duration<double> timeout,
+                                           const RestoreOptions& options = {});
+  std::optional<std::int64_t> restore_next(const std::function<State(const std::filesystem::path&)>& make_state,
+                                           std::chrono::duration<double> timeout, const RestoreOptions& options = {});
+
+  /// Local, and never needs another rank. Returns once the save in flight no longer reads the caller's tensors.
+  void wait_until_staged() const;
+  /// Local. Whether `wait_until_staged` would return at once.
+  [[nodiscard]] bool staged() const;
+  /// Collective, and as cheap as a `save` that does not save. Advances the save in flight, whose commit needs later
+  /// calls below `MPI_THREAD_MULTIPLE`. Returns true, on all ranks alike, once no save is in flight.
+  bool poll();
+  /// Collective. Returns once the save in flight is durable and retention has been applied.
+  void wait();
+
+  /// Local, and safe in any thread or signal handler. Asks for a preemption, as a signal does.
+  void request_preemption() const noexcept;
+  /// Local. Turns true on all ranks inside the `save` that answers a preemption, once that step is durable.
+  [[nodiscard]] bool preempted() const noexcept;
+
+  /// Local. The last save that all ranks know to be durable, and the last restore.
+  [[nodiscard]] std::optional<StepReport> last_report() const;
+  [[nodiscard]] std::optional<RestoreReport> last_restore_report() const;
+
+  /// Collective. Waits, frees the staging memory and throws what failed. Afterwards collective calls throw, except
+  /// `close`, which does nothing.
+  void close();
+  /// Local. Closes without waiting for any other rank, for a rank that is failing. A save in flight no longer reads the
+  /// caller's memory, and commits only if it can without further calls.
+  void abandon() noexcept;
+
+ private:
+  std::shared_ptr<internal::Manager> manager_;
+};
+
+/// Local. Installs the handlers of `handle_signals` now and for the life of the process, so that a signal during
+/// start-up is remembered for the first `Checkpointer`, and so that processes forked later survive it too.
+/// It warns through `log`, or on standard error, if that displaces a handler of somebody else's.
+void install_signal_handlers(const LogCallback& log = {});
+
+}  // namespace meshckpt
