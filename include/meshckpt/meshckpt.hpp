@@ -1,6 +1,8 @@
 #pragma once
 
+#include "meshckpt/adapters.hpp"
 #include "meshckpt/box.hpp"
+#include "meshckpt/checkpoint_adapter.hpp"
 #include "meshckpt/checkpointer.hpp"
 #include "meshckpt/device.hpp"
 #include "meshckpt/dtype.hpp"
@@ -15,5 +17,6 @@
 #include "meshckpt/restore.hpp"
 #include "meshckpt/save.hpp"
 #include "meshckpt/state.hpp"
+#include "meshckpt/table_stacking.hpp"
 #include "meshckpt/tensor.hpp"
 #include "meshckpt/value.hpp"
