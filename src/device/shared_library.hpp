@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace meshckpt::internal {
+
+/// A library loaded at run time, so that meshckpt itself loads where that library is missing. It is never unloaded.
+class SharedLibrary {
+ public:
+  /// The first of `sonames` that the process has loaded already.
+  [[nodiscard]] static std::optional<SharedLibrary> loaded(const std::vector<std::string>& sonames);
+
+  /// One that is loaded already, since a framework's own copy must be shared; else the first that the system's search
+  /// or, failing that, `folder` holds. Throws `unsupported` if there is none.
+  [[nodiscard]] static SharedLibrary open(const std::vector<std::string>& sonames, const std::string& folder = {});
+
+  /// Throws `unsupported` if the library lacks `name`.
+  [[nodiscard]] void* symbol(const char* name) const;
+
+ private:
+  SharedLibrary(void* handle, std::string name);
+
+  void* handle_;
+  std::string name_;
+};
+
+}  // namespace meshckpt::internal
+
+#define MESHCKPT_QUOTE(text) #text
+/// Declares a member that points to `function` in `library`, with the type and the versioned name from its header.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name being declared
+#define MESHCKPT_BIND(library, function) \
+  decltype(&::function) function = reinterpret_cast<decltype(&::function)>((library).symbol(MESHCKPT_QUOTE(function)))
