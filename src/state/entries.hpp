@@ -50,7 +50,7 @@ struct StateEntries {
   /// The first entry that was refused.
   std::optional<Error> problem;
 
-  [[nodiscard]] static const StateEntries& of(const State& state) { return *state.entries_; }
+  [[nodiscard]] static const StateEntries& of(const State& state);
 };
 
 [[nodiscard]] Value load_value(const ValuePointer& variable);
