@@ -42,8 +42,8 @@ struct TableStacking {
   /// The shape of the stack. Throws if tables overlap, repeat a name or do not fit.
   [[nodiscard]] Shape shape() const;
 
-  /// `stack`, with this stacking to be stored beside it. Throws as `shape` does, or if that is not the shape of `stack`.
-  /// Restoring it from a tensor that is stacked another way is an error, even if the shapes are equal.
+  /// `stack`, with this stacking to be stored beside it. Throws as `shape` does, or if that is not the shape of
+  /// `stack`. Restoring it from a tensor that is stacked another way is an error, even if the shapes are equal.
   [[nodiscard]] Tensor annotate(const Tensor& stack) const;
 
   friend bool operator==(const TableStacking&, const TableStacking&) = default;
