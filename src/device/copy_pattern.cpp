@@ -108,8 +108,8 @@ bool packs_on_device(const View& view, DType dtype) {
   std::int64_t inner_span = 0;
   for (std::size_t d = view.shape.size(); d-- > 0;) {
     if (view.shape[d] == 1) continue;
-    const bool in_order = inner_span == 0 ? view.strides[d] == static_cast<std::int64_t>(size_of(dtype))
-                                          : view.strides[d] >= inner_span;
+    const bool in_order =
+        inner_span == 0 ? view.strides[d] == static_cast<std::int64_t>(size_of(dtype)) : view.strides[d] >= inner_span;
     if (!in_order) return false;
     inner_span = view.strides[d] * view.shape[d];
   }

@@ -23,9 +23,9 @@ constexpr const char* driver_soname = "libcuda.so.1";
 
 /// The calls below are the same in CUDA 12 and 13, so a framework's runtime of either version serves.
 struct Runtime {
-  SharedLibrary library = SharedLibrary::open(
-      {fmt::format("libcudart.so.{}", CUDART_VERSION / 1000), "libcudart.so.13", "libcudart.so.12"},
-      MESHCKPT_CUDA_FOLDER);
+  SharedLibrary library =
+      SharedLibrary::open({fmt::format("libcudart.so.{}", CUDART_VERSION / 1000), "libcudart.so.13", "libcudart.so.12"},
+                          MESHCKPT_CUDA_FOLDER);
   MESHCKPT_BIND(library, cudaGetErrorString);
   MESHCKPT_BIND(library, cudaGetLastError);
   MESHCKPT_BIND(library, cudaGetDeviceCount);
