@@ -1,11 +1,18 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <chrono>
 #include <condition_variable>
 #include <list>
+#include <memory>
 #include <mutex>
 #include <string>
+#include <string_view>
 #include <thread>
+#include <utility>
+
+#include "base/errors.hpp"
 
 namespace meshckpt::internal {
 
@@ -25,6 +32,7 @@ class Watchdog {
 
     /// Restarts the clock under a new name, and returns the old one.
     std::string enter(std::string phase);
+    [[nodiscard]] const std::string& phase() const noexcept { return phase_; }
     /// Restarts the clock.
     void feed();
 
@@ -48,11 +56,40 @@ class Watchdog {
 
   Seconds deadline_;
   int rank_;
+  pid_t process_;
   std::mutex mutex_;
-  std::condition_variable wake_;
+  std::unique_ptr<std::condition_variable> wake_ = std::make_unique<std::condition_variable>();
   std::list<Watch*> watches_;
   bool stopping_ = false;
   std::thread thread_;
 };
+
+/// While it lives, the deadline applies under this name, after the names of the phases around it.
+class Phase {
+ public:
+  Phase(Watchdog::Watch& watch, std::string_view name);
+  ~Phase();
+  Phase(const Phase&) = delete;
+  Phase& operator=(const Phase&) = delete;
+
+  /// While it lives, the deadline does not apply.
+  [[nodiscard]] static Phase untimed(Watchdog::Watch& watch) { return {watch, {}}; }
+
+ private:
+  Watchdog::Watch& watch_;
+  std::string outer_;
+};
+
+/// Runs the caller's own code, off the deadline. What it throws comes out as an `Error` about `subject`.
+template <class Callback>
+decltype(auto) run_callback(Watchdog::Watch& watch, std::string_view subject, Callback&& callback) {
+  const Phase paused = Phase::untimed(watch);
+  try {
+    return callback();
+  } catch (...) {
+    const Error error = current_error(ErrorCode::callback);
+    throw Error(error.code(), error.cause(), error.subject().empty() ? std::string(subject) : error.subject());
+  }
+}
 
 }  // namespace meshckpt::internal

@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
+#include <thread>
 #include <utility>
 
 #include "base/errors.hpp"
@@ -129,6 +131,23 @@ void File::sync() const {
 void File::close() {
   // Linux frees the descriptor even when interrupted.
   if (::close(std::exchange(descriptor_, -1)) != 0 && errno != EINTR) throw system_error(errno, "close", path_);
+}
+
+File open_when_visible(File (*open)(const std::filesystem::path&), const std::filesystem::path& path) {
+  using namespace std::chrono_literals;
+  for (auto pause = 2ms;; pause *= 2) {
+    try {
+      return open(path);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::not_found || pause > 2s) throw;
+    }
+    std::this_thread::sleep_for(pause);
+    // Opening the directories above makes an NFS client check what it has cached of them.
+    for (const auto& above : {path.parent_path().parent_path(), path.parent_path()}) {
+      std::error_code unknown;
+      const std::filesystem::directory_iterator listing(above, unknown);
+    }
+  }
 }
 
 void sync_directory(const std::filesystem::path& path) {

@@ -46,6 +46,9 @@ class File {
   int descriptor_ = -1;
 };
 
+/// Opens a file that another rank has just made or seen. NFS may take a moment to show it on this node.
+[[nodiscard]] File open_when_visible(File (*open)(const std::filesystem::path&), const std::filesystem::path& path);
+
 /// Makes the names in a directory durable.
 void sync_directory(const std::filesystem::path& path);
 

@@ -1,0 +1,176 @@
+#include "comm/channel.hpp"
+
+#include <algorithm>
+#include <thread>
+#include <vector>
+
+#include "base/numbers.hpp"
+
+namespace meshckpt::internal {
+namespace {
+
+/// Apart from the tags of the exchange, which shares the communicator.
+constexpr int message_tag = 100;
+
+/// Calls `post` for parts of a message that MPI's int can count.
+template <class Post>
+void for_each_part(std::span<std::byte> message, Post post) {
+  for (std::int64_t at = 0; at < std::ssize(message); at += gib) {
+    post(message.data() + at, static_cast<int>(std::min(gib, std::ssize(message) - at)));
+  }
+}
+
+void post_send(std::span<std::byte> message, int to, MPI_Comm comm, std::vector<MPI_Request>& requests) {
+  for_each_part(message, [&](std::byte* part, int bytes) {
+    check_mpi(MPI_Isend(part, bytes, MPI_BYTE, to, message_tag, comm, &requests.emplace_back()), "MPI_Isend");
+  });
+}
+
+void post_receive(std::span<std::byte> message, int from, MPI_Comm comm, std::vector<MPI_Request>& requests) {
+  for_each_part(message, [&](std::byte* part, int bytes) {
+    check_mpi(MPI_Irecv(part, bytes, MPI_BYTE, from, message_tag, comm, &requests.emplace_back()), "MPI_Irecv");
+  });
+}
+
+/// Short waits stay quick, and long ones leave the core to others at a cost of a few percent in latency.
+void back_off(Clock::duration waited) {
+  using namespace std::chrono_literals;
+  if (waited < 500us) {
+    std::this_thread::yield();
+  } else {
+    std::this_thread::sleep_for(std::min<Clock::duration>(waited / 32, 1ms));
+  }
+}
+
+}  // namespace
+
+Channel::Channel(MPI_Comm parent, std::shared_ptr<Watchdog> watchdog)
+    : watchdog_(std::move(watchdog)),
+      watch_(*watchdog_),
+      comm_(Communicator::duplicate(parent)),
+      agreement_(*comm_, watch_, watchdog_->deadline()) {}
+
+void Channel::note_progress() {
+  watch_.feed();
+  agreement_.pulse(true);
+}
+
+void Channel::wait_until(const std::function<bool()>& finished) {
+  // MPI advances one stage of a transfer per call, so several calls go between two sleeps.
+  constexpr int polls_per_pause = 8;
+  const Clock::time_point start = Clock::now();
+  for (std::int64_t polls = 1; !finished(); ++polls) {
+    if (polls % polls_per_pause != 0) continue;
+    agreement_.pulse(false);
+    back_off(Clock::now() - start);
+  }
+  watch_.feed();
+}
+
+void Channel::wait(std::span<MPI_Request> requests) {
+  if (requests.empty()) return;
+  wait_until([&] {
+    int finished = 0;
+    check_mpi(MPI_Testall(narrow<int>(requests.size()), requests.data(), &finished, MPI_STATUSES_IGNORE),
+              "MPI_Testall");
+    return finished != 0;
+  });
+}
+
+void Channel::agree(std::string_view name, const std::optional<Error>& failure, std::string_view terms) {
+  const Phase phase(watch_, fmt::format("barrier '{}'", name));
+  start_agreement(name, failure, terms);
+  wait_until([this] { return test_agreement(); });
+}
+
+void Channel::start_agreement(std::string_view name, const std::optional<Error>& failure, std::string_view terms) {
+  agreement_.arrive(fmt::format("'{}'{}{}", name, terms.empty() ? "" : " with ", terms), failure);
+}
+
+std::map<int, wire::Message> Channel::all_to_all(std::map<int, wire::Message> outgoing) {
+  std::vector<std::int64_t> bytes_to(size());
+  std::vector<std::int64_t> bytes_from(size());
+  for (const auto& [to, message] : outgoing) bytes_to[to] = std::ssize(message);
+  std::vector<MPI_Request> requests(1);
+  check_mpi(MPI_Ialltoall(bytes_to.data(), 1, MPI_INT64_T, bytes_from.data(), 1, MPI_INT64_T, comm(), requests.data()),
+            "MPI_Ialltoall");
+  wait(requests);
+
+  std::map<int, wire::Message> incoming;
+  for (int from = 0; from < size(); ++from) {
+    if (bytes_from[from] == 0) continue;
+    if (from == rank()) {
+      incoming[from] = std::move(outgoing.extract(from).mapped());
+    } else {
+      post_receive(incoming[from] = wire::Message(bytes_from[from]), from, comm(), requests);
+    }
+  }
+  for (auto& [to, message] : outgoing) post_send(message, to, comm(), requests);
+  wait(requests);
+  return incoming;
+}
+
+void Channel::maximum(std::span<std::int64_t> numbers) {
+  MPI_Request request = MPI_REQUEST_NULL;
+  if (numbers.empty()) return;
+  check_mpi(
+      MPI_Iallreduce(MPI_IN_PLACE, numbers.data(), narrow<int>(numbers.size()), MPI_INT64_T, MPI_MAX, comm(), &request),
+      "MPI_Iallreduce");
+  wait({&request, 1});
+}
+
+void Channel::any(std::span<std::uint8_t> flags) {
+  MPI_Request request = MPI_REQUEST_NULL;
+  if (flags.empty()) return;
+  check_mpi(
+      MPI_Iallreduce(MPI_IN_PLACE, flags.data(), narrow<int>(flags.size()), MPI_UINT8_T, MPI_BOR, comm(), &request),
+      "MPI_Iallreduce");
+  wait({&request, 1});
+}
+
+std::vector<std::int64_t> Channel::all_gather(std::int64_t number) {
+  std::vector<std::int64_t> numbers(size());
+  MPI_Request request = MPI_REQUEST_NULL;
+  check_mpi(MPI_Iallgather(&number, 1, MPI_INT64_T, numbers.data(), 1, MPI_INT64_T, comm(), &request),
+            "MPI_Iallgather");
+  wait({&request, 1});
+  return numbers;
+}
+
+void Channel::broadcast(wire::Message& message) {
+  std::int64_t bytes = std::ssize(message);
+  std::vector<MPI_Request> requests(1);
+  check_mpi(MPI_Ibcast(&bytes, 1, MPI_INT64_T, 0, comm(), requests.data()), "MPI_Ibcast");
+  wait(requests);
+  message.resize(bytes);
+  for_each_part(message, [&](std::byte* part, int part_bytes) {
+    check_mpi(MPI_Ibcast(part, part_bytes, MPI_BYTE, 0, comm(), &requests.emplace_back()), "MPI_Ibcast");
+  });
+  wait(requests);
+}
+
+void Channel::reduce_to_root(const std::function<void(const wire::Message&)>& take,
+                             const std::function<wire::Message()>& give) {
+  std::vector<MPI_Request> requests;
+  std::int64_t bytes = 0;
+  const std::span<std::byte> size_field = std::as_writable_bytes(std::span(&bytes, 1));
+  for (int distance = 1; distance < size(); distance *= 2) {
+    if ((rank() & distance) != 0) {
+      wire::Message message = give();
+      bytes = std::ssize(message);
+      post_send(size_field, rank() - distance, comm(), requests);
+      post_send(message, rank() - distance, comm(), requests);
+      wait(requests);
+      return;
+    }
+    if (rank() + distance >= size()) continue;
+    post_receive(size_field, rank() + distance, comm(), requests);
+    wait(requests);
+    wire::Message message(bytes);
+    post_receive(message, rank() + distance, comm(), requests);
+    wait(requests);
+    take(message);
+  }
+}
+
+}  // namespace meshckpt::internal

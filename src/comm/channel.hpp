@@ -1,0 +1,113 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "base/errors.hpp"
+#include "base/wire.hpp"
+#include "comm/agreement.hpp"
+#include "comm/mpi.hpp"
+#include "comm/watchdog.hpp"
+
+namespace meshckpt::internal {
+
+/// All ranks of a mesh, for one thread at a time. Its waits sleep rather than spin, and count against the deadline
+/// within a `Phase` on `watch()`. A series of calls must end in an agreement, which is a phase of its own.
+class Channel {
+ public:
+  /// Collective, and blocks: call it within a `Phase`.
+  Channel(MPI_Comm parent, std::shared_ptr<Watchdog> watchdog);
+
+  [[nodiscard]] int rank() const noexcept { return comm_.rank(); }
+  [[nodiscard]] int size() const noexcept { return comm_.size(); }
+  [[nodiscard]] bool is_root() const noexcept { return rank() == 0; }
+  [[nodiscard]] MPI_Comm comm() const noexcept { return *comm_; }
+  [[nodiscard]] Watchdog::Watch& watch() noexcept { return watch_; }
+
+  /// Restarts the deadline, here and on the ranks that wait for this one.
+  void note_progress();
+  /// Polls `finished` until it is true.
+  void wait_until(const std::function<bool()>& finished);
+  void wait(std::span<MPI_Request> requests);
+
+  /// A named barrier. If any rank brings a failure, all throw that of the lowest; if they differ in `name` or in
+  /// `terms` (the arguments that must be equal), all throw that.
+  void agree(std::string_view name, const std::optional<Error>& failure = std::nullopt, std::string_view terms = {});
+  /// The same without waiting, and so without a deadline. Call `test_agreement` until it is true or throws.
+  void start_agreement(std::string_view name, const std::optional<Error>& failure, std::string_view terms = {});
+  [[nodiscard]] bool test_agreement() { return agreement_.test(); }
+
+  /// Runs local `work`, then agrees on how it went.
+  template <class Work>
+  void together(std::string_view name, Work&& work) {
+    FirstFailure failure;
+    {
+      const Phase phase(watch_, name);
+      failure.attempt(std::forward<Work>(work));
+    }
+    agree(name, failure.error());
+  }
+
+  /// Rank 0 runs `make`; all get its result, or throw its error.
+  template <class Make>
+  auto from_root(std::string_view name, Make&& make) {
+    decltype(make()) result{};
+    together(name, [&] {
+      if (is_root()) result = make();
+    });
+    share(name, result);
+    return result;
+  }
+
+  /// Combines the ranks' items up a tree and gives all the result. `merge(lower, higher)` adds the item of some ranks
+  /// to that of the ranks just below them; what it throws is thrown on all.
+  template <class T, class Merge>
+  T merge_all(std::string_view name, T item, Merge&& merge) {
+    together(name, [&] {
+      FirstFailure failure;
+      reduce_to_root(
+          [&](const wire::Message& higher) { failure.attempt([&] { merge(item, wire::decode<T>(higher)); }); },
+          [&] { return wire::encode(failure.error() ? T{} : item); });
+      if (failure.error()) throw Error(*failure.error());
+    });
+    share(name, item);
+    return item;
+  }
+
+  /// Sends each message to the rank that is its key, and returns those sent here, by sender.
+  [[nodiscard]] std::map<int, wire::Message> all_to_all(std::map<int, wire::Message> outgoing);
+  /// Each number becomes its maximum over the ranks.
+  void maximum(std::span<std::int64_t> numbers);
+  /// Each flag becomes 1 if it is on any rank.
+  void any(std::span<std::uint8_t> flags);
+  /// The number of every rank.
+  [[nodiscard]] std::vector<std::int64_t> all_gather(std::int64_t number);
+  /// Rank 0's message replaces the others'.
+  void broadcast(wire::Message& message);
+
+ private:
+  template <class T>
+  void share(std::string_view name, T& item) {
+    if (size() == 1) return;
+    const Phase phase(watch_, name);
+    wire::Message message = is_root() ? wire::encode(item) : wire::Message();
+    broadcast(message);
+    if (!is_root()) item = wire::decode<T>(message);
+  }
+
+  void reduce_to_root(const std::function<void(const wire::Message&)>& take,
+                      const std::function<wire::Message()>& give);
+
+  std::shared_ptr<Watchdog> watchdog_;
+  Watchdog::Watch watch_;
+  Communicator comm_;
+  Agreement agreement_;
+};
+
+}  // namespace meshckpt::internal

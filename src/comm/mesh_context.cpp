@@ -1,0 +1,60 @@
+#include "comm/mesh_context.hpp"
+
+namespace meshckpt::internal {
+namespace {
+
+int rank_in(MPI_Comm comm) {
+  require_running_mpi();
+  if (comm == MPI_COMM_NULL) fail(ErrorCode::invalid_argument, "the communicator is MPI_COMM_NULL");
+  int is_inter = 0;
+  check_mpi(MPI_Comm_test_inter(comm, &is_inter), "MPI_Comm_test_inter");
+  if (is_inter != 0) fail(ErrorCode::invalid_argument, "an intercommunicator cannot be a mesh");
+  int rank = 0;
+  check_mpi(MPI_Comm_rank(comm, &rank), "MPI_Comm_rank");
+  return rank;
+}
+
+}  // namespace
+
+MeshContext::MeshContext(MPI_Comm comm, const std::vector<Axis>& axes, MeshOptions options)
+    : options_(std::move(options)), log_(options_.log) {
+  const bool has_deadline = options_.deadline.count() > 0;
+  watchdog_ = std::make_shared<Watchdog>(has_deadline ? options_.deadline : MeshOptions().deadline, rank_in(comm));
+  Watchdog::Watch watch(*watchdog_);
+  {
+    const Phase phase(watch, "make a mesh");
+    channel_ = std::make_unique<Channel>(comm, watchdog_);
+  }
+  FirstFailure failure;
+  failure.attempt([&] {
+    if (!has_deadline) fail(ErrorCode::invalid_argument, "the deadline must be above zero");
+    shape_.emplace(axes, channel_->size());
+  });
+  channel_->agree("make a mesh", failure.error(), shape_ ? format_axes(shape_->axes()) : "");
+}
+
+Channel& MeshContext::channel() {
+  require_running_mpi();
+  return *channel_;
+}
+
+std::unique_ptr<Channel> MeshContext::new_channel() {
+  channel().agree("make a channel");
+  const Phase phase(channel_->watch(), "make a channel");
+  return std::make_unique<Channel>(channel_->comm(), watchdog_);
+}
+
+const std::vector<int>& MeshContext::nodes() {
+  if (!nodes_.empty()) return nodes_;
+  const Phase phase(channel().watch(), "find the nodes");
+  MPI_Comm shared = MPI_COMM_NULL;
+  check_mpi(MPI_Comm_split_type(channel_->comm(), MPI_COMM_TYPE_SHARED, rank(), MPI_INFO_NULL, &shared),
+            "MPI_Comm_split_type");
+  const Communicator node(shared);
+  int lowest = rank();
+  check_mpi(MPI_Bcast(&lowest, 1, MPI_INT, 0, *node), "MPI_Bcast");
+  for (const std::int64_t leader : channel_->all_gather(lowest)) nodes_.push_back(static_cast<int>(leader));
+  return nodes_;
+}
+
+}  // namespace meshckpt::internal

@@ -1,0 +1,65 @@
+#include "comm/mpi.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <utility>
+
+#include "base/errors.hpp"
+
+namespace meshckpt::internal {
+
+void check_mpi(int result, std::string_view call) {
+  if (result == MPI_SUCCESS) return;
+  std::array<char, MPI_MAX_ERROR_STRING> text{};
+  int length = 0;
+  MPI_Error_string(result, text.data(), &length);
+  fail(ErrorCode::communication, "{} failed: {}", call, std::string_view(text.data(), length));
+}
+
+void require_running_mpi() {
+  int started = 0;
+  int ended = 0;
+  MPI_Initialized(&started);
+  MPI_Finalized(&ended);
+  if (started == 0) fail(ErrorCode::invalid_argument, "MPI is not running: call MPI_Init first");
+  if (ended != 0) fail(ErrorCode::invalid_argument, "MPI is not running: MPI_Finalize has been called");
+}
+
+bool mpi_allows_threads() {
+  int level = MPI_THREAD_SINGLE;
+  check_mpi(MPI_Query_thread(&level), "MPI_Query_thread");
+  return level == MPI_THREAD_MULTIPLE;
+}
+
+BeforeFinalize::BeforeFinalize(std::function<void()> action) : action_(std::move(action)), process_(::getpid()) {
+  check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, run, &key_, nullptr), "MPI_Comm_create_keyval");
+  check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key_, this), "MPI_Comm_set_attr");
+}
+
+BeforeFinalize::~BeforeFinalize() {
+  if (!action_ || ::getpid() != process_) return;
+  // Outside MPI's own callback, where it may hold a lock that the action's other threads need.
+  std::exchange(action_, nullptr)();
+  MPI_Comm_delete_attr(MPI_COMM_SELF, key_);
+  MPI_Comm_free_keyval(&key_);
+}
+
+int BeforeFinalize::run(MPI_Comm /*comm*/, int /*key*/, void* self, void* /*extra*/) {
+  if (const auto action = std::exchange(static_cast<BeforeFinalize*>(self)->action_, nullptr)) action();
+  return MPI_SUCCESS;
+}
+
+Communicator::Communicator(MPI_Comm comm) : comm_(comm), free_([this] { MPI_Comm_free(&comm_); }) {
+  check_mpi(MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
+  check_mpi(MPI_Comm_rank(comm_, &rank_), "MPI_Comm_rank");
+  check_mpi(MPI_Comm_size(comm_, &size_), "MPI_Comm_size");
+}
+
+Communicator Communicator::duplicate(MPI_Comm comm) {
+  MPI_Comm copy = MPI_COMM_NULL;
+  check_mpi(MPI_Comm_dup(comm, &copy), "MPI_Comm_dup");
+  return Communicator(copy);
+}
+
+}  // namespace meshckpt::internal

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <mpi.h>
+#include <sys/types.h>
+
+#include <functional>
+#include <string_view>
+
+namespace meshckpt::internal {
+
+/// Throws `communication` unless `result` is success.
+void check_mpi(int result, std::string_view call);
+
+/// Throws `invalid_argument` before `MPI_Init` and after `MPI_Finalize`.
+void require_running_mpi();
+
+/// Whether threads of our own may call MPI.
+[[nodiscard]] bool mpi_allows_threads();
+
+/// Runs an action once: when `MPI_Finalize` begins, while MPI still works, or else when this object ends.
+/// At finalisation the newest runs first. In a forked child it never runs. The action must not throw.
+class BeforeFinalize {
+ public:
+  explicit BeforeFinalize(std::function<void()> action);
+  ~BeforeFinalize();
+  BeforeFinalize(const BeforeFinalize&) = delete;
+  BeforeFinalize& operator=(const BeforeFinalize&) = delete;
+
+ private:
+  static int run(MPI_Comm comm, int key, void* self, void* extra);
+
+  std::function<void()> action_;
+  int key_ = MPI_KEYVAL_INVALID;
+  pid_t process_;
+};
+
+/// Owns a communicator whose calls return their errors. It may outlive `MPI_Finalize`.
+class Communicator {
+ public:
+  /// Takes `comm` over.
+  explicit Communicator(MPI_Comm comm);
+  /// Collective, and blocks: call it within a `Phase`.
+  [[nodiscard]] static Communicator duplicate(MPI_Comm comm);
+
+  [[nodiscard]] MPI_Comm operator*() const noexcept { return comm_; }
+  [[nodiscard]] int rank() const noexcept { return rank_; }
+  [[nodiscard]] int size() const noexcept { return size_; }
+
+ private:
+  MPI_Comm comm_;
+  int rank_ = 0;
+  int size_ = 0;
+  BeforeFinalize free_;
+};
+
+}  // namespace meshckpt::internal

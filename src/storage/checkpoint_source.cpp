@@ -1,0 +1,176 @@
+#include "storage/checkpoint_source.hpp"
+
+#include <sys/stat.h>
+
+#include <array>
+
+#include "storage/checksum_table.hpp"
+#include "storage/commit.hpp"
+#include "storage/documents.hpp"
+#include "storage/file.hpp"
+#include "storage/format.hpp"
+#include "storage/hdf5.hpp"
+
+namespace meshckpt::internal {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct ByteRange {
+  std::int64_t offset = 0;
+  std::int64_t bytes = 0;
+
+  [[nodiscard]] bool fits_in(std::int64_t size) const {
+    return offset >= 0 && offset <= size && bytes >= 0 && bytes <= size - offset;
+  }
+};
+
+/// Where the datasets under /meshckpt are. Finding them is all that a reader needs HDF5 for.
+struct OwnDatasets {
+  ByteRange manifest;
+  ByteRange index;
+  ByteRange checksums;
+  ByteRange blobs;
+};
+
+herr_t refuse_external_link(const char* /*parent_file*/, const char* /*parent_group*/, const char* /*file*/,
+                            const char* /*object*/, unsigned* /*flags*/, hid_t /*access*/, void* /*data*/) {
+  return -1;
+}
+
+void check_format_version(const hdf5::Scope& scope, hid_t file, hid_t access) {
+  const hdf5::Handle attribute(
+      scope.check(H5Aopen_by_name(file, format::own_group, format::version_attribute, H5P_DEFAULT, access),
+                  "find meshckpt's format version in it"));
+  const hdf5::Handle space(scope.check(H5Aget_space(*attribute), "read the format version"));
+  if (H5Sget_simple_extent_npoints(*space) != 1) fail(ErrorCode::corrupt, "the format version is not one number");
+  int version = 0;
+  scope.check(H5Aread(*attribute, H5T_NATIVE_INT, &version), "read the format version");
+  if (version < 1) fail(ErrorCode::corrupt, "{} is not a format version", version);
+  if (version > format::version) {
+    fail(ErrorCode::unsupported, "it has format version {}, and this release reads up to version {}: upgrade meshckpt",
+         version, format::version);
+  }
+}
+
+OwnDatasets locate_own_datasets(const File& main) {
+  const std::int64_t file_bytes = main.size();
+  const hdf5::Scope scope(main.path().string(), ErrorCode::corrupt);
+  const hdf5::Handle file = hdf5::open_to_read(scope, main.path());
+  const hdf5::Handle access(scope.check(H5Pcreate(H5P_DATASET_ACCESS), "make a property list"));
+  scope.check(H5Pset_elink_cb(*access, refuse_external_link, nullptr), "make a property list");
+  check_format_version(scope, *file, *access);
+
+  const auto locate = [&](const char* path) {
+    const hdf5::Handle dataset(scope.check(H5Dopen2(*file, path, *access), fmt::format("open {}", path)));
+    ByteRange range{.bytes = static_cast<std::int64_t>(H5Dget_storage_size(*dataset))};
+    if (range.bytes != 0) range.offset = static_cast<std::int64_t>(H5Dget_offset(*dataset));
+    if (!range.fits_in(file_bytes)) fail(ErrorCode::corrupt, "{} is not stored in one piece within the file", path);
+    return range;
+  };
+  return {locate(format::manifest_dataset), locate(format::index_dataset), locate(format::checksums_dataset),
+          locate(format::blobs_dataset)};
+}
+
+std::string read_document(const File& main, std::string_view name, ByteRange range) {
+  if (range.bytes > format::max_document_bytes) fail(ErrorCode::corrupt, "the {} is impossibly large", name);
+  std::string stored = main.read_text(range.offset, range.bytes);
+  try {
+    return unseal(std::move(stored));
+  } catch (const Error& error) {
+    fail(ErrorCode::corrupt, "the {} is damaged: {}", name, error.cause());
+  }
+}
+
+StoredFile checked_part(const fs::path& path, std::int64_t expected_bytes) {
+  const std::int64_t bytes = File::open_to_read(path).size();
+  if (bytes < expected_bytes) {
+    fail_on(path.string(), ErrorCode::corrupt, "the file is truncated: it has {} of {} bytes", bytes, expected_bytes);
+  }
+  return {path.string(), bytes};
+}
+
+void add_manifest(Inventory& inventory, Manifest manifest, const fs::path& directory, ByteRange blobs) {
+  inventory.metadata = std::move(manifest.metadata);
+  inventory.metadata.format_version = format::version;
+  for (const std::int64_t bytes : manifest.part_bytes) {
+    inventory.files.push_back(checked_part(directory / format::file_name(inventory.files.size()), bytes));
+  }
+  inventory.blobs = std::move(manifest.blobs);
+  for (StoredBlob& blob : inventory.blobs) {
+    if (!ByteRange{blob.offset, blob.bytes}.fits_in(blobs.bytes)) {
+      fail(ErrorCode::corrupt, "the manifest puts {} outside its dataset", blob.name);
+    }
+    blob.offset += blobs.offset;
+  }
+}
+
+void add_index(Inventory& inventory, Index index) {
+  inventory.block_bytes = index.block_bytes;
+  inventory.tensors = std::move(index.tensors);
+  for (const StoredTensor& tensor : inventory.tensors) {
+    const ByteRange range{tensor.offset.value_or(0), tensor.info.bytes()};
+    if (tensor.file >= inventory.files.size() || !range.fits_in(inventory.files[tensor.file].bytes)) {
+      fail(ErrorCode::corrupt, "the index puts {} outside its file", tensor.info.name);
+    }
+    if (!inventory.find_blobs(tensor.info.name).empty()) {
+      fail(ErrorCode::corrupt, "two entries are named {}", tensor.info.name);
+    }
+  }
+}
+
+Inventory read_checkpoint_files(const fs::path& directory, Detail detail) {
+  const File main = File::open_to_read(directory / format::main_file);
+  const OwnDatasets own = locate_own_datasets(main);
+  Inventory inventory;
+  inventory.files.push_back({main.path().string(), main.size()});
+  add_manifest(inventory, parse_manifest(read_document(main, "manifest", own.manifest)), directory, own.blobs);
+  if (detail == Detail::summary) return inventory;
+
+  Index index = parse_index(read_document(main, "index", own.index));
+  const std::int64_t block_count = index.block_count;
+  add_index(inventory, std::move(index));
+  if (detail == Detail::listing) return inventory;
+
+  std::vector<std::uint64_t> table(own.checksums.bytes / sizeof(std::uint64_t));
+  main.read(own.checksums.offset, std::as_writable_bytes(std::span(table)));
+  inventory.checksums = parse_checksum_table(table, block_count);
+  return inventory;
+}
+
+/// Nothing if the directory is gone.
+std::optional<ino_t> identity_of(const fs::path& directory) {
+  struct stat status {};
+  if (::stat(directory.c_str(), &status) == 0) return status.st_ino;
+  if (errno != ENOENT && errno != ENOTDIR) throw system_error(errno, "examine", directory);
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<fs::path> find_checkpoint(const fs::path& path) {
+  const bool names_main_file = path.filename() == format::main_file && !fs::is_directory(path);
+  fs::path directory = names_main_file || !path.has_filename() ? path.parent_path() : path;
+  if (directory.empty()) directory = ".";
+  if (!fs::exists(directory)) return find_moved_aside(directory);
+  if (names_main_file) return format::has_stamp(path) ? std::optional(directory) : std::nullopt;
+  if (fs::exists(directory / format::main_file) || fs::exists(directory / format::file_name(1))) return directory;
+  return std::nullopt;
+}
+
+Inventory read_checkpoint_inventory(const fs::path& directory, Detail detail) {
+  const std::optional<ino_t> identity = identity_of(directory);
+  try {
+    return read_checkpoint_files(directory, detail);
+  } catch (const Error& error) {
+    if (!identity) fail_on(directory.string(), ErrorCode::not_found, "there is no such checkpoint");
+    if (identity_of(directory) != identity) {
+      fail_on(directory.string(), ErrorCode::not_found, "it was deleted or replaced while it was being read");
+    }
+    if (error.code() == ErrorCode::not_found) fail_on(error.subject(), ErrorCode::corrupt, "the file is missing");
+    throw Error(error.code() == ErrorCode::invalid_argument ? ErrorCode::corrupt : error.code(), error.cause(),
+                error.subject().empty() ? (directory / format::main_file).string() : error.subject());
+  }
+}
+
+}  // namespace meshckpt::internal
