@@ -15,6 +15,10 @@
 
 namespace meshckpt {
 
+namespace internal {
+struct ReaderAccess;
+}
+
 /// Looks into anything that `restore` takes, from one process. It needs no MPI. Copies share one open source, and are
 /// for one thread at a time. Asking for a name that is not there throws `ErrorCode::not_found`.
 class Reader {
@@ -46,6 +50,9 @@ class Reader {
   [[nodiscard]] const std::vector<std::string>& skipped() const noexcept;
 
  private:
+  friend struct internal::ReaderAccess;
+  Reader() = default;
+
   struct Source;
   std::shared_ptr<Source> source_;
 };
