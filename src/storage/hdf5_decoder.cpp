@@ -41,13 +41,18 @@ void fit_chunk_cache(const hdf5::Scope& scope, const hdf5::PlainDataset& plain, 
 
 void require_filters(const hdf5::Scope& scope, const hdf5::PlainDataset& plain, const std::string& name) {
   const auto count = static_cast<unsigned>(scope.check(H5Pget_nfilters(*plain.creation), "read its filters"));
+  bool is_scaled = false;
   for (unsigned i = 0; i < count; ++i) {
     std::array<char, 64> label{};
     unsigned flags = 0;
     const H5Z_filter_t filter = scope.check(
         H5Pget_filter2(*plain.creation, i, &flags, nullptr, nullptr, label.size() - 1, label.data(), nullptr),
         "read its filters");
-    if (filter == hdf5::lzf_filter_id) hdf5::provide_lzf_filter(scope);
+    is_scaled = is_scaled || filter == H5Z_FILTER_SCALEOFFSET;
+    if (filter == hdf5::lzf_filter_id) {
+      if (is_scaled) fail_on(name, ErrorCode::unsupported, "it has both the scale-offset and the lzf filter");
+      hdf5::provide_lzf_filter(scope);
+    }
     if (H5Zfilter_avail(filter) <= 0) {
       fail_on(name, ErrorCode::unsupported,
               "it needs HDF5's filter {} ({}), which is not installed (name its folder in HDF5_PLUGIN_PATH)", filter,

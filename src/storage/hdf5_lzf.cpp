@@ -7,8 +7,8 @@
 namespace meshckpt::internal::hdf5 {
 namespace {
 
-/// The longest back reference makes 264 bytes of 3.
-constexpr std::size_t lzf_best_ratio = 88;
+/// A chunk's Fletcher-32 checksum may have been compressed with it.
+constexpr std::size_t checksum_bytes = 4;
 
 /// The number of bytes written, or 0 if `in` is damaged or does not fit.
 std::size_t expand_lzf(std::span<const unsigned char> in, std::span<unsigned char> out) {
@@ -36,21 +36,20 @@ std::size_t expand_lzf(std::span<const unsigned char> in, std::span<unsigned cha
 
 std::size_t run_lzf_filter(unsigned flags, std::size_t value_count, const unsigned* values, std::size_t bytes,
                            std::size_t* buffer_bytes, void** buffer) {
-  // The third value is the size of a chunk. A filter before this one, such as scale-offset, may have changed it.
   if ((flags & H5Z_FLAG_REVERSE) == 0 || value_count < 3) return 0;
-  for (const std::size_t room : {std::size_t{values[2]}, bytes * lzf_best_ratio}) {
-    void* expanded = H5allocate_memory(room, false);
-    if (expanded == nullptr) continue;
-    const std::size_t written =
-        expand_lzf({static_cast<const unsigned char*>(*buffer), bytes}, {static_cast<unsigned char*>(expanded), room});
-    if (written > 0) {
-      H5free_memory(std::exchange(*buffer, expanded));
-      *buffer_bytes = room;
-      return written;
-    }
+  const std::size_t chunk_bytes = values[2];
+  const std::size_t room = chunk_bytes + checksum_bytes;
+  void* expanded = H5allocate_memory(room, false);
+  if (expanded == nullptr) return 0;
+  const std::size_t written =
+      expand_lzf({static_cast<const unsigned char*>(*buffer), bytes}, {static_cast<unsigned char*>(expanded), room});
+  if (written < chunk_bytes) {
     H5free_memory(expanded);
+    return 0;
   }
-  return 0;
+  H5free_memory(std::exchange(*buffer, expanded));
+  *buffer_bytes = room;
+  return written;
 }
 
 }  // namespace
