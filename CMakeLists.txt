@@ -3,6 +3,7 @@ project(meshckpt VERSION 0.1.0 DESCRIPTION "Sharded checkpoints for MPI training
 
 option(MESHCKPT_TESTS "Build the tests" OFF)
 option(MESHCKPT_EXAMPLES "Build the examples and the benchmark" ${PROJECT_IS_TOP_LEVEL})
+option(MESHCKPT_PYTHON "Build the Python extension" OFF)
 option(MESHCKPT_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -16,10 +17,20 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 include(GNUInstallDirs)
+# Installed programs find the library wherever the prefix is moved, and MPI and HDF5 without the site's modules.
+if(NOT DEFINED CMAKE_INSTALL_RPATH)
+  file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set(CMAKE_INSTALL_RPATH $ORIGIN/${bin_to_lib})
+endif()
+if(NOT DEFINED CMAKE_INSTALL_RPATH_USE_LINK_PATH)
+  set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
+
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(src)
+include(cmake/Install.cmake)
 if(MESHCKPT_TESTS)
   enable_testing()
 endif()
@@ -29,3 +40,8 @@ endif()
 if(MESHCKPT_TESTS)
   meshckpt_add_folders(mpi_tests)
 endif()
+if(MESHCKPT_PYTHON)
+  meshckpt_add_folders(python)
+endif()
+
+meshckpt_unite_by_folder(${PROJECT_SOURCE_DIR})

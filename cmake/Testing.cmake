@@ -1,14 +1,4 @@
-# Lets Open MPI 4 and 5 run as root and with more ranks than cores, and skips their slow search for fast networks.
-# Other MPIs need none of this, and ignore it.
-set(MESHCKPT_MPI_TEST_ENVIRONMENT
-    OMPI_ALLOW_RUN_AS_ROOT=1
-    OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-    OMPI_MCA_rmaps_base_oversubscribe=1
-    OMPI_MCA_hwloc_base_binding_policy=none
-    OMPI_MCA_mpi_yield_when_idle=1
-    OMPI_MCA_pml=ob1
-    PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
-    PRTE_MCA_hwloc_default_binding_policy=none)
+file(STRINGS ${CMAKE_CURRENT_LIST_DIR}/mpi-environment.txt MESHCKPT_MPI_TEST_ENVIRONMENT REGEX "^[A-Z]")
 
 # Adds the ctest entry `name`, which runs COMMAND on RANKS ranks, or without a launcher if RANKS is not given.
 # COMMAND may start with the name of a target.

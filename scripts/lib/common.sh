@@ -1,0 +1,37 @@
+# shellcheck shell=bash
+# What every script starts with. Sourcing it changes nothing on the machine.
+#
+#   MESHCKPT_BUILD_DIR    where to build; build/ by default
+#   MESHCKPT_CMAKE_ARGS   more arguments for CMake, between spaces
+#   MESHCKPT_JOBS         how many compilers to run at once
+#   MESHCKPT_NO_INSTALL   if set, no system package is installed
+#   MESHCKPT_VENV         a Python environment to use in place of those under the build folder
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+build=$(realpath -m "${MESHCKPT_BUILD_DIR:-$root/build}")
+
+# One for each core, but no more than one for each 2 GiB of memory.
+default_jobs() {
+  awk -v cores="$(nproc)" '/^MemTotal/ { n = int($2 / 2^21); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo
+}
+jobs=${MESHCKPT_JOBS:-$(default_jobs)}
+
+say() { echo "== $*" >&2; }
+
+die() {
+  echo "$(basename "$0"): $*" >&2
+  exit 1
+}
+
+# run_mpi RANKS COMMAND...: runs on this machine, as any user and with any number of cores.
+run_mpi() {
+  local settings
+  mapfile -t settings < <(grep -v '^#' "$root/cmake/mpi-environment.txt")
+  env "${settings[@]}" mpiexec -n "$@"
+}
+
+# shellcheck source=scripts/lib/install.sh
+source "$root/scripts/lib/install.sh"
+# shellcheck source=scripts/lib/build.sh
+source "$root/scripts/lib/build.sh"
