@@ -3,6 +3,7 @@
 #include <mpi.h>
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -59,6 +60,11 @@ class Mesh {
 
   /// Collective. Waits for all ranks, under the deadline. Throws on every rank if they give different names.
   void barrier(std::string_view name) const;
+
+  /// Collective. Runs `work`, which counts as the caller's own time, then waits for all ranks. If it throws on any rank,
+  /// all throw the same `Error`, with `action` as its action. For steps that may fail on some ranks only, such as
+  /// building a state.
+  void together(std::string_view action, const std::function<void()>& work) const;
 
  private:
   friend class internal::MeshContext;

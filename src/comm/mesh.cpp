@@ -45,4 +45,11 @@ void Mesh::barrier(std::string_view name) const {
   context_->channel().agree(name);
 }
 
+void Mesh::together(std::string_view action, const std::function<void()>& work) const {
+  internal::doing(std::string(action), [&] {
+    internal::Channel& channel = context_->channel();
+    channel.together(action, [&] { internal::run_callback(channel.watch(), {}, work); });
+  });
+}
+
 }  // namespace meshckpt

@@ -6,6 +6,7 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "comm/mesh_context.hpp"
 #include "geometry/shape.hpp"
 #include "storage/reader_access.hpp"
 #include "storage/tensor_bytes.hpp"
@@ -18,6 +19,17 @@ struct Reader::Source {
   explicit Source(std::shared_ptr<const internal::Inventory> listed) : inventory(std::move(listed)), blobs(*inventory) {
     tensors.reserve(inventory->tensors.size());
     for (const internal::StoredTensor& tensor : inventory->tensors) tensors.push_back(tensor.info);
+  }
+
+  [[nodiscard]] static internal::Inventory list(const std::filesystem::path& path) {
+    internal::Inventory inventory = read_inventory(path, internal::Detail::listing);
+    // Files are opened later, when the working directory may be another.
+    for (internal::StoredFile& file : inventory.files) file.path = std::filesystem::absolute(file.path).string();
+    return inventory;
+  }
+
+  [[nodiscard]] static std::shared_ptr<Source> over(internal::Inventory inventory) {
+    return std::make_shared<Source>(std::make_shared<const internal::Inventory>(std::move(inventory)));
   }
 
   [[noreturn]] static void missing(std::string_view what, std::string_view name, std::span<const std::string> names) {
@@ -85,11 +97,13 @@ Reader internal::ReaderAccess::over(std::shared_ptr<const Inventory> inventory) 
 }
 
 Reader::Reader(const std::filesystem::path& path) {
+  internal::doing("read " + path.string(), [&] { source_ = Source::over(Source::list(path)); });
+}
+
+Reader::Reader(const Mesh& mesh, const std::filesystem::path& path) {
   internal::doing("read " + path.string(), [&] {
-    internal::Inventory inventory = read_inventory(path, internal::Detail::listing);
-    // Files are opened later, when the working directory may be another.
-    for (internal::StoredFile& file : inventory.files) file.path = std::filesystem::absolute(file.path).string();
-    source_ = std::make_shared<Source>(std::make_shared<const internal::Inventory>(std::move(inventory)));
+    internal::Channel& channel = internal::MeshContext::of(mesh).channel();
+    source_ = Source::over(channel.from_root("list the entries", [&] { return Source::list(path); }));
   });
 }
 
