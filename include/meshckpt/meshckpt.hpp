@@ -17,6 +17,7 @@
 #include "meshckpt/restore.hpp"
 #include "meshckpt/save.hpp"
 #include "meshckpt/state.hpp"
+#include "meshckpt/storage_options.hpp"
 #include "meshckpt/table_stacking.hpp"
 #include "meshckpt/tensor.hpp"
 #include "meshckpt/value.hpp"

@@ -34,6 +34,8 @@ struct Report {
 };
 
 struct SaveReport : Report {
+  /// The writer that ran: "collective" or "direct".
+  std::string writer = {};
   /// The stored size of the frozen tensors that were linked and not written, over the whole job.
   std::int64_t linked_bytes = 0;
 };

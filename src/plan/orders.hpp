@@ -1,0 +1,76 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <tuple>
+#include <vector>
+
+#include "plan/plan.hpp"
+
+/// What ranks tell the planner of a unit, and what it tells them back.
+///
+/// Each unit has one planning rank, which alone learns who holds its pieces. So the work and the memory of planning are
+/// shared out, and no rank ever holds a list of every rank's pieces of every tensor.
+namespace meshckpt::internal {
+
+struct Holder {
+  int rank = 0;
+  /// Counts that rank's pieces of the tensor.
+  std::uint32_t piece = 0;
+
+  friend auto operator<=>(const Holder&, const Holder&) = default;
+  static auto fields(auto& s) { return std::tie(s.rank, s.piece); }
+};
+
+/// "I hold these elements", or in a restore, "I want them".
+struct Holding {
+  std::uint32_t unit = 0;
+  std::uint32_t tensor = 0;
+  Region region;
+  Holder holder;
+
+  static auto fields(auto& s) { return std::tie(s.unit, s.tensor, s.region, s.holder); }
+};
+
+/// The elements of a tensor that several twins hold alike.
+struct TwinShard {
+  std::uint32_t tensor = 0;
+  Region region;
+  /// Sorted.
+  std::vector<Holder> holders;
+
+  static auto fields(auto& s) { return std::tie(s.tensor, s.region, s.holders); }
+};
+
+/// "Own this chunk, and exchange it with the holders of these shards."
+struct OwnerOrder {
+  std::uint32_t unit = 0;
+  std::uint32_t round = 0;
+  std::vector<Span> spans;
+  /// In the order of the spans.
+  std::vector<TwinShard> shards;
+
+  static auto fields(auto& s) { return std::tie(s.unit, s.round, s.spans, s.shards); }
+};
+
+/// "Exchange what this piece has of this span with its owner."
+struct HolderOrder {
+  std::uint32_t unit = 0;
+  std::uint32_t round = 0;
+  int owner = 0;
+  std::uint32_t piece = 0;
+  Span span;
+
+  static auto fields(auto& s) { return std::tie(s.unit, s.round, s.owner, s.piece, s.span); }
+};
+
+/// For one rank.
+struct Orders {
+  std::vector<OwnerOrder> as_owner;
+  std::vector<HolderOrder> as_holder;
+  std::vector<TwinCheck> twin_checks;
+
+  static auto fields(auto& s) { return std::tie(s.as_owner, s.as_holder, s.twin_checks); }
+};
+
+}  // namespace meshckpt::internal

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "plan/orders.hpp"
+#include "plan/plan.hpp"
+
+namespace meshckpt::internal {
+
+enum class Direction {
+  gather,   ///< A save: the owner takes each part of a chunk from one twin, in its own replica group.
+  scatter,  ///< A restore: the owner sends each part to all who want it.
+};
+
+/// In one round, a rank's messages with other owners add up to this many chunks at most, which bounds its buffers.
+inline constexpr std::int64_t chunks_in_flight = 4;
+
+/// Equal on all ranks.
+struct PlanRules {
+  Direction direction = Direction::gather;
+  /// Chunks begin at multiples of this within a tensor. It is a whole number of blocks.
+  std::int64_t granule_bytes = 0;
+  /// The most in one chunk, unless a granule is larger.
+  std::int64_t chunk_bytes = 0;
+  /// If set, for a unit: by rank, who owns chunks in that rank's place.
+  std::function<std::span<const int>(const Unit&)> delegates = {};
+  /// Saves: compare the twins of all tensors, and not only those of tiny ones.
+  bool check_all_twins = false;
+  /// Restores: every replica group owns a copy of each block. By rank, its group; if empty, a tensor's own groups.
+  bool plan_per_group = false;
+  std::vector<int> group_of_rank = {};
+};
+
+[[nodiscard]] int planning_rank(std::size_t unit, std::size_t units, int ranks) noexcept;
+
+/// Plans one unit from all ranks' holdings of it, and adds to the ranks' orders. Returns the number of rounds.
+/// In a save, a hole or a partial overlap throws.
+std::int64_t plan_unit(const Plan& plan, std::uint32_t unit, std::vector<Holding> holdings, const PlanRules& rules,
+                       std::map<int, Orders>& orders);
+
+}  // namespace meshckpt::internal
