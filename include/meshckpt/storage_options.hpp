@@ -12,9 +12,10 @@ struct StorageOptions {
   std::int64_t block_bytes = std::int64_t{1} << 20;
   /// The most that one rank writes at once, unless a block or the alignment is larger. At most 256 MiB.
   std::int64_t transfer_bytes = std::int64_t{8} << 20;
-  /// No two ranks write within one aligned range of this size: a power of two up to 64 MiB. The page size is the least.
+  /// No two ranks write tensors within one aligned range of this size: a power of two up to 64 MiB, and at least a
+  /// page.
   std::int64_t alignment = 4096;
-  /// Spreads the tensors of each set of ranks over this many files.
+  /// Spreads the tensors of each set of ranks over this many files, 256 at most.
   int part_files = 1;
   /// The most ranks of one node that write tensors; 0 for all.
   int writers_per_node = 0;

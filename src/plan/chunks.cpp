@@ -11,11 +11,16 @@ namespace meshckpt::internal {
 namespace {
 
 /// Whoever holds nearly as much of a block as the best holder may own it, so that uneven shards still share the load.
-bool is_nearly_best(std::int64_t bytes, std::int64_t best) { return bytes > 0 && 4 * bytes >= 3 * best; }
+bool is_nearly_best(std::int64_t bytes, std::int64_t best) {
+  return bytes > 0 && 4 * bytes >= 3 * best;
+}
 
-int delegate_of(int rank, std::span<const int> delegates) { return delegates.empty() ? rank : delegates[rank]; }
+int delegate_of(int rank, std::span<const int> delegates) {
+  return delegates.empty() ? rank : delegates[rank];
+}
 
-Chunk packed_chunk(const Plan& plan, const Unit& unit, std::span<const TwinShard> shards, std::span<const int> delegates) {
+Chunk packed_chunk(const Plan& plan, const Unit& unit, std::span<const TwinShard> shards,
+                   std::span<const int> delegates) {
   Chunk chunk;
   std::map<int, std::int64_t> held;
   for (const TwinShard& shard : shards) {
@@ -59,7 +64,8 @@ class TensorCutter {
                           .end = (last_flat_index(shard.region, tensor.shape) + 1) * tensor.element_bytes(),
                           .next_twin = turn_ / std::ssize(shards)});
     }
-    std::stable_sort(waiting_.begin(), waiting_.end(), [](const Cursor& a, const Cursor& b) { return a.begin < b.begin; });
+    std::stable_sort(waiting_.begin(), waiting_.end(),
+                     [](const Cursor& a, const Cursor& b) { return a.begin < b.begin; });
   }
 
   std::vector<Chunk> cut() && {
@@ -99,7 +105,8 @@ class TensorCutter {
   }
 
   /// Equal chunks that keep all holders busy in every round, since the collective writer takes one tensor at a time.
-  [[nodiscard]] std::int64_t chunk_target(const PlanRules& rules, std::int64_t holders, std::int64_t wanted_bytes) const {
+  [[nodiscard]] std::int64_t chunk_target(const PlanRules& rules, std::int64_t holders,
+                                          std::int64_t wanted_bytes) const {
     const std::int64_t bytes = tensor_.bytes();
     // Overlapping requests multiply what an owner must pack.
     const std::int64_t most = std::max(rules.chunk_bytes / ceil_div(wanted_bytes, bytes) / granule_, std::int64_t{1});
@@ -120,7 +127,9 @@ class TensorCutter {
     }
     if (best == 0) return;
 
-    const auto may_own = [&](const Cursor* c) { return c->granule_end == end && is_nearly_best(c->bytes_in_granule, best); };
+    const auto may_own = [&](const Cursor* c) {
+      return c->granule_end == end && is_nearly_best(c->bytes_in_granule, best);
+    };
     if (span_.end == begin && span_.bytes() < target_ && std::any_of(candidates_.begin(), candidates_.end(), may_own)) {
       std::erase_if(candidates_, std::not_fn(may_own));
     } else {
@@ -140,7 +149,8 @@ class TensorCutter {
     if (candidates_.empty()) return;
     Chunk& chunk = chunks_.emplace_back();
     chunk.spans = {span_};
-    for (Cursor* cursor : touched_) chunk.shares.push_back({cursor->shard, 0, std::exchange(cursor->bytes_in_chunk, 0)});
+    for (Cursor* cursor : touched_)
+      chunk.shares.push_back({cursor->shard, 0, std::exchange(cursor->bytes_in_chunk, 0)});
     choose_owner(chunk);
     touched_.clear();
     candidates_.clear();

@@ -64,8 +64,9 @@ std::vector<Group> group_tensors(const Catalog& catalog, int ranks) {
   }
   if (groups.empty()) groups.push_back({RankSet(0, ranks), ranks, 0, {}});
   for (Group& group : groups) std::sort(group.tensors.begin(), group.tensors.end());
-  std::stable_sort(groups.begin(), groups.end(),
-                   [](const Group& a, const Group& b) { return std::tie(b.size, a.ranks) < std::tie(a.size, b.ranks); });
+  std::stable_sort(groups.begin(), groups.end(), [](const Group& a, const Group& b) {
+    return std::tie(b.size, a.ranks) < std::tie(a.size, b.ranks);
+  });
   return groups;
 }
 
@@ -103,7 +104,8 @@ class FilePlacer {
     for (const bool on_device : {false, true}) {
       std::vector<std::uint32_t> members = tensors;
       std::erase_if(members, [&](std::uint32_t tensor) { return catalog_[tensor].on_device != on_device; });
-      add_units(plan_, members, {.on_device = on_device, .file = file}, options_.block_bytes, options_.transfer_bytes / 2);
+      add_units(plan_, members, {.on_device = on_device, .file = file}, options_.block_bytes,
+                options_.transfer_bytes / 2);
     }
     std::int64_t offset = options_.alignment;
     for (std::size_t unit = first_unit; unit < plan_.units.size(); ++unit) {

@@ -7,7 +7,9 @@
 
 namespace meshckpt::internal {
 
-std::int64_t PlanTensor::bytes() const { return element_count(shape) * element_bytes(); }
+std::int64_t PlanTensor::bytes() const {
+  return element_count(shape) * element_bytes();
+}
 
 View Plan::in_chunk(const Fragment& fragment, std::byte* chunk, Memory memory) const {
   const PlanTensor& tensor = tensors[fragment.tensor];
@@ -22,7 +24,9 @@ View Plan::in_message(const Fragment& fragment, std::byte* at, Memory memory) co
   return View::dense(at, tensors[fragment.tensor].dtype, fragment.region.count, memory);
 }
 
-std::int64_t tiny_tensor_limit(std::int64_t block_bytes) noexcept { return std::clamp(block_bytes, 4 * kib, 64 * kib); }
+std::int64_t tiny_tensor_limit(std::int64_t block_bytes) noexcept {
+  return std::clamp(block_bytes, 4 * kib, 64 * kib);
+}
 
 void add_units(Plan& plan, const std::vector<std::uint32_t>& members, const Unit& model, std::int64_t block_bytes,
                std::int64_t run_bytes) {

@@ -66,7 +66,8 @@ void order_twin_checks(std::span<const TwinShard> shards, std::map<int, Orders>&
 }
 
 /// The n-th rank of every shard makes up a tensor's n-th replica group.
-std::vector<std::vector<TwinShard>> split_by_group(const std::vector<TwinShard>& shards, std::span<const int> group_of_rank) {
+std::vector<std::vector<TwinShard>> split_by_group(const std::vector<TwinShard>& shards,
+                                                   std::span<const int> group_of_rank) {
   std::vector<std::vector<TwinShard>> groups;
   for (const TwinShard& shard : shards) {
     std::size_t twin = 0;

@@ -36,7 +36,8 @@ void own_chunk(const Plan& plan, const OwnerOrder& order, int rank, Step& step) 
     step.chunk_bytes += span.bytes();
   }
   const auto append = [&](std::size_t shard, std::uint32_t piece, std::vector<Fragment>& fragments) {
-    return append_fragments(plan, *places[shard].first, places[shard].second, order.shards[shard].region, piece, fragments);
+    return append_fragments(plan, *places[shard].first, places[shard].second, order.shards[shard].region, piece,
+                            fragments);
   };
 
   std::map<int, std::vector<std::size_t>> shards_by_peer;
@@ -67,7 +68,8 @@ void own_chunk(const Plan& plan, const OwnerOrder& order, int rank, Step& step) 
 void join_chunk(const Plan& plan, const HolderOrder& order, const HeldRegions& held, Step& step) {
   if (step.owners.empty() || step.owners.back().peer != order.owner) step.owners.emplace_back().peer = order.owner;
   Link& link = step.owners.back();
-  link.bytes += append_fragments(plan, order.span, 0, held[order.span.tensor][order.piece], order.piece, link.fragments);
+  link.bytes +=
+      append_fragments(plan, order.span, 0, held[order.span.tensor][order.piece], order.piece, link.fragments);
 }
 
 using StepsByRound = std::map<std::pair<std::uint32_t, std::uint32_t>, Step>;
@@ -83,7 +85,8 @@ void take_steps(Plan& plan, StepsByRound steps) {
 
 }  // namespace
 
-std::map<int, std::vector<Holding>> holdings_by_planner(const Plan& plan, const HeldRegions& held, int rank, int ranks) {
+std::map<int, std::vector<Holding>> holdings_by_planner(const Plan& plan, const HeldRegions& held, int rank,
+                                                        int ranks) {
   std::map<int, std::vector<Holding>> holdings;
   for (std::uint32_t unit = 0; unit < plan.units.size(); ++unit) {
     const int planner = planning_rank(unit, plan.units.size(), ranks);

@@ -158,14 +158,20 @@ void sync_directory(const std::filesystem::path& path) {
   if (error_number != 0 && !is_unsupported(error_number)) throw system_error(error_number, "sync", path);
 }
 
+void make_directory(const std::filesystem::path& path) {
+  if (retry_interrupted([&] { return ::mkdir(path.c_str(), 0777); }) != 0)
+    throw system_error(errno, "make the directory", path);
+}
+
 void make_directories(const std::filesystem::path& path) {
   const std::filesystem::path absolute = std::filesystem::absolute(path);
   std::error_code unknown;
   if (std::filesystem::is_directory(absolute, unknown)) return;
   make_directories(absolute.parent_path());
-  if (retry_interrupted([&] { return ::mkdir(absolute.c_str(), 0777); }) != 0) {
-    const int error_number = errno;
-    if (!std::filesystem::is_directory(absolute, unknown)) throw system_error(error_number, "make the directory", path);
+  try {
+    make_directory(absolute);
+  } catch (const Error&) {
+    if (!std::filesystem::is_directory(absolute, unknown)) throw;
   }
   sync_directory(absolute.parent_path());
 }

@@ -52,6 +52,9 @@ class File {
 /// Makes the names in a directory durable.
 void sync_directory(const std::filesystem::path& path);
 
+/// Throws `already_exists` if it does.
+void make_directory(const std::filesystem::path& path);
+
 /// Makes a directory and those above it, durably. It may exist already.
 void make_directories(const std::filesystem::path& path);
 

@@ -94,6 +94,16 @@ Handle unlocked_access(const Scope& scope) {
   return access;
 }
 
+void use_checksummed_metadata(const Scope& scope, hid_t access) {
+  scope.check(H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18), "choose HDF5's format");
+}
+
+Handle untimed_creation(const Scope& scope, hid_t kind) {
+  Handle creation(scope.check(H5Pcreate(kind), "make a property list"));
+  scope.check(H5Pset_obj_track_times(*creation, false), "make a property list");
+  return creation;
+}
+
 Handle open_to_read(const Scope& scope, const std::filesystem::path& path) {
   return Handle(scope.check(H5Fopen(path.c_str(), H5F_ACC_RDONLY, *unlocked_access(scope)), "open it"));
 }

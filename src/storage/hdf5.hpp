@@ -69,6 +69,12 @@ class Handle {
 /// A file access list that takes no locks, which many cluster file systems lack.
 [[nodiscard]] Handle unlocked_access(const Scope& scope);
 
+/// Has a file access list write the objects of HDF5 1.8: the oldest whose metadata has checksums.
+void use_checksummed_metadata(const Scope& scope, hid_t access);
+
+/// A creation list of the class `kind`, for objects that record no time and so are the same on every save.
+[[nodiscard]] Handle untimed_creation(const Scope& scope, hid_t kind);
+
 [[nodiscard]] Handle open_to_read(const Scope& scope, const std::filesystem::path& path);
 
 /// The little-endian type that stores `dtype`: bool and complex as h5py has them, fp8 as uint8.

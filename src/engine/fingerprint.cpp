@@ -1,0 +1,40 @@
+#include "engine/fingerprint.hpp"
+
+#include <vector>
+
+#include "base/hash.hpp"
+#include "base/numbers.hpp"
+#include "geometry/shape.hpp"
+
+namespace meshckpt::internal {
+namespace {
+
+constexpr std::int64_t fingerprint_slice_bytes = 4 * mib;
+
+}  // namespace
+
+Fingerprinter::Fingerprinter(Channel& channel, Copier& copier)
+    : channel_(channel), copier_(copier), scratch_(fingerprint_slice_bytes) {}
+
+std::uint64_t Fingerprinter::of(const View& view) {
+  const auto width = static_cast<std::int64_t>(size_of(view.dtype));
+  const bool is_ready = view.memory == Memory::host && view.is_dense();
+  std::vector<std::uint64_t> slices;
+  for (std::int64_t begin = 0; begin < view.bytes(); begin += fingerprint_slice_bytes) {
+    const std::int64_t end = std::min(begin + fingerprint_slice_bytes, view.bytes());
+    if (!is_ready) {
+      const Region whole = Region::of(Box::whole(view.shape));
+      std::byte* at = scratch_.data();
+      for (const Box& box : boxes_of_flat_range(view.shape, begin / width, end / width)) {
+        copier_.copy(view.part(whole, Region::of(box)), View::dense(at, view.dtype, box.shape));
+        at += box.size() * width;
+      }
+      copier_.finish();
+    }
+    slices.push_back(checksum({is_ready ? view.data + begin : scratch_.data(), static_cast<std::size_t>(end - begin)}));
+    channel_.note_progress();
+  }
+  return checksum(std::as_bytes(std::span(slices)));
+}
+
+}  // namespace meshckpt::internal

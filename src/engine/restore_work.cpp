@@ -1,0 +1,138 @@
+#include "engine/restore_work.hpp"
+
+#include <algorithm>
+
+#include "base/stopwatch.hpp"
+#include "device/copy_pattern.hpp"
+#include "engine/distributed_plan.hpp"
+#include "exchange/exchange.hpp"
+#include "storage/source_reader.hpp"
+
+namespace meshckpt::internal {
+namespace {
+
+constexpr std::int64_t read_chunk_bytes = 8 * mib;
+
+/// What the ranks together ask of a stored tensor.
+enum Demand : std::uint8_t { wanted = 1, through_host = 2 };
+
+class StoredChunks final : public ChunkSource {
+ public:
+  StoredChunks(const Inventory& inventory, Report& report)
+      : inventory_(inventory), reader_(inventory), report_(report) {}
+
+  void prefetch(const Step& step) override {
+    const Stopwatch stopwatch(report_.phase_seconds["read"]);
+    for (auto span = step.spans.begin(); span != step.spans.end();) {
+      const Span& first = *span;
+      std::int64_t bytes = first.bytes();
+      while (++span != step.spans.end() && offset_of(*span) == offset_of(first) + bytes) bytes += span->bytes();
+      reader_.prefetch(first.tensor, first.begin, bytes);
+    }
+  }
+
+  void read(const Step& step, std::span<std::byte> chunk) override {
+    const Stopwatch stopwatch(report_.phase_seconds["read"]);
+    for (const Span& span : step.spans) {
+      reader_.read(span.tensor, span.begin, chunk.first(span.bytes()));
+      chunk = chunk.subspan(span.bytes());
+    }
+    report_.storage_bytes += step.chunk_bytes;
+  }
+
+ private:
+  [[nodiscard]] std::int64_t offset_of(const Span& span) const {
+    return inventory_.tensors[span.tensor].offset.value_or(0) + span.begin;
+  }
+
+  const Inventory& inventory_;
+  SourceReader reader_;
+  Report& report_;
+};
+
+std::vector<std::uint8_t> agree_on_demands(Channel& channel, const Plan& plan, const PiecesByTensor& requests) {
+  std::vector<std::uint8_t> demands(requests.size());
+  for (std::size_t tensor = 0; tensor < requests.size(); ++tensor) {
+    for (const HeldPiece& request : requests[tensor]) {
+      const bool on_device =
+          request.view.memory == Memory::device && packs_on_device(request.view, plan.tensors[tensor].dtype);
+      demands[tensor] |= on_device ? wanted : wanted | through_host;
+    }
+  }
+  channel.any(demands);
+  return demands;
+}
+
+/// In the order of the files, so that storage is read front to back. Returns the size of the wanted tensors.
+std::int64_t add_wanted_units(Plan& plan, const Inventory& inventory, const std::vector<std::uint8_t>& demands) {
+  std::map<std::pair<std::uint32_t, bool>, std::vector<std::uint32_t>> by_file_and_memory;
+  for (std::uint32_t tensor = 0; tensor < demands.size(); ++tensor) {
+    if (demands[tensor] != 0)
+      by_file_and_memory[{inventory.tensors[tensor].file, demands[tensor] == wanted}].push_back(tensor);
+  }
+  for (auto& [key, members] : by_file_and_memory) {
+    std::stable_sort(members.begin(), members.end(), [&](std::uint32_t a, std::uint32_t b) {
+      return inventory.tensors[a].offset < inventory.tensors[b].offset;
+    });
+    add_units(plan, members, {.on_device = key.second, .file = key.first}, inventory.block_bytes, read_chunk_bytes / 2);
+  }
+  std::int64_t bytes = 0;
+  for (Unit& unit : plan.units) unit.bytes_before = std::exchange(bytes, bytes + unit_bytes(plan, unit));
+  return bytes;
+}
+
+PlanRules reading_rules(const MeshShape& mesh, const Inventory& inventory, const RestoreOptions& options) {
+  PlanRules rules{.direction = Direction::scatter,
+                  .granule_bytes = inventory.block_bytes,
+                  .chunk_bytes = read_chunk_bytes,
+                  .plan_per_group = options.readers == Readers::every_group};
+  if (options.readers == Readers::shared || options.replica_axis.empty()) return rules;
+  const std::size_t axis = mesh.axis_index(options.replica_axis);
+  std::vector<int> first_twins;
+  for (int rank = 0; rank < mesh.ranks(); ++rank) {
+    const int group = rank / mesh.strides()[axis] % mesh.axes()[axis].size;
+    rules.group_of_rank.push_back(group);
+    first_twins.push_back(rank - group * mesh.strides()[axis]);
+  }
+  if (options.readers == Readers::first_group) {
+    rules.delegates = [first_twins = std::move(first_twins)](const Unit&) { return std::span(first_twins); };
+  }
+  return rules;
+}
+
+}  // namespace
+
+void read_requests(MeshContext& mesh, const Inventory& inventory, RestoreWork& work, const RestoreOptions& options) {
+  Channel& channel = mesh.channel();
+  RestoreReport& report = work.report;
+  const PieceBinding binding(PiecesByTensor(work.requests.begin(), work.requests.end()));
+  Plan plan;
+  {
+    const Stopwatch stopwatch(report.phase_seconds["plan"]);
+    // Nobody can ask for a tensor of an unknown dtype, so any will do for it.
+    for (const StoredTensor& tensor : inventory.tensors) {
+      plan.tensors.push_back({tensor.info.name, tensor.info.shape, tensor.info.dtype.value_or(DType::uint8)});
+    }
+    report.bytes = add_wanted_units(plan, inventory, agree_on_demands(channel, plan, binding.pieces()));
+    plan_steps(channel, plan, binding.pieces(), reading_rules(mesh.shape(), inventory, options));
+  }
+
+  const StepList steps = list_steps(plan.steps);
+  ProgressMeter meter(options.progress, owned_bytes(steps));
+  StoredChunks source(inventory, report);
+  Exchange exchange({mesh, channel, plan, binding, steps, options.stream, report, &meter});
+  FirstFailure failure;
+  failure.attempt([&] {
+    for (const View& view : work.zeros) exchange.copier().zero(view);
+    exchange.copier().finish();
+  });
+  if (const std::optional<Error> error = exchange.scatter(source)) failure.record(*error);
+  std::optional<Error> error = failure.error();
+  if (error) {
+    error = Error(error->code(), error->cause() + "; the contents of the state's tensors are now unspecified",
+                  error->subject());
+  }
+  channel.agree("read", error);
+}
+
+}  // namespace meshckpt::internal

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "comm/mesh_context.hpp"
+#include "engine/save_settings.hpp"
+#include "exchange/binding.hpp"
+#include "state/entries.hpp"
+#include "storage/file_image.hpp"
+#include "storage/write_plan.hpp"
+
+namespace meshckpt::internal {
+
+/// All of a save that follows from the structure of the ranks' tensors.
+struct SavePlan : WritePlan {
+  /// A hash of this rank's structure and of the settings.
+  std::uint64_t structure = 0;
+  /// The numbers of this rank's tensors, in the order of their names.
+  std::vector<std::uint32_t> local_tensors;
+  /// The steps of frozen tensors come after this many.
+  std::size_t unfrozen_steps = 0;
+  std::int64_t total_bytes = 0;
+  std::int64_t frozen_bytes = 0;
+  /// The largest page size of any rank.
+  std::int64_t page_bytes = 0;
+  std::int64_t blobs_offset = 0;
+  /// By file, on rank 0.
+  std::vector<FileImage> skeleton;
+
+  [[nodiscard]] PiecesByTensor pieces_of(const StateEntries& state) const;
+};
+
+/// Collective. The mesh keeps the latest plan, and it serves again until some rank's structure changes.
+[[nodiscard]] std::shared_ptr<const SavePlan> plan_save(MeshContext& mesh, const StateEntries& state,
+                                                        const PlanSettings& settings);
+
+}  // namespace meshckpt::internal

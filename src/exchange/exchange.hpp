@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "comm/mesh_context.hpp"
+#include "device/copier.hpp"
+#include "exchange/binding.hpp"
+#include "exchange/chunk_ends.hpp"
+#include "exchange/progress_meter.hpp"
+#include "exchange/transport.hpp"
+#include "meshckpt/report.hpp"
+
+namespace meshckpt::internal {
+
+/// Some steps of a plan, in its order.
+using StepList = std::vector<const Step*>;
+
+[[nodiscard]] StepList list_steps(std::span<const Step> steps);
+[[nodiscard]] std::int64_t owned_bytes(const StepList& steps);
+
+/// Runs steps once, each overlapping the next, through bounded buffers. All that it is given must outlive it.
+class Exchange {
+ public:
+  struct Setup {
+    MeshContext& mesh;
+    Channel& channel;
+    const Plan& plan;
+    const Binding& binding;
+    StepList steps;
+    /// The caller's `cudaStream_t`.
+    void* stream = nullptr;
+    /// Gets the bytes sent, the transport, and the seconds of "exchange".
+    Report& report;
+    ProgressMeter* meter = nullptr;
+  };
+
+  /// Collective. Takes the buffers, and throws on all ranks if one cannot.
+  explicit Exchange(Setup setup);
+
+  /// Collective over the ranks that the steps link. They go on to the end whatever fails, and return this rank's first
+  /// failure for the caller to agree on.
+  [[nodiscard]] std::optional<Error> gather(ChunkSink& sink);
+  [[nodiscard]] std::optional<Error> scatter(ChunkSource& source);
+
+  [[nodiscard]] Copier& copier() noexcept { return *copier_; }
+
+ private:
+  [[nodiscard]] Transport& transport_for(const Step& step);
+  void count_step(const Step& step, std::span<const Link> sent);
+
+  Setup setup_;
+  FirstFailure failure_;
+  std::unique_ptr<Copier> copier_;
+  std::unique_ptr<Transport> mpi_;
+};
+
+}  // namespace meshckpt::internal
