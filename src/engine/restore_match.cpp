@@ -3,119 +3,141 @@
 #include <algorithm>
 #include <set>
 
+#include "base/pattern.hpp"
 #include "base/text.hpp"
-#include "geometry/cast.hpp"
-#include "geometry/shape.hpp"
+#include "engine/adapters/custom_callbacks.hpp"
+#include "engine/claims.hpp"
+#include "engine/differences.hpp"
 #include "storage/source_reader.hpp"
 
 namespace meshckpt::internal {
 namespace {
 
-/// By name, how the state and the source differ. An empty text stands for "not in the checkpoint".
-using Differences = std::map<std::string, std::string>;
-
-std::string_view stored_kind(const Inventory& inventory, const std::string& name) {
-  if (inventory.find_tensor(name)) return "a tensor";
-  const std::span<const StoredBlob> blobs = inventory.find_blobs(name);
-  if (blobs.empty()) return {};
-  if (blobs.front().kind == BlobKind::value) return "a value";
-  return blobs.front().kind == BlobKind::per_rank ? "per-rank state" : "a feed";
-}
-
 class Matcher {
  public:
-  Matcher(Channel& channel, const Inventory& inventory, const RestoreOptions& options)
-      : channel_(channel),
+  Matcher(MeshContext& mesh, const Inventory& inventory, const AdaptedSource& source, const RestoreOptions& options)
+      : mesh_(mesh),
+        channel_(mesh.channel()),
         inventory_(inventory),
+        source_(source),
         options_(options),
         reader_(inventory),
-        claimed_(inventory.tensors.size() + inventory.blobs.size()) {
+        claims_(inventory, source) {
     work_.requests.resize(inventory.tensors.size());
   }
 
   RestoreWork match(const StateEntries& state) && {
-    channel_.together("match the state", [&] {
-      for (const auto& [name, tensor] : state.tensors) {
-        if (is_stored_as(name, "a tensor")) match_tensor(name, tensor);
-      }
-      for (const auto& [name, variable] : state.values) {
-        if (is_stored_as(name, "a value")) match_value(name, variable);
-      }
-      for (const auto& [name, object] : state.per_rank) {
-        if (is_stored_as(name, "per-rank state")) match_per_rank(name, *object);
-      }
-      for (const auto& [name, feeds] : state.feeds) {
-        if (is_stored_as(name, "a feed")) match_feeds(name, feeds);
-      }
-    });
-    channel_.any(claimed_);
+    const CustomCallbacks callbacks(
+        {mesh_, source_, state, options_, [this](const auto& name) { return passes_filter(name); }, claims_, work_});
+    channel_.together("match the state", [&] { match_entries(state, callbacks); });
+    claims_.share(channel_);
     const auto values = channel_.from_root("read the values", [&] { return read_claimed_values(); });
     channel_.together("match the values", [&] {
+      callbacks.check_rivals();
       fit_values(values);
-      list_unclaimed();
+      note_unclaimed();
+      note_idle_rules();
     });
     const auto differences = channel_.merge_all("compare the state", std::move(differences_),
                                                 [](Differences& lower, Differences higher) { lower.merge(higher); });
-    if (!differences.empty()) throw Error(ErrorCode::mismatch, list_differences(differences));
-    for (auto* names : {&work_.report.restored, &work_.report.kept}) std::sort(names->begin(), names->end());
+    if (!differences.empty()) throw Error(ErrorCode::mismatch, list_differences(differences, unclaimed_));
+
+    RestoreReport& report = work_.report;
+    report.ignored = claims_.ignored();
+    for (auto* names : {&report.restored, &report.adapted, &report.kept}) std::sort(names->begin(), names->end());
     return std::move(work_);
   }
 
  private:
+  void match_entries(const StateEntries& state, const CustomCallbacks& callbacks) {
+    may_be_missing_ = parse_patterns(options_.may_be_missing);
+    for (const auto& [name, tensor] : state.tensors) {
+      if (callbacks.fills(name)) continue;
+      if (const OfferPtr offer = claim_offer(name, "a tensor")) match_tensor(name, offer, tensor);
+    }
+    for (const auto& [name, variable] : state.values) {
+      if (const OfferPtr offer = claim_offer(name, "a value")) match_value(name, blobs_of(*offer).front(), variable);
+    }
+    for (const auto& [name, object] : state.per_rank) {
+      if (const OfferPtr offer = claim_offer(name, "per-rank state")) match_per_rank(name, blobs_of(*offer), *object);
+    }
+    for (const auto& [name, feeds] : state.feeds) {
+      const OfferPtr offer = claim_offer(name, "a feed");
+      if (!offer) continue;
+      for (const auto& [id, object] : feeds) match_keyed(name, blobs_of(*offer), id, *object);
+      note_filled(name);
+    }
+  }
+
   bool passes_filter(const std::string& name) {
     return !options_.filter || run_callback(channel_.watch(), name, [&] { return options_.filter(name); });
   }
 
-  bool is_stored_as(const std::string& name, std::string_view kind) {
+  [[nodiscard]] std::span<const StoredBlob> blobs_of(const Offer& offer) const {
+    return inventory_.find_blobs(offer.stored_name);
+  }
+
+  [[nodiscard]] std::string_view kind_of(const Offer& offer) const {
+    if (offer.is_tensor) return "a tensor";
+    const BlobKind kind = blobs_of(offer).front().kind;
+    if (kind == BlobKind::value) return "a value";
+    return kind == BlobKind::per_rank ? "per-rank state" : "a feed";
+  }
+
+  /// Null if the entry keeps its value, or differs.
+  OfferPtr claim_offer(const std::string& name, std::string_view kind) {
+    const auto found = source_.offers.find(name);
     if (!passes_filter(name)) {
       work_.report.kept.push_back(name);
-      return false;
+    } else if (found == source_.offers.end()) {
+      note_missing(name);
+    } else if (kind_of(*found->second) != kind) {
+      differences_[name] = fmt::format("stored {}, state has {}", kind_of(*found->second), kind);
+    } else {
+      claims_.claim(name, *found->second);
+      return found->second;
     }
-    const std::string_view stored = stored_kind(inventory_, name);
-    if (stored == kind) return true;
-    differences_[name] = stored.empty() ? "" : fmt::format("stored {}, state has {}", stored, kind);
-    return false;
+    return nullptr;
   }
 
-  void claim(const StoredBlob& blob) { claimed_[inventory_.tensors.size() + (&blob - inventory_.blobs.data())] = 1; }
-
-  void match_tensor(const std::string& name, const TensorEntry& tensor) {
-    const std::uint32_t number = inventory_.find_tensor(name).value();
-    const TensorInfo& stored = inventory_.tensors[number].info;
-    claimed_[number] = 1;
-    if (!tensor.writable) fail_on(name, ErrorCode::invalid_argument, "its memory is const, or its strides overlap");
-    if (!stored.dtype) {
-      fail_on(name, ErrorCode::unsupported, "this release does not know its dtype {}", printable(stored.dtype_name));
+  void note_missing(const std::string& name) {
+    if (std::ranges::binary_search(inventory_.skipped, name)) {
+      differences_[name] = "stored, but not a tensor within the file";
+    } else if (matches_any(may_be_missing_, name)) {
+      work_.report.kept.push_back(name);
+    } else {
+      const bool is_stored = inventory_.find_tensor(name) || !inventory_.find_blobs(name).empty();
+      differences_[name] = is_stored ? "stored, but an adapter takes it away" : "";
     }
-    const bool may_cast = options_.validation == Validation::exact_up_to_dtype ||
-                          options_.validation == Validation::contains_state_up_to_dtype;
-    const bool dtype_fits = can_cast(*stored.dtype, tensor.dtype) &&
-                            (may_cast || tensor.dtype == stored.dtype || tensor.dtype == stored.original_dtype);
-    if (!dtype_fits || stored.shape != tensor.shape) {
-      differences_[name] = fmt::format("stored {}{}, state has {}{}", stored.dtype_name, format_shape(stored.shape),
-                                       to_string(tensor.dtype), format_shape(tensor.shape));
-      if (stored.shape == tensor.shape && can_cast(*stored.dtype, tensor.dtype)) {
-        differences_[name] += "  (to cast it, validate up to dtype)";
-      }
+  }
+
+  void note_filled(const std::string& name) {
+    (source_.makers.contains(name) ? work_.report.adapted : work_.report.restored).push_back(name);
+  }
+
+  void match_tensor(const std::string& name, const OfferPtr& offered, const TensorEntry& tensor) {
+    require_writable(name, tensor);
+    const OfferPtr offer = with_shape(offered, tensor.shape);
+    if (const auto misfit = tensor_misfit(inventory_, *offer, tensor, allows_casts(options_.validation))) {
+      differences_[name] = *misfit;
       return;
     }
-    work_.requests[number] = tensor.pieces;
-    work_.report.restored.push_back(name);
+    for (const HeldPiece& piece : tensor.pieces) request_offer(*offer, piece.region, piece.view, work_);
+    note_filled(name);
   }
 
-  void match_value(const std::string& name, const ValuePointer& variable) {
+  void match_value(const std::string& name, const StoredBlob& blob, const ValuePointer& variable) {
     if (!is_writable(variable)) fail_on(name, ErrorCode::invalid_argument, "its variable is const");
-    claim(inventory_.find_blobs(name).front());
-    variables_.emplace_back(name, variable);
+    claims_.claim(blob);
+    variables_.emplace_back(name, blob.name, variable);
   }
 
-  void match_per_rank(const std::string& name, Savable& object) {
-    const std::span<const StoredBlob> blobs = inventory_.find_blobs(name);
+  void match_per_rank(const std::string& name, std::span<const StoredBlob> blobs, Savable& object) {
     if (options_.per_rank != OnResize::read_all && inventory_.metadata.ranks == channel_.size()) {
-      if (match_keyed(name, channel_.rank(), object, "rank")) work_.report.restored.push_back(name);
-      return;
+      match_keyed(name, blobs, channel_.rank(), object);
+      return note_filled(name);
     }
-    for (const StoredBlob& blob : blobs) claim(blob);
+    for (const StoredBlob& blob : blobs) claims_.claim(blob);
     if (options_.per_rank == OnResize::fail) {
       differences_[name] =
           fmt::format("per-rank state of {} ranks, but there are {} now  (set per_rank to skip or read_all)",
@@ -126,88 +148,101 @@ class Matcher {
       std::map<int, Bytes> states;
       for (const StoredBlob& blob : blobs) states[static_cast<int>(blob.key)] = reader_.read(blob);
       work_.final_actions.push_back({name, [&object, states = std::move(states)] { object.set_states(states); }});
-      work_.report.restored.push_back(name);
+      note_filled(name);
     }
   }
 
-  void match_feeds(const std::string& name, const std::map<std::int64_t, Savable*>& feeds) {
-    for (const auto& [id, object] : feeds) match_keyed(name, id, *object, "feed");
-    work_.report.restored.push_back(name);
-  }
+  static std::string_view key_word(const StoredBlob& blob) { return blob.kind == BlobKind::feed ? "feed" : "rank"; }
 
-  bool match_keyed(const std::string& name, std::int64_t key, Savable& object, std::string_view key_word) {
-    const std::span<const StoredBlob> blobs = inventory_.find_blobs(name);
+  void match_keyed(const std::string& name, std::span<const StoredBlob> blobs, std::int64_t key, Savable& object) {
     const auto blob =
         std::partition_point(blobs.begin(), blobs.end(), [&](const StoredBlob& b) { return b.key < key; });
     if (blob == blobs.end() || blob->key != key) {
-      differences_[name] = fmt::format("nothing is stored for {} {}", key_word, key);
-      return false;
+      differences_[name] = fmt::format("nothing is stored for {} {}", key_word(blobs.front()), key);
+      return;
     }
-    claim(*blob);
+    claims_.claim(*blob);
     work_.final_actions.push_back({name, [&object, bytes = reader_.read(*blob)] { object.set_state(bytes); }});
-    return true;
   }
 
   std::map<std::string, Bytes> read_claimed_values() {
     std::map<std::string, Bytes> values;
-    for (std::size_t i = 0; i < inventory_.blobs.size(); ++i) {
-      const StoredBlob& blob = inventory_.blobs[i];
-      if (blob.kind == BlobKind::value && claimed_[inventory_.tensors.size() + i] != 0)
-        values[blob.name] = reader_.read(blob);
+    for (const StoredBlob& blob : inventory_.blobs) {
+      if (blob.kind == BlobKind::value && claims_.has(blob)) values[blob.name] = reader_.read(blob);
     }
     return values;
   }
 
   void fit_values(const std::map<std::string, Bytes>& values) {
-    for (const auto& [name, variable] : variables_) {
-      const Value value = Value::decode(values.at(name));
+    for (const auto& [name, stored_name, variable] : variables_) {
+      const Value value = Value::decode(values.at(stored_name));
       if (const auto misfit = value_misfit(variable, value)) differences_[name] = *misfit;
       work_.final_actions.push_back({name, [variable = variable, value] { store_value(variable, value); }});
-      work_.report.restored.push_back(name);
+      note_filled(name);
     }
   }
 
-  void list_unclaimed() {
+  /// What no rank uses of an offer, or nothing.
+  [[nodiscard]] std::optional<std::string> leftover(const std::string& name, const Offer& offer) const {
+    const bool is_made = source_.makers.contains(name);
+    if ((offer.is_tensor || is_made) && !claims_.has(name)) {
+      return is_made ? "made by an adapter, but not in the state" : "stored, but not in the state";
+    }
+    if (offer.is_tensor) return std::nullopt;
+    for (const StoredBlob& blob : blobs_of(offer)) {
+      if (claims_.has(blob)) continue;
+      if (blob.kind == BlobKind::value) return "stored, but not in the state";
+      return fmt::format("stored for {} {}, which no rank claims", key_word(blob), blob.key);
+    }
+    return std::nullopt;
+  }
+
+  void note_unclaimed() {
     const bool is_exact =
         options_.validation == Validation::exact || options_.validation == Validation::exact_up_to_dtype;
-    std::set<std::string> ignored;
-    for (std::size_t i = 0; i < claimed_.size(); ++i) {
-      if (claimed_[i] != 0) continue;
-      const StoredBlob* blob =
-          i < inventory_.tensors.size() ? nullptr : &inventory_.blobs[i - inventory_.tensors.size()];
-      const std::string& name = blob != nullptr ? blob->name : inventory_.tensors[i].info.name;
-      if (!ignored.insert(name).second || !is_exact || !passes_filter(name)) continue;
-      const bool is_keyed = blob != nullptr && blob->kind != BlobKind::value;
-      differences_.try_emplace(name, is_keyed ? fmt::format("stored for {} {}, which no rank claims",
-                                                            blob->kind == BlobKind::feed ? "feed" : "rank", blob->key)
-                                              : "stored, but not in the state");
+    for (const auto& [name, offer] : source_.offers) {
+      const auto text = leftover(name, *offer);
+      if (!text) continue;
+      unclaimed_.push_back(name);
+      if (is_exact && passes_filter(name)) differences_.try_emplace(name, *text);
     }
-    work_.report.ignored.assign(ignored.begin(), ignored.end());
   }
 
-  [[nodiscard]] std::string list_differences(const Differences& differences) const {
-    // The search for a like name is slow, and a few suggestions show the pattern.
-    int suggestions_left = 20;
-    std::size_t width = 0;
-    for (const auto& [name, text] : differences) width = std::max(width, std::min<std::size_t>(name.size(), 60));
-    std::string list =
-        differences.size() == 1 ? "1 entry differs" : fmt::format("{} entries differ", differences.size());
-    for (const auto& [name, text] : differences) {
-      list += fmt::format("\n  {:{}}  {}", printable(name), width, text.empty() ? "not in the checkpoint" : text);
-      if (!text.empty() || suggestions_left-- <= 0) continue;
-      if (const auto closest = closest_name(name, work_.report.ignored))
-        list += fmt::format("  (closest: {})", printable(*closest));
+  /// Whatever the validation: a rule without effect is most likely misspelt, and its tensors would load unadapted.
+  void note_idle_rules() {
+    std::map<std::size_t, std::string> unused_name;
+    std::set<std::size_t> used;
+    for (const auto& [name, rule] : source_.makers) {
+      if (claims_.has(name)) {
+        used.insert(rule);
+      } else if (!unused_name.contains(rule) && passes_filter(name)) {
+        unused_name[rule] = name;
+      }
     }
-    return list;
+    for (std::size_t rule = 0; rule < source_.rules.size(); ++rule) {
+      const AdaptedSource::AppliedRule& applied = source_.rules[rule];
+      const std::string label = fmt::format("adapter {}", rule + 1);
+      const std::string idle = printable(applied.rule->description()) + " matches nothing in the state";
+      if (applied.own && !claims_.has_custom(rule)) {
+        differences_[label] = idle + "  (if it need not, say so in is_applicable)";
+      } else if (!applied.own && !used.contains(rule) && unused_name.contains(rule)) {
+        differences_[label] = fmt::format("{}  (it makes {})", idle, printable(unused_name[rule]));
+      }
+    }
   }
 
+  MeshContext& mesh_;
   Channel& channel_;
   const Inventory& inventory_;
+  const AdaptedSource& source_;
   const RestoreOptions& options_;
   SourceReader reader_;
-  /// For each stored tensor, then each blob: whether some rank uses it.
-  std::vector<std::uint8_t> claimed_;
-  std::vector<std::pair<std::string, ValuePointer>> variables_;
+  Claims claims_;
+  std::vector<Pattern> may_be_missing_;
+  /// With the name in the state, then the stored one.
+  std::vector<std::tuple<std::string, std::string, ValuePointer>> variables_;
+  /// Offers that no rank uses, or not wholly.
+  std::vector<std::string> unclaimed_;
   Differences differences_;
   RestoreWork work_;
 };
@@ -216,7 +251,8 @@ class Matcher {
 
 RestoreWork match_state(MeshContext& mesh, const std::shared_ptr<const Inventory>& inventory, const StateEntries& state,
                         const RestoreOptions& options) {
-  return Matcher(mesh.channel(), *inventory, options).match(state);
+  const AdaptedSource source = adapt_source(mesh.channel(), inventory, options.adapters);
+  return Matcher(mesh, *inventory, source, options).match(state);
 }
 
 }  // namespace meshckpt::internal

@@ -127,12 +127,11 @@ void read_requests(MeshContext& mesh, const Inventory& inventory, RestoreWork& w
     exchange.copier().finish();
   });
   if (const std::optional<Error> error = exchange.scatter(source)) failure.record(*error);
-  std::optional<Error> error = failure.error();
-  if (error) {
-    error = Error(error->code(), error->cause() + "; the contents of the state's tensors are now unspecified",
-                  error->subject());
-  }
-  channel.agree("read", error);
+  channel.agree("read", failure.error() ? std::optional(with_tensors_unspecified(*failure.error())) : std::nullopt);
+}
+
+Error with_tensors_unspecified(const Error& error) {
+  return {error.code(), error.cause() + "; the contents of the state's tensors are now unspecified", error.subject()};
 }
 
 }  // namespace meshckpt::internal

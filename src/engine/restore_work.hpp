@@ -31,4 +31,7 @@ struct RestoreWork {
 /// A failure once memory has begun to change says so.
 void read_requests(MeshContext& mesh, const Inventory& inventory, RestoreWork& work, const RestoreOptions& options);
 
+/// `error`, for a failure once memory has begun to change.
+[[nodiscard]] Error with_tensors_unspecified(const Error& error);
+
 }  // namespace meshckpt::internal

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 
 #include "base/hash.hpp"
 #include "storage/file.hpp"
+#include "storage/hdf5_source.hpp"
 
 namespace meshckpt::internal {
 
@@ -12,6 +14,7 @@ struct SourceReader::OpenFiles {
   /// Far below the usual limit on descriptors, however many files a source has.
   static constexpr std::size_t most = 64;
   std::map<std::uint32_t, File> files;
+  std::optional<Hdf5Decoder> decoder;
 
   const File& get(const Inventory& inventory, std::uint32_t file) {
     if (const auto found = files.find(file); found != files.end()) return found->second;
@@ -28,8 +31,8 @@ void SourceReader::read(std::uint32_t tensor, std::int64_t begin, std::span<std:
   const StoredTensor& stored = inventory_.tensors[tensor];
   if (out.empty()) return;
   if (!stored.offset) {
-    // Tensors that only HDF5 can decode are read here.
-    fail_on(stored.info.name, ErrorCode::unsupported, "it is not stored as plain bytes");
+    if (!open_->decoder) open_->decoder.emplace(inventory_);
+    return open_->decoder->read(tensor, begin, out);
   }
   const File& file = open_->get(inventory_, stored.file);
   if (inventory_.kind != SourceKind::checkpoint) {

@@ -1,0 +1,67 @@
+#include "engine/adapters/adapted_source.hpp"
+
+#include "base/hash.hpp"
+#include "base/text.hpp"
+#include "storage/reader_access.hpp"
+
+namespace meshckpt::internal {
+namespace {
+
+/// Applies rules side by side: each sees the stored entries.
+void apply_rules(Channel& channel, const std::vector<Adapter>& adapters, AdaptedSource& source) {
+  Changes all;
+  decltype(source.makers) takers;
+  for (const Adapter& adapter : adapters) {
+    const std::size_t position = source.rules.size();
+    AdaptedSource::AppliedRule& applied = source.rules.emplace_back();
+    applied.rule = Rule::of(adapter);
+    const auto note = [&](decltype(source.makers)& rules_by_name, const std::string& name) {
+      const auto [earlier, is_new] = rules_by_name.emplace(name, position);
+      if (!is_new) fail_two_rules(name, source.rules[earlier->second].rule->description(), applied.rule->description());
+    };
+
+    Changes changes = applied.rule->changes(source.offers);
+    for (const std::string& name : changes.taken) note(takers, name);
+    for (const auto& made : changes.made) note(source.makers, made.first);
+    applied.own = run_callback(channel.watch(), applied.rule->description(),
+                               [&] { return prepare_own(applied.rule->own(), source.reader); });
+    if (applied.own) {
+      applied.seen = source.offers;
+      changes.apply_to(applied.seen);
+    }
+    all.taken.merge(changes.taken);
+    all.made.merge(changes.made);
+  }
+  all.apply_to(source.offers);
+}
+
+/// Ranks go on to exchange a flag for each name that is made, so they must agree on those.
+std::string adaptation_digest(const AdaptedSource& source) {
+  wire::Writer writer;
+  writer.put(source.makers);
+  for (const auto& applied : source.rules) writer.put(applied.rule->own() != nullptr);
+  return fmt::format("adapters that make {} names (digest {:016x})", source.makers.size(), checksum(writer.message()));
+}
+
+}  // namespace
+
+AdaptedSource adapt_source(Channel& channel, const std::shared_ptr<const Inventory>& inventory,
+                           const std::vector<Adapter>& adapters) {
+  AdaptedSource source{ReaderAccess::over(inventory)};
+  FirstFailure failure;
+  std::string digest;
+  failure.attempt([&] {
+    source.offers = stored_offers(source.reader);
+    apply_rules(channel, adapters, source);
+    digest = adaptation_digest(source);
+  });
+  channel.agree("apply the adapters", failure.error(), digest);
+  return source;
+}
+
+void fail_two_rules(const std::string& name, const std::string& first, const std::string& second) {
+  fail_on(name, ErrorCode::invalid_argument, "two rules are for this name, {} and {} (to apply both, chain them)",
+          printable(first), printable(second));
+}
+
+}  // namespace meshckpt::internal
