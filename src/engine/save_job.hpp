@@ -37,6 +37,8 @@ class SaveJob {
   [[nodiscard]] const StepList& steps() const noexcept { return steps_; }
   /// The caller's memory; valid while `state` is.
   [[nodiscard]] const Binding& binding() const noexcept { return binding_; }
+  /// What the checkpoint says about itself; whole on rank 0.
+  [[nodiscard]] const Metadata& metadata() const noexcept { return blobs_.manifest.metadata; }
   /// Only the thread that is at work on the job may touch it. The caller sets `seconds`.
   [[nodiscard]] SaveReport& report() noexcept { return report_; }
 
