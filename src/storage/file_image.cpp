@@ -5,6 +5,9 @@
 #include <limits>
 #include <new>
 
+#include "base/hash.hpp"
+#include "storage/envelope.hpp"
+
 namespace meshckpt::internal {
 
 /// An open file, as HDF5's virtual file layer sees it.
@@ -134,10 +137,13 @@ void FileImage::put(std::int64_t offset, std::span<const std::byte> bytes) {
 }
 
 void FileImage::write_to(const File& file) const {
+  Envelope envelope{end_, {}};
   for (const Stretch& stretch : stretches_) {
-    const std::int64_t within_file = std::min(std::ssize(stretch.bytes), end_ - stretch.offset);
-    file.write(stretch.offset, std::span(stretch.bytes).first(within_file));
+    const auto bytes = std::span(stretch.bytes).first(std::min(std::ssize(stretch.bytes), end_ - stretch.offset));
+    file.write(stretch.offset, bytes);
+    envelope.ranges.push_back({stretch.offset, std::ssize(bytes), checksum(bytes)});
   }
+  write_envelope(file, envelope);
 }
 
 FileImage::Stretch& FileImage::stretch_at(std::int64_t offset) {
