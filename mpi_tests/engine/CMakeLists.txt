@@ -1,0 +1,5 @@
+meshckpt_add_mpi_test(engine RANKS 1 3 4 LABELS engine LIBRARIES meshckpt_round_trips)
+
+# The library must work for a program that calls plain MPI_Init.
+meshckpt_add_run(engine.single_thread COMMAND engine_tests --thread-level=single --gtest_filter=*Writers*:Entries.*
+                 RANKS 3 LABELS engine)
