@@ -64,6 +64,10 @@ struct CheckpointerOptions {
   /// Ranks start to agree on signals, clocks and background failures in one call of `save` or `poll`, and finish this
   /// many calls later. More tolerates more skew between ranks; 0 waits for all ranks in every call.
   int agreement_lag = 1;
+
+  /// Of this many saves in a row, one writes the tensors marked `Tensor::frozen`, and the others hard-link its file if
+  /// their checksums show no change. Linked steps share any damage to that file. 1 never links.
+  std::int64_t rewrite_frozen_every = 10;
 };
 
 /// For one call of `Checkpointer::save`.
@@ -95,6 +99,7 @@ class Checkpointer {
  public:
   /// Collective. A writer takes the run folder over: an earlier writer fails with `ErrorCode::conflict` from then on.
   Checkpointer(const Mesh& mesh, const CheckpointerOptions& options);
+  /// The object moved from may only be destroyed or assigned to.
   Checkpointer(Checkpointer&& other) noexcept;
   Checkpointer& operator=(Checkpointer&& other) noexcept;
   /// Does `close` and logs what that throws; while an exception unwinds, does `abandon`.
@@ -130,8 +135,8 @@ class Checkpointer {
   /// Local. Where `step` is or would be.
   [[nodiscard]] std::filesystem::path path(std::int64_t step) const;
 
-  /// Collective, for evaluators. Waits until there is a step past `after` (any step, if that is nothing) and returns the
-  /// first such, or nothing after `timeout`. The mesh's deadline does not limit this wait.
+  /// Collective, for evaluators. Waits until there is a step past `after` (any step, if that is nothing) and returns
+  /// the first such, or nothing after `timeout`. The mesh's deadline does not limit this wait.
   [[nodiscard]] std::optional<std::int64_t> wait_for_step(std::optional<std::int64_t> after,
                                                           std::chrono::duration<double> timeout) const;
   /// Collective, for evaluators. Waits for the first step past the one last restored, and restores it. It passes over
@@ -160,11 +165,11 @@ class Checkpointer {
   [[nodiscard]] std::optional<StepReport> last_report() const;
   [[nodiscard]] std::optional<RestoreReport> last_restore_report() const;
 
-  /// Collective. Waits, frees the staging memory and throws what failed. Afterwards collective calls throw, except
-  /// `close`, which does nothing.
+  /// Collective. Waits, frees the staging memory and throws what failed. Afterwards steps can still be listed,
+  /// `close` does nothing, and the other collective calls throw.
   void close();
   /// Local. Closes without waiting for any other rank, for a rank that is failing. A save in flight no longer reads the
-  /// caller's memory, and commits only if it can without further calls.
+  /// caller's memory or calls its `progress`. It goes on, and `MPI_Finalize` waits for it.
   void abandon() noexcept;
 
  private:

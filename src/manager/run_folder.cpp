@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "base/errors.hpp"
+#include "storage/commit.hpp"
 #include "storage/file.hpp"
 
 namespace meshckpt::internal {
@@ -43,15 +44,17 @@ void sort_by_step(std::vector<StepFolder>& folders) {
 
 void add_to_listing(const std::filesystem::directory_entry& entry, RunListing& listing) {
   const std::string name = entry.path().filename().string();
-  if (name.starts_with(".trash-")) listing.trash.push_back(entry.path());
+  if (is_trash(name)) listing.trash.push_back(entry.path());
 
   const std::string_view stem = std::string_view(name).substr(0, name.find('.'));
   const std::string_view suffix = std::string_view(name).substr(stem.size());
   const auto step = parse_step_name(stem);
   if (!step || !may_be_folder(entry)) return;
   // While a step is being replaced, its old copy stands in for it.
-  if (suffix.empty() || suffix.starts_with(".old-")) listing.committed.push_back({*step, entry.path()});
-  if (suffix.starts_with(".partial-")) listing.unfinished.push_back({*step, entry.path()});
+  const bool stands_in =
+      suffix.starts_with(".old-") && find_moved_aside(entry.path().parent_path() / stem) == entry.path();
+  if (suffix.empty() || stands_in) listing.committed.push_back({*step, entry.path()});
+  if (target_of_partial(name) == stem) listing.unfinished.push_back({*step, entry.path()});
   if (suffix.starts_with(".damaged-")) listing.set_aside.push_back({*step, entry.path()});
 }
 

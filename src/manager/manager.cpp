@@ -1,0 +1,229 @@
+#include "manager/manager.hpp"
+
+#include <algorithm>
+
+namespace meshckpt::internal {
+
+bool Manager::save(std::int64_t step, const StateSource& source, const StepOptions& options) {
+  require_writer("save");
+  const bool is_new = marks_.current != step;
+  Vote mine{.call = options.force ? Vote::Call::forced_save : Vote::Call::save, .step = step};
+  const std::optional<Error> policy_failure = is_new ? ask_policy(mine, options.metrics) : std::nullopt;
+  vote(mine);
+
+  const auto is_due = [&] { return preempting_ || clock_due_ || options.force || policy_.saves_by_step(step); };
+  const bool may_act = is_new ? is_due() || policy_.needs_ballot() || !is_in_order(step) : preempting_;
+  if (!may_act && options_.agreement_lag > 0) return false;
+
+  const Vote all = count_votes(0);
+  Channel& channel = mesh_.channel();
+  if (all.policy_failed) doing("decide whether to save", [&] { channel.agree("save_when", policy_failure); });
+  if (is_new && !is_in_order(step)) require_in_order(step);
+  Metrics watched;
+  if (all.has_metric) {
+    watched = channel.merge_all("share the metrics", options.metrics,
+                                [](Metrics& lower, Metrics higher) { lower.merge(higher); });
+  }
+  const bool saves = is_new && (is_due() || all.wants_save || marks_.best.improved_by(watched));
+  if (saves) start_save(step, source, options, watched);
+  if (preempting_) answer_preemption(step);
+  return saves;
+}
+
+bool Manager::poll() {
+  require_open();
+  vote({.call = Vote::Call::poll});
+  if (options_.agreement_lag == 0) count_votes(0);
+  return in_flight() == nullptr;
+}
+
+void Manager::wait() {
+  require_open();
+  vote({.call = Vote::Call::wait});
+  count_votes(0);
+  if (in_flight() != nullptr) finish_save();
+  Channel& channel = mesh_.channel();
+  // The sweep has a deadline of its own.
+  while (owner_ && !owner_->idle(std::chrono::milliseconds(5))) channel.note_progress();
+  channel.agree("apply retention");
+}
+
+void Manager::vote(Vote mine) {
+  count_votes(std::max(options_.agreement_lag - 1, 0));
+  mine.preempted = preemption_.pending();
+  mine.clock_due = policy_.seconds && Seconds(Clock::now() - clock_started_).count() >= *policy_.seconds;
+  if (in_flight() != nullptr) in_flight()->fill_in(mine);
+  votes_->cast(mine);
+}
+
+Vote Manager::count_votes(std::size_t left_open) {
+  Vote last;
+  while (votes_->open() > left_open) {
+    out_of_step_ = true;
+    last = votes_->count();
+    out_of_step_ = false;
+    preempting_ = preempting_ || last.preempted;
+    clock_due_ = clock_due_ || last.clock_due;
+  }
+  if (in_flight() != nullptr && in_flight()->advance(last)) finish_save();
+  return last;
+}
+
+std::optional<Error> Manager::ask_policy(Vote& mine, const Metrics& metrics) {
+  mine.has_metric =
+      std::ranges::any_of(policy_.metrics, [&](const auto& rule) { return metrics.contains(rule.first); });
+  FirstFailure failure;
+  for (const auto& wanted : policy_.functions) {
+    failure.attempt([&] {
+      run_callback(mesh_.channel().watch(), "the function of save_when",
+                   [&] { mine.wants_save = wanted(mine.step, metrics) || mine.wants_save; });
+    });
+  }
+  mine.policy_failed = failure.error().has_value();
+  return failure.error();
+}
+
+bool Manager::is_in_order(std::int64_t step) const {
+  return step > marks_.latest.value_or(-1);
+}
+
+void Manager::require_in_order(std::int64_t step) {
+  const std::string action = fmt::format("save step {} in {}", step, options_.dir.string());
+  if (step < 0) throw Error(ErrorCode::invalid_argument, "a step cannot be negative", {}, -1, action);
+  // The steps in the way may have been removed by hand.
+  wait();
+  reload_marks();
+  if (is_in_order(step)) return;
+  const std::string advice =
+      marks_.current && *marks_.current < step
+          ? fmt::format("to give up the later steps and go on from step {0}, call roll_back({0})", *marks_.current)
+          : "restore it to resume, or call roll_back with an earlier step to give up those after it";
+  throw Error(ErrorCode::already_exists, fmt::format("the run is already at step {}  ({})", *marks_.latest, advice), {},
+              -1, action);
+}
+
+void Manager::start_save(std::int64_t step, const StateSource& source, const StepOptions& options,
+                         const Metrics& watched) {
+  if (in_flight() != nullptr) finish_save();
+  const std::filesystem::path path = run_.path(step);
+  const State& state = *doing("save " + path.string(), [&] { return &callers_state(mesh_, source); });
+  SaveOptions save{.step = step,
+                   .metrics = options.metrics,
+                   .attributes = options.attributes,
+                   .progress = options.progress,
+                   .stream = options.stream};
+  marks_.best.carry(watched, save.attributes);
+  saver_->start(path, state, std::move(save));
+
+  marks_before_save_ = marks_;
+  marks_.latest = marks_.current = step;
+  marks_.best.record(watched);
+  restart_clock();
+  if (in_flight() == nullptr) finish_save();
+}
+
+void Manager::finish_save() {
+  try {
+    last_report_ = saver_->finish();
+  } catch (...) {
+    marks_ = marks_before_save_;
+    clock_due_ = policy_.seconds.has_value();
+    throw;
+  }
+  if (mesh_.rank() == 0) {
+    mesh_.log().info(
+        fmt::format("saved {} in {:.3g} s", run_.path(last_report_->step).string(), last_report_->seconds));
+  }
+}
+
+void Manager::answer_preemption(std::int64_t step) {
+  if (in_flight() != nullptr) finish_save();
+  mesh_.channel().together("preempted", [&] {
+    // The step is safe, so this does not fail the call.
+    FirstFailure failure;
+    if (owner_ && !failure.attempt([&] { owner_->note_preemption(step); }))
+      mesh_.log().warning(failure.error()->what());
+  });
+  preemption_.answer();
+  preempting_ = false;
+  preempted_ = true;
+}
+
+std::optional<std::int64_t> Manager::restore(const MakeStateFor& make_state, const RestoreOptions& options) {
+  wait();
+  // The restore may find their file damaged.
+  if (saver_) saver_->forget_frozen();
+  return doing("restore " + options_.dir.string(), [&] {
+    mesh_.channel().agree("restore a step", std::nullopt,
+                          options.step ? fmt::format("step {}", *options.step) : "the latest step");
+    if (options.step) return adopt(run_.restore_named(*options.step, make_state, options));
+    return adopt(run_.restore_latest(make_state, options));
+  });
+}
+
+std::optional<std::int64_t> Manager::restore_next(const MakeStateFor& make_state, Seconds timeout,
+                                                  const RestoreOptions& options) {
+  wait();
+  return doing("restore the next step of " + options_.dir.string(), [&] {
+    mesh_.channel().together("restore the next step", [&] {
+      if (options.step) fail(ErrorCode::invalid_argument, "restore_next chooses the step itself");
+    });
+    std::optional<RestoredStep> restored = run_.restore_next(evaluator_cursor_, timeout, make_state, options);
+    if (restored) restored->damaged.clear();
+    return adopt(std::move(restored));
+  });
+}
+
+std::optional<std::int64_t> Manager::adopt(std::optional<RestoredStep> restored) {
+  if (!restored) return std::nullopt;
+  if (saver_) {
+    // Only now that an older step has proved good: a run with all its steps set aside would look like a new one.
+    mesh_.channel().together("set damaged steps aside", [&] {
+      if (!owner_) return;
+      for (const std::int64_t step : restored->damaged) {
+        mesh_.log().warning(
+            fmt::format("step {} is corrupt, and is kept as {}", step, owner_->set_aside(step).string()));
+      }
+    });
+    reload_marks();
+  }
+  marks_.current = evaluator_cursor_ = restored->step;
+  last_restore_ = std::move(restored->report);
+  restart_clock();
+  return restored->step;
+}
+
+void Manager::roll_back(std::int64_t step) {
+  require_writer("roll_back");
+  wait();
+  doing(fmt::format("roll back to step {}", step), [&] {
+    Channel& channel = mesh_.channel();
+    channel.agree("roll back", std::nullopt, fmt::format("step {}", step));
+    run_.require_step(step);
+    if (marks_.current > step) marks_.current.reset();
+    saver_->forget_frozen();
+    channel.together("rolled back", [&] {
+      if (owner_) owner_->roll_back(step, [&] { channel.note_progress(); });
+    });
+    reload_marks();
+  });
+}
+
+void Manager::reload_marks() {
+  const std::vector<std::int64_t> steps = run_.steps();
+  marks_.latest = steps.empty() ? std::nullopt : std::optional(steps.back());
+  marks_.best = BestMetrics(policy_);
+  if (policy_.metrics.empty()) return;
+  marks_.best = mesh_.channel().from_root("find the best metrics", [&] {
+    BestMetrics best(policy_);
+    for (const auto& [step, metadata] : owner_->good_steps()) best.record(metadata);
+    return best;
+  });
+}
+
+void Manager::restart_clock() {
+  clock_started_ = Clock::now();
+  clock_due_ = false;
+}
+
+}  // namespace meshckpt::internal

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+
+#include "manager/callers_state.hpp"
+#include "manager/policy_rules.hpp"
+#include "manager/preemption.hpp"
+#include "manager/run_owner.hpp"
+#include "manager/run_reader.hpp"
+#include "manager/saver.hpp"
+#include "manager/votes.hpp"
+#include "meshckpt/checkpointer.hpp"
+
+namespace meshckpt::internal {
+
+/// What a `Checkpointer` is: see there for the contracts. manager.cpp decides, and manager_lifetime.cpp opens and ends.
+///
+/// Ranks never act on what they alone know. That goes into a vote, and only counted votes change the members below,
+/// so all ranks take the same branch in every call.
+class Manager : public std::enable_shared_from_this<Manager> {
+ public:
+  Manager(const Mesh& mesh, const CheckpointerOptions& options);
+
+  bool save(std::int64_t step, const StateSource& source, const StepOptions& options);
+  std::optional<std::int64_t> restore(const MakeStateFor& make_state, const RestoreOptions& options);
+  std::optional<std::int64_t> restore_next(const MakeStateFor& make_state, Seconds timeout,
+                                           const RestoreOptions& options);
+  void roll_back(std::int64_t step);
+  bool poll();
+  void wait();
+
+  void close();
+  void abandon() noexcept;
+  /// What the destructor of a `Checkpointer` does.
+  void end() noexcept;
+
+  [[nodiscard]] const RunReader& run() const noexcept { return run_; }
+  [[nodiscard]] BackgroundSave* in_flight() const noexcept { return saver_ ? saver_->background() : nullptr; }
+  [[nodiscard]] PreemptionSources& preemption() noexcept { return preemption_; }
+  [[nodiscard]] bool preempted() const noexcept { return preempted_; }
+  [[nodiscard]] const std::optional<StepReport>& last_report() const noexcept { return last_report_; }
+  [[nodiscard]] const std::optional<RestoreReport>& last_restore_report() const noexcept { return last_restore_; }
+
+ private:
+  /// Where the run stands, as if the save in flight had succeeded.
+  struct Marks {
+    std::optional<std::int64_t> latest;
+    /// The step that was just saved or restored.
+    std::optional<std::int64_t> current;
+    BestMetrics best;
+  };
+  enum class Status { open, abandoned, closed };
+
+  void require_open() const;
+  void require_writer(std::string_view call) const;
+
+  /// Counts the votes that are due, and casts this call's.
+  void vote(Vote mine);
+  /// Counts until `left_open` votes are left, acts on them, and returns the last.
+  Vote count_votes(std::size_t left_open);
+  /// The policy's rules that need a vote in this very call, and this rank's failure in them.
+  std::optional<Error> ask_policy(Vote& mine, const Metrics& metrics);
+  [[nodiscard]] bool is_in_order(std::int64_t step) const;
+  void require_in_order(std::int64_t step);
+  void start_save(std::int64_t step, const StateSource& source, const StepOptions& options, const Metrics& watched);
+  void finish_save();
+  void answer_preemption(std::int64_t step);
+
+  std::optional<std::int64_t> adopt(std::optional<RestoredStep> restored);
+  /// Collective, when no sweep runs. Takes the latest step and the records from the run folder.
+  void reload_marks();
+  void restart_clock();
+
+  void release();
+  void close_quietly() noexcept;
+  void before_finalize() noexcept;
+  [[nodiscard]] bool may_be_destroyed();
+  /// Keeps this alive while its thread or its votes are busy, and destroys those kept earlier that no longer are.
+  static void park(std::shared_ptr<Manager> manager);
+
+  Mesh handle_;
+  MeshContext& mesh_;
+  CheckpointerOptions options_;
+  const PolicyRules& policy_;
+  PreemptionSources preemption_;
+  RunReader run_;
+  std::optional<Votes> votes_;
+  std::unique_ptr<RunOwner> owner_;
+  std::unique_ptr<Saver> saver_;
+
+  Marks marks_;
+  Marks marks_before_save_;
+  std::optional<std::int64_t> evaluator_cursor_;
+  Clock::time_point clock_started_ = Clock::now();
+  bool clock_due_ = false;
+  bool preempting_ = false;
+  bool preempted_ = false;
+  std::optional<StepReport> last_report_;
+  std::optional<RestoreReport> last_restore_;
+
+  Status status_ = Status::open;
+  /// The last vote found the ranks in different calls, so none of them can count on the others to close.
+  bool out_of_step_ = false;
+  pid_t process_;
+  int exceptions_at_birth_ = std::uncaught_exceptions();
+  /// Last, so that it runs before the communicators above are freed.
+  std::optional<BeforeFinalize> hook_;
+};
+
+}  // namespace meshckpt::internal

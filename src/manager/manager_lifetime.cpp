@@ -1,0 +1,132 @@
+#include <unistd.h>
+
+#include <exception>
+#include <mutex>
+#include <vector>
+
+#include "manager/manager.hpp"
+#include "manager/option_checks.hpp"
+
+namespace meshckpt::internal {
+namespace {
+
+/// A later change of the working directory must not move the run.
+CheckpointerOptions with_absolute_dir(CheckpointerOptions options) {
+  std::error_code no_working_directory;
+  const std::filesystem::path dir = std::filesystem::absolute(options.dir, no_working_directory);
+  if (!no_working_directory) options.dir = dir;
+  return options;
+}
+
+}  // namespace
+
+Manager::Manager(const Mesh& mesh, const CheckpointerOptions& options)
+    : handle_(mesh),
+      mesh_(MeshContext::of(handle_)),
+      options_(with_absolute_dir(options)),
+      policy_(PolicyRules::of(options_.save_policy)),
+      preemption_(options_, mesh_.log()),
+      run_(mesh_, options_.dir),
+      process_(::getpid()) {
+  doing("open the run folder " + options.dir.string(), [&] {
+    Channel& channel = mesh_.channel();
+    agree_on_options(channel, options);
+    park(nullptr);
+    votes_.emplace(mesh_);
+    if (!options_.read_only) {
+      channel.together("take the run folder over", [&] {
+        if (!channel.is_root()) return;
+        owner_ = std::make_unique<RunOwner>(options_.dir, retention_of(options_), mesh_.log(), mesh_.watchdog(),
+                                            [&] { channel.note_progress(); });
+      });
+      saver_ = std::make_unique<Saver>(mesh_, options_, owner_.get());
+      reload_marks();
+    }
+    hook_.emplace([this] { before_finalize(); });
+  });
+  restart_clock();
+}
+
+void Manager::require_open() const {
+  if (status_ != Status::open) fail(ErrorCode::invalid_argument, "this Checkpointer is closed");
+}
+
+void Manager::require_writer(std::string_view call) const {
+  require_open();
+  if (options_.read_only) fail(ErrorCode::invalid_argument, "a read_only Checkpointer cannot {}", call);
+}
+
+void Manager::close() {
+  if (status_ != Status::open) return;
+  FirstFailure failure;
+  // A failure found on the way must not keep the ranks from closing together.
+  if (!failure.always([this] { wait(); }) && !out_of_step_) failure.always([this] { wait(); });
+  out_of_step_ ? abandon() : release();
+  if (failure.error()) throw Error(*failure.error());
+}
+
+void Manager::release() {
+  status_ = Status::closed;
+  preemption_.release_signals();
+  saver_.reset();
+  owner_.reset();
+  votes_.reset();
+}
+
+void Manager::abandon() noexcept {
+  if (status_ != Status::open) return;
+  status_ = Status::abandoned;
+  preemption_.release_signals();
+  if (in_flight() != nullptr) in_flight()->let_go();
+  park(shared_from_this());
+}
+
+void Manager::end() noexcept {
+  if (::getpid() != process_) {
+    // A forked child has neither the threads nor the MPI that ending this would need.
+    (void)new std::shared_ptr<Manager>(shared_from_this());
+  } else if (std::uncaught_exceptions() > exceptions_at_birth_ || out_of_step_) {
+    abandon();
+  } else {
+    close_quietly();
+  }
+}
+
+void Manager::close_quietly() noexcept {
+  FirstFailure failure;
+  if (!failure.attempt([this] { close(); }) && mesh_.rank() == 0) {
+    mesh_.log().error(fmt::format("a Checkpointer was not closed, so nobody was told: {}", failure.error()->what()));
+  }
+}
+
+void Manager::before_finalize() noexcept {
+  // Whether a save is in flight is the same on all ranks, so all come here or none.
+  if (in_flight() != nullptr && in_flight()->needs_later_calls() && !out_of_step_) status_ = Status::open;
+  if (status_ == Status::open && !out_of_step_) close_quietly();
+  status_ = Status::closed;
+  if (in_flight() == nullptr) return;
+  if (const std::optional<Error>& failure = in_flight()->task().failure()) {
+    mesh_.log().error(fmt::format("a save failed after its Checkpointer was given up: {}", failure->what()));
+  } else if (in_flight()->needs_later_calls()) {
+    mesh_.log().warning("a save may be left unfinished, since the ranks did not close their Checkpointer together");
+  }
+  // Its sweep is the last thread left.
+  while (owner_ && !owner_->idle(std::chrono::seconds(1))) continue;
+}
+
+bool Manager::may_be_destroyed() {
+  if (status_ != Status::abandoned) return false;
+  if (in_flight() != nullptr && (in_flight()->needs_later_calls() || !in_flight()->task().done())) return false;
+  return votes_->quiet();
+}
+
+void Manager::park(std::shared_ptr<Manager> manager) {
+  static std::mutex mutex;
+  // Never destroyed: at exit, what is left here may still be waiting for a rank that has died.
+  static auto& parked = *new std::vector<std::shared_ptr<Manager>>();
+  const std::scoped_lock lock(mutex);
+  if (manager) parked.push_back(std::move(manager));
+  FirstFailure().attempt([] { std::erase_if(parked, [](const auto& other) { return other->may_be_destroyed(); }); });
+}
+
+}  // namespace meshckpt::internal

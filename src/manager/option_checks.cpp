@@ -1,0 +1,72 @@
+#include "manager/option_checks.hpp"
+
+#include "base/hash.hpp"
+#include "engine/save_settings.hpp"
+#include "manager/policy_rules.hpp"
+
+namespace meshckpt::internal {
+namespace {
+
+/// Open votes hold memory in MPI, and a preemption waits for them.
+constexpr int longest_lag = 1000;
+
+void check_checkpointer_options(const CheckpointerOptions& options) {
+  const auto require = [](bool holds, std::string_view rule) {
+    if (!holds) fail(ErrorCode::invalid_argument, "{}", rule);
+  };
+  require(!options.dir.empty(), "dir must name the run folder");
+  require(!options.background || options.writer != Writer::collective,
+          "the collective writer needs background = false, since neither HDF5 nor MPI-IO is thread-safe");
+  require(options.background || !options.borrow, "borrow needs background = true");
+  require(options.max_staging_bytes.value_or(0) >= 0, "max_staging_bytes must be 0 or more");
+  require(options.agreement_lag >= 0 && options.agreement_lag <= longest_lag,
+          fmt::format("agreement_lag must be from 0 to {}", longest_lag));
+  require(!options.read_only || (!options.handle_signals && !options.preempt_at),
+          "a read_only Checkpointer cannot answer a preemption: leave handle_signals and preempt_at off");
+  require(options.rewrite_frozen_every >= 1, "rewrite_frozen_every must be at least 1");
+  check_retention(retention_of(options));
+  check_save_options({.writer = options.writer, .storage = options.storage});
+}
+
+template <class... Parts>
+std::uint64_t fingerprint(const Parts&... parts) {
+  wire::Writer writer;
+  (writer.put(parts), ...);
+  return checksum(writer.message());
+}
+
+/// Those that must be equal on all ranks, as text for the message that says they are not.
+std::string common_terms(const CheckpointerOptions& options) {
+  const PolicyRules& policy = PolicyRules::of(options.save_policy);
+  return fmt::format(
+      "dir {}, save_policy #{:x}, retention #{:x}, background {}, borrow {}, read_only {}, agreement_lag {}, "
+      "rewrite_frozen_every {}",
+      options.dir.string(),
+      fingerprint(policy.multiples, policy.steps, policy.seconds, policy.metrics, policy.functions.size()),
+      fingerprint(options.keep_last_n, options.keep_every_n_steps, options.keep_period, options.keep_every_n_seconds,
+                  options.keep_best.n, options.keep_best.metric, options.keep_best.better),
+      options.background, options.borrow, options.read_only, options.agreement_lag, options.rewrite_frozen_every);
+}
+
+}  // namespace
+
+Retention retention_of(const CheckpointerOptions& options) {
+  return {options.keep_last_n, options.keep_every_n_steps, options.keep_period, options.keep_every_n_seconds,
+          options.keep_best};
+}
+
+void agree_on_options(Channel& channel, const CheckpointerOptions& options) {
+  FirstFailure failure;
+  {
+    const Phase phase(channel.watch(), "open a Checkpointer");
+    failure.attempt([&] {
+      check_checkpointer_options(options);
+      if (channel.is_root() && std::filesystem::exists(options.dir) && !std::filesystem::is_directory(options.dir)) {
+        fail(ErrorCode::invalid_argument, "it is not a folder");
+      }
+    });
+  }
+  channel.agree("open a Checkpointer", failure.error(), common_terms(options));
+}
+
+}  // namespace meshckpt::internal

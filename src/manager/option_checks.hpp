@@ -1,0 +1,14 @@
+#pragma once
+
+#include "comm/channel.hpp"
+#include "manager/retention.hpp"
+#include "meshckpt/checkpointer.hpp"
+
+namespace meshckpt::internal {
+
+[[nodiscard]] Retention retention_of(const CheckpointerOptions& options);
+
+/// Collective. Throws `invalid_argument` if the options make no sense on some rank, or differ where they must not.
+void agree_on_options(Channel& channel, const CheckpointerOptions& options);
+
+}  // namespace meshckpt::internal

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "base/logger.hpp"
+#include "comm/watchdog.hpp"
+#include "manager/retention.hpp"
+#include "manager/task.hpp"
+
+namespace meshckpt::internal {
+
+/// The right to change a run folder, held by rank 0 of the newest writing job. It needs no MPI.
+/// Apart from `check`, it is for one thread at a time, and only the constructor calls HDF5.
+class RunOwner {
+ public:
+  /// Called between the parts of a long job.
+  using Heartbeat = std::function<void()>;
+
+  /// Takes `dir` over, and clears up after earlier writers. Their unfinished saves go, so none of them can commit.
+  RunOwner(std::filesystem::path dir, Retention rules, Logger log, Watchdog& watchdog, const Heartbeat& heartbeat);
+
+  /// Throws `conflict` if a later writer has taken the folder over.
+  void check() const;
+
+  /// Starts to apply retention on another thread, once the sweep before has ended. A failure there is a warning.
+  void sweep_after_commit(const Metadata& committed);
+  /// Whether no sweep is running, now or within `patience`.
+  [[nodiscard]] bool idle(std::chrono::milliseconds patience) const { return !sweep_ || sweep_->done(patience); }
+
+  /// These four are for when it is idle.
+  [[nodiscard]] const GoodSteps& good_steps() const noexcept { return good_; }
+  void roll_back(std::int64_t step, const Heartbeat& heartbeat);
+  /// Returns the new name.
+  std::filesystem::path set_aside(std::int64_t step);
+  /// Tells batch scripts that `step` answered a preemption.
+  void note_preemption(std::int64_t step) const;
+
+ private:
+  void finish_roll_back(const Heartbeat& heartbeat);
+  void sweep();
+
+  std::filesystem::path dir_;
+  Retention rules_;
+  Logger log_;
+  Watchdog& watchdog_;
+  std::string id_;
+  GoodSteps good_;
+  std::optional<Task> sweep_;
+};
+
+}  // namespace meshckpt::internal

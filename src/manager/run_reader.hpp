@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "comm/mesh_context.hpp"
+#include "meshckpt/policy.hpp"
+#include "meshckpt/restore.hpp"
+
+namespace meshckpt::internal {
+
+using MakeStateFor = std::function<State(const std::filesystem::path&)>;
+
+struct RestoredStep {
+  std::int64_t step = 0;
+  RestoreReport report;
+  /// Corrupt steps that were passed over on the way.
+  std::vector<std::int64_t> damaged;
+};
+
+/// Finds and restores the steps of a run folder, and changes nothing in it. All is collective: rank 0 does the looking.
+class RunReader {
+ public:
+  RunReader(MeshContext& mesh, std::filesystem::path dir) : mesh_(mesh), dir_(std::move(dir)) {}
+
+  [[nodiscard]] std::filesystem::path path(std::int64_t step) const;
+  [[nodiscard]] std::vector<std::int64_t> steps() const { return list().committed; }
+  [[nodiscard]] std::optional<std::int64_t> best_step(const std::string& metric, Better better) const;
+  [[nodiscard]] std::optional<std::int64_t> wait_for_step(std::optional<std::int64_t> after, Seconds timeout) const;
+  /// Throws `not_found`, with the steps that there are, unless `step` is committed.
+  void require_step(std::int64_t step) const;
+
+  [[nodiscard]] RestoredStep restore_named(std::int64_t step, const MakeStateFor& make_state,
+                                           const RestoreOptions& options) const;
+  [[nodiscard]] std::optional<RestoredStep> restore_latest(const MakeStateFor& make_state,
+                                                           const RestoreOptions& options) const;
+  /// Moves `cursor` past each step that it is done with, also if it then throws.
+  [[nodiscard]] std::optional<RestoredStep> restore_next(std::optional<std::int64_t>& cursor, Seconds timeout,
+                                                         const MakeStateFor& make_state,
+                                                         const RestoreOptions& options) const;
+
+ private:
+  struct Steps {
+    std::vector<std::int64_t> committed;
+    std::vector<std::int64_t> unfinished;
+    std::vector<std::int64_t> set_aside;
+
+    static auto fields(auto& s) { return std::tie(s.committed, s.unfinished, s.set_aside); }
+  };
+  class Attempts;
+
+  [[nodiscard]] Steps list() const;
+
+  MeshContext& mesh_;
+  std::filesystem::path dir_;
+};
+
+}  // namespace meshckpt::internal

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include "engine/frozen_parts.hpp"
+#include "engine/save_job.hpp"
+#include "manager/background_save.hpp"
+#include "manager/run_owner.hpp"
+#include "meshckpt/checkpointer.hpp"
+
+namespace meshckpt::internal {
+
+/// Runs the saves of one `Checkpointer`, one at a time, and keeps what they reuse. For the caller's thread.
+class Saver {
+ public:
+  /// Collective. `owner` is rank 0's, and null elsewhere. All three must outlive this.
+  Saver(MeshContext& mesh, const CheckpointerOptions& options, RunOwner* owner);
+
+  /// Collective. Takes a save as far as the `save` call must. Unless it throws, `finish` must come before the next.
+  void start(const std::filesystem::path& path, const State& state, SaveOptions options);
+  /// Collective. Waits until the step is durable, or throws and leaves nothing of it.
+  StepReport finish();
+
+  /// The save that is started and not finished, if it is a background one.
+  [[nodiscard]] BackgroundSave* background() const noexcept { return current_ ? current_->background.get() : nullptr; }
+  /// The next save writes its frozen tensors anew.
+  void forget_frozen() { frozen_ = {}; }
+
+ private:
+  struct Current {
+    std::string action;
+    Clock::time_point began = Clock::now();
+    StepReport report;
+    /// What a borrowing save reads its pointers from.
+    std::optional<State> state;
+    std::optional<SaveJob> job;
+    std::unique_ptr<BackgroundSave> background;
+  };
+
+  void save_blocking(const SaveOptions& options);
+  void start_background(const SaveOptions& options);
+  /// Collective, in a handler. Clears the failed save away and throws the best account of why it failed.
+  [[noreturn]] void give_up();
+
+  MeshContext& mesh_;
+  const CheckpointerOptions& options_;
+  RunOwner* owner_;
+  std::unique_ptr<Channel> background_channel_;
+  HostBuffer staging_memory_;
+  FrozenParts frozen_;
+  std::int64_t saves_sharing_frozen_ = 0;
+  std::unique_ptr<Current> current_;
+};
+
+}  // namespace meshckpt::internal

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+
+#include "comm/mesh_context.hpp"
+
+namespace meshckpt::internal {
+
+/// What one rank has to say in one call of a `Checkpointer`, or what all have said.
+struct Vote {
+  enum class Call : std::int64_t { poll, wait, save, forced_save };
+
+  /// These two must be equal on all ranks.
+  Call call = Call::poll;
+  std::int64_t step = 0;
+  /// The flags count if they are set on any rank.
+  bool preempted = false;
+  bool clock_due = false;
+  bool wants_save = false;
+  bool has_metric = false;
+  bool policy_failed = false;
+  bool stage_failed = false;
+  /// How many stages of background saves are over. The least counts.
+  std::int64_t stages_done = 0;
+};
+
+/// The one agreement that runs through all calls of a `Checkpointer`: a vote is cast in one call and counted in a later
+/// one, so that a call that does not save waits for nobody who is less than a call behind. For the caller's thread.
+class Votes {
+ public:
+  /// Collective.
+  explicit Votes(MeshContext& mesh);
+
+  /// Collective, and does not wait.
+  void cast(const Vote& vote);
+  /// Cast and not yet counted.
+  [[nodiscard]] std::size_t open() const noexcept { return open_.size(); }
+  /// Waits for the oldest open vote. Throws `invalid_argument` if the ranks cast it in different calls.
+  [[nodiscard]] Vote count();
+  /// Local. Whether MPI is done with all open votes, so that this object may end.
+  [[nodiscard]] bool quiet();
+
+ private:
+  /// Each is reduced to its maximum. The complement of a number gives its minimum.
+  enum Slot : std::size_t { call, not_call, step, not_step, not_stages_done, first_flag };
+  static constexpr std::array flags = {&Vote::preempted,  &Vote::clock_due,     &Vote::wants_save,
+                                       &Vote::has_metric, &Vote::policy_failed, &Vote::stage_failed};
+  struct OpenVote {
+    std::array<std::int64_t, first_flag + flags.size()> slots = {};
+    MPI_Request request = MPI_REQUEST_NULL;
+
+    [[nodiscard]] bool arrived();
+  };
+
+  MeshContext& mesh_;
+  Communicator comm_;
+  /// A deque, because MPI holds pointers into it.
+  std::deque<OpenVote> open_;
+};
+
+}  // namespace meshckpt::internal
