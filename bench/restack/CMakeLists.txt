@@ -1,0 +1,1 @@
+meshckpt_add_program(meshckpt-restack-bench main.cpp)

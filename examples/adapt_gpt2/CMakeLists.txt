@@ -1,0 +1,1 @@
+meshckpt_add_program(adapt_gpt2 main.cpp)
