@@ -1,0 +1,76 @@
+#include <numeric>
+#include <thread>
+
+#include "comm/mesh_context.hpp"
+#include "harness/harness.hpp"
+
+namespace meshckpt::test {
+namespace {
+
+using namespace internal;
+using namespace std::chrono_literals;
+
+class ChannelTest : public ::testing::Test {
+ protected:
+  Channel& channel() { return MeshContext::of(mesh_).channel(); }
+
+ private:
+  Mesh mesh_{MPI_COMM_WORLD, {{"x", -1}}};
+};
+
+TEST_F(ChannelTest, AllThrowTheErrorOfTheLowestRankThatFailedAndCanGoOn) {
+  const int first_failing = ranks() / 2;
+  const auto fail_on_upper_half = [&] {
+    if (rank() >= first_failing) throw Error(ErrorCode::no_space, "full at " + std::to_string(rank()), "file");
+  };
+  const std::string expected = fmt::format("file: full at {0} (on rank {0})", first_failing);
+  EXPECT_TRUE(
+      fails_everywhere(ErrorCode::no_space, [&] { channel().together("work", fail_on_upper_half); }, {expected}));
+  EXPECT_EQ(channel().from_root("next", [] { return std::string("from rank 0"); }), "from rank 0");
+}
+
+TEST_F(ChannelTest, MergesInTheOrderOfTheRanks) {
+  const auto append = [](std::vector<int>& lower, const std::vector<int>& higher) {
+    lower.insert(lower.end(), higher.begin(), higher.end());
+  };
+  std::vector<int> expected(ranks());
+  std::iota(expected.begin(), expected.end(), 0);
+  EXPECT_EQ(channel().merge_all("merge", std::vector{rank()}, append), expected);
+}
+
+TEST_F(ChannelTest, DeliversEachMessageToItsRankAlone) {
+  std::map<int, wire::Message> outgoing;
+  for (int to = rank(); to < ranks(); ++to) outgoing[to] = wire::encode(100 * rank() + to);
+  const auto incoming = channel().all_to_all(std::move(outgoing));
+  channel().agree("delivered");
+  EXPECT_EQ(std::ssize(incoming), rank() + 1);
+  for (const auto& [from, message] : incoming) EXPECT_EQ(wire::decode<int>(message), 100 * from + rank());
+}
+
+TEST(Deadline, DoesNotEndAJobWhileAnyRankMakesProgress) {
+  const Mesh mesh(MPI_COMM_WORLD, {{"x", -1}}, {.deadline = 1500ms});
+  Channel& channel = MeshContext::of(mesh).channel();
+  const Clock::time_point began = Clock::now();
+  channel.together("slow work", [&] {
+    while (rank() == ranks() - 1 && Clock::now() - began < 2500ms) {
+      std::this_thread::sleep_for(10ms);
+      channel.note_progress();
+    }
+  });
+  EXPECT_GT(Clock::now() - began, 1500ms);
+}
+
+TEST(Deadline, DoesNotCountTheCallersOwnCode) {
+  Watchdog watchdog(300ms, rank());
+  Watchdog::Watch watch(watchdog);
+  const Phase phase(watch, "outer");
+  const int result = run_callback(watch, "callback", [] {
+    std::this_thread::sleep_for(500ms);
+    return 7;
+  });
+  EXPECT_EQ(result, 7);
+  EXPECT_EQ(watch.phase(), "outer");
+}
+
+}  // namespace
+}  // namespace meshckpt::test

@@ -1,0 +1,1 @@
+meshckpt_add_mpi_test(plan)

@@ -1,0 +1,120 @@
+#include <algorithm>
+
+#include "harness/harness.hpp"
+#include "plan/delegates.hpp"
+#include "planned_job.hpp"
+
+namespace meshckpt::test {
+namespace {
+
+using namespace internal;
+
+/// 64 MiB of float32.
+Shape square() {
+  return {4096, 4096};
+}
+
+PlannedJob square_on_4x2(const std::string& layout) {
+  PlannedJob job({{"data", 4}, {"model", 2}}, 8);
+  job.add(square(), layout);
+  return job;
+}
+
+TEST(Planner, RowShardsAreWrittenWhereTheyAre) {
+  for (const Plan& plan : square_on_4x2("data+model").plan(usual_rules(Direction::gather))) {
+    EXPECT_EQ(owned_bytes(plan), 8 * mib);
+    EXPECT_EQ(bytes_with_other_owners(plan), 0);
+  }
+}
+
+TEST(Planner, EveryReplicaGroupHelpsAndGathersOnlyWithinItself) {
+  const std::vector<Plan> plans = square_on_4x2("-, model").plan(usual_rules(Direction::gather));
+  for (int rank = 0; rank < 8; ++rank) {
+    EXPECT_EQ(owned_bytes(plans[rank]), 8 * mib);
+    EXPECT_EQ(bytes_with_other_owners(plans[rank]), 4 * mib);
+    for (const Step& step : plans[rank].steps) {
+      for (const Link& link : step.holders) EXPECT_EQ(link.peer / 2, rank / 2);
+    }
+  }
+}
+
+TEST(Planner, TensorsOfOneChunkEachAreSpreadOverTheTwins) {
+  PlannedJob job({{"data", 4}}, 4);
+  for (int layer = 0; layer < 40; ++layer) {
+    job.add({512, 1024}, "");
+    job.add({25, 1024}, "");
+  }
+  const std::int64_t mean = 40 * (512 + 25) * 4096 / 4;
+  for (const Plan& plan : job.plan(usual_rules(Direction::gather))) EXPECT_LE(owned_bytes(plan), mean * 12 / 10);
+}
+
+TEST(Planner, ARankThatGivesToEveryOwnerStaysWithinItsBuffers) {
+  constexpr int ranks = 33;
+  std::vector<std::vector<Box>> boxes = {{Box{{0, 0}, {32 * 2048, 400}}}};
+  for (std::int64_t part = 0; part < ranks - 1; ++part) boxes.push_back({Box{{part * 2048, 400}, {2048, 624}}});
+  PlannedJob job({{"x", ranks}}, ranks);
+  job.add({32 * 2048, 1024}, boxes);
+  const Plan first = job.plan(usual_rules(Direction::gather)).front();
+  EXPECT_GT(bytes_with_other_owners(first), 2 * chunks_in_flight * 8 * mib);
+  for (const Step& step : first.steps) {
+    std::int64_t bytes = 0;
+    for (const Link& link : step.owners) bytes += link.bytes;
+    EXPECT_LE(bytes, chunks_in_flight * 8 * mib);
+  }
+}
+
+TEST(Planner, ARestoreReadsOnlyTheBlocksThatAreWantedAndEachOnce) {
+  PlannedJob job({{"x", 3}}, 3);
+  job.add(square(), {{Box{{0, 0}, {1, 1}}}, {Box{{0, 5}, {65, 1}}}, {Box{{4095, 0}, {1, 9}}}});
+  std::vector<std::int64_t> blocks;
+  for (const Plan& plan : job.plan(usual_rules(Direction::scatter))) {
+    for (const Step& step : plan.steps) {
+      for (const Span& span : step.spans) {
+        for (std::int64_t at = span.begin; at < span.end; at += mib) blocks.push_back(at / mib);
+      }
+    }
+  }
+  std::sort(blocks.begin(), blocks.end());
+  EXPECT_EQ(blocks, (std::vector<std::int64_t>{0, 1, 63}));
+}
+
+TEST(Planner, TwinsGetOneMessagePackedOnce) {
+  const Plan first = square_on_4x2("-, model").plan(usual_rules(Direction::scatter)).front();
+  const auto owning =
+      std::find_if(first.steps.begin(), first.steps.end(), [](const Step& s) { return s.chunk_bytes > 0; });
+  ASSERT_NE(owning, first.steps.end());
+  EXPECT_EQ(owning->holders.size(), 7U);
+  EXPECT_EQ(std::count_if(owning->holders.begin(), owning->holders.end(), [](const Link& l) { return !l.same_as; }), 2);
+}
+
+TEST(Planner, GroupsThatReadForThemselvesEachReadAll) {
+  PlanRules rules = usual_rules(Direction::scatter);
+  rules.plan_per_group = true;
+  for (const Plan& plan : square_on_4x2("model").plan(rules)) {
+    EXPECT_EQ(owned_bytes(plan), 32 * mib);
+    EXPECT_EQ(bytes_with_other_owners(plan), 0);
+  }
+}
+
+TEST(Planner, OnlyTheChosenWritersOfANodeOwnChunks) {
+  const std::vector<int> nodes = {0, 0, 0, 0, 4, 4, 4, 4};
+  const std::vector<int> delegates = writers_of_nodes(RankSet(0, 8), nodes, 2);
+  EXPECT_EQ(delegates, (std::vector<int>{0, 0, 2, 2, 4, 4, 6, 6}));
+  PlanRules rules = usual_rules(Direction::gather);
+  rules.delegates = [&](const Unit&) { return std::span(delegates); };
+  const std::vector<Plan> plans = square_on_4x2("data+model").plan(rules);
+  for (int rank = 0; rank < 8; ++rank) EXPECT_EQ(owned_bytes(plans[rank]), rank % 2 == 0 ? 16 * mib : 0);
+}
+
+TEST(Planner, TinyTensorsMoveTogether) {
+  PlannedJob job({{"model", 2}}, 2);
+  for (int tensor = 0; tensor < 500; ++tensor) job.add({32, 32}, "-, model");
+  const std::vector<Plan> plans = job.plan(usual_rules(Direction::gather));
+  ASSERT_EQ(plans[0].steps.size(), 1U);
+  EXPECT_EQ(plans[0].steps[0].spans.size(), 500U);
+  ASSERT_EQ(plans[1].steps.size(), 1U);
+  EXPECT_EQ(plans[1].steps[0].owners.size(), 1U);
+}
+
+}  // namespace
+}  // namespace meshckpt::test

@@ -1,0 +1,67 @@
+#include "storage/format.hpp"
+
+#include <cmath>
+#include <limits>
+
+#include "base/hash.hpp"
+#include "harness/harness.hpp"
+#include "storage/checksum_table.hpp"
+#include "storage/documents.hpp"
+
+namespace meshckpt::test {
+namespace {
+
+using namespace internal;
+
+TEST(Format, TheChecksumIsXxh3) {
+  EXPECT_EQ(checksum(""), 0x2D06800538D394C2U);
+}
+
+TEST(Format, EscapesJustTheNamesThatHdf5CannotHold) {
+  const std::vector<std::string_view> names = {"%a", "..", "/x", "a", "a//b", "a/b", "b%", "b.c", "é/ü"};
+  const std::vector<std::string> expected = {"/state/%%25a", "/state/%..",       "/state/%%2Fx",
+                                             "/state/%a",    "/state/%a%2F%2Fb", "/state/a/b",
+                                             "/state/b%",    "/state/b.c",       "/state/é/ü"};
+  EXPECT_EQ(format::dataset_paths(names), expected);
+}
+
+TEST(Format, KnowsItsOwnFileNames) {
+  for (const std::size_t file : {0, 1, 12345}) EXPECT_TRUE(format::is_file_name(format::file_name(file)));
+  for (const char* name : {"part-.h5", "part-01.h5.bak", "part-1", "config.json"})
+    EXPECT_FALSE(format::is_file_name(name));
+}
+
+TEST(ChecksumTable, JoinsSegmentsAcrossPaddingAndNeedsEveryBlockOnce) {
+  std::vector<std::uint64_t> table = make_checksum_segment(std::vector<BlockChecksum>{{2, 22}, {0, 0}});
+  table.resize(512);
+  for (const std::uint64_t word : make_checksum_segment(std::vector<BlockChecksum>{{1, 11}})) table.push_back(word);
+  EXPECT_EQ(parse_checksum_table(table, 3), (std::vector<std::uint64_t>{0, 11, 22}));
+  EXPECT_TRUE(fails(ErrorCode::corrupt, [&] { (void)parse_checksum_table(table, 4); }));
+  EXPECT_TRUE(fails(ErrorCode::corrupt, [&] { (void)parse_checksum_table(table, 2); }));
+  table[2] ^= 1;
+  EXPECT_TRUE(fails(ErrorCode::corrupt, [&] { (void)parse_checksum_table(table, 3); }));
+}
+
+TEST(Manifest, KeepsMetricsThatJsonHasNoNumberFor) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  Manifest manifest;
+  manifest.metadata.ranks = 1;
+  manifest.metadata.metrics = {{"low", -infinity}, {"nan", std::nan("")}, {"third", 1.0 / 3}};
+  const Metrics metrics = parse_manifest(unseal(seal(write_manifest(manifest)))).metadata.metrics;
+  EXPECT_EQ(metrics.at("low"), -infinity);
+  EXPECT_TRUE(std::isnan(metrics.at("nan")));
+  EXPECT_EQ(metrics.at("third"), 1.0 / 3);
+}
+
+TEST(Index, ListsADtypeAndSkipsKeysThatThisReleaseDoesNotKnow) {
+  const Index index = parse_index(R"({"block_bytes": 64, "later": 1, "tensors": [
+      {"name": "w", "dtype": "posit16", "element_bytes": 2, "shape": [33], "file": 0, "offset": 4096,
+       "dataset": "/state/w", "later": []}]})");
+  ASSERT_EQ(index.tensors.size(), 1U);
+  EXPECT_EQ(index.tensors[0].info.dtype_name, "posit16");
+  EXPECT_FALSE(index.tensors[0].info.dtype);
+  EXPECT_EQ(index.block_count, 2);
+}
+
+}  // namespace
+}  // namespace meshckpt::test
