@@ -97,23 +97,23 @@ TEST_F(BadState, WhatTheCallersCodeThrowsOnOneRankFailsAll) {
 }
 
 TEST_F(Disagreement, OnAShapeNamesBothRanks) {
-  Shard shard(mesh, DType::float32, {is_last_rank() ? 9 : 8}, "");
-  EXPECT_TRUE(is_refused(state_of(shard.tensor()), {"rank 0", last_rank_name(), "[8]", "[9]"}));
+  Shard shard(mesh, DType::float32, {rank() == 0 ? 9 : 8}, "");
+  EXPECT_TRUE(is_refused(state_of(shard.tensor()), {"rank 0", "rank 1", "[8]", "[9]"}));
 }
 
 TEST_F(Disagreement, OnADtypeNamesBothRanks) {
-  Shard shard(mesh, is_last_rank() ? DType::float16 : DType::bfloat16, {8}, "x");
-  EXPECT_TRUE(is_refused(state_of(shard.tensor()), {"rank 0", last_rank_name(), "bfloat16", " float16"}));
+  Shard shard(mesh, rank() == 0 ? DType::float16 : DType::bfloat16, {8}, "x");
+  EXPECT_TRUE(is_refused(state_of(shard.tensor()), {"rank 0", "rank 1", "bfloat16", " float16"}));
 }
 
 TEST_F(Disagreement, OnTheStoredDtypeNamesBothRanks) {
-  const Tensor tensor = sound.tensor().stored_as(is_last_rank() ? DType::bfloat16 : DType::float32);
-  EXPECT_TRUE(is_refused(state_of(tensor), {"rank 0", last_rank_name(), "bfloat16"}));
+  const Tensor tensor = sound.tensor().stored_as(rank() == 0 ? DType::bfloat16 : DType::float32);
+  EXPECT_TRUE(is_refused(state_of(tensor), {"rank 0", "rank 1", "bfloat16"}));
 }
 
 TEST_F(Disagreement, OnAValueNamesBothRanks) {
-  const std::int64_t tokens = is_last_rank() ? 1 : 0;
-  EXPECT_TRUE(is_refused(State(mesh).add("tokens", &tokens), {"tokens", "rank 0", last_rank_name()}));
+  const std::int64_t tokens = rank() == 0 ? 1 : 0;
+  EXPECT_TRUE(is_refused(State(mesh).add("tokens", &tokens), {"tokens", "rank 0", "rank 1"}));
 }
 
 TEST_F(Disagreement, OnTheKindOfAnEntryIsRefused) {
@@ -148,9 +148,9 @@ TEST_F(Disagreement, OnWhichCallToMakeIsRefused) {
 }
 
 TEST_F(Disagreement, BetweenSmallTwinsIsAWarningAndOneCopyIsSavedWhole) {
-  Shard statistics(mesh, DType::float32, {2000}, "", rank());
+  Shard statistics(mesh, DType::float32, {16000}, "", rank());
   const State state = state_of(statistics.tensor(), "norm/mean");
-  save(path, state, {.storage = {.block_bytes = 64, .transfer_bytes = 4096}});
+  save(path, state);
   EXPECT_NE(gather_all(warnings)[0].find("norm/mean"), std::string::npos);
 
   restore(path, state);

@@ -174,7 +174,8 @@ TestMemory TestMemory::host() {
     if (!problems.empty()) RC_FAIL("\n" + problems + describe(scenario));
   };
   rc::detail::TestListenerAdapter silent;
-  const auto result = rc::detail::checkTestable(property, rc::detail::TestMetadata(), parameters, silent);
+  const std::unordered_map<std::string, rc::detail::Reproduce> no_replays;
+  const auto result = rc::detail::checkTestable(property, rc::detail::TestMetadata(), parameters, silent, no_replays);
   if (result.is<rc::detail::SuccessResult>()) return ::testing::AssertionSuccess();
 
   std::ostringstream message;
