@@ -1,0 +1,33 @@
+# The extension meshckpt._core. `pip install` builds it through pyproject.toml. To work on it, configure with
+# -DMESHCKPT_PYTHON=ON -DPython_EXECUTABLE=..., and put BUILD/python on PYTHONPATH.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/meshckpt)
+meshckpt_sources(sources bindings)
+nanobind_add_module(meshckpt_python NB_STATIC NB_DOMAIN meshckpt NB_SUPPRESS_WARNINGS ${sources})
+target_link_libraries(meshckpt_python PRIVATE meshckpt::meshckpt)
+target_compile_definitions(meshckpt_python PRIVATE MESHCKPT_PACKAGE_VERSION="${PROJECT_VERSION}")
+meshckpt_set_warnings(meshckpt_python)
+set_target_properties(meshckpt_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON)
+
+if(SKBUILD)
+  # A wheel holds no symbolic links, so the library goes in under the one name that is looked for. MPI and HDF5 stay the
+  # system's, and are found where the build found them.
+  set_target_properties(meshckpt PROPERTIES VERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  set_target_properties(meshckpt_python PROPERTIES INSTALL_RPATH $ORIGIN/lib)
+  set_target_properties(meshckpt_cli PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+  install(TARGETS meshckpt_python LIBRARY DESTINATION meshckpt COMPONENT python)
+  install(TARGETS meshckpt LIBRARY DESTINATION meshckpt/lib COMPONENT python NAMELINK_SKIP)
+  install(TARGETS meshckpt_cli RUNTIME DESTINATION meshckpt/bin COMPONENT python)
+else()
+  file(GLOB modules CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/meshckpt meshckpt/*)
+  file(MAKE_DIRECTORY ${package})
+  list(REMOVE_ITEM modules __pycache__)
+  foreach(module ${modules})
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/meshckpt/${module} ${package}/${module} SYMBOLIC)
+  endforeach()
+  file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
+endif()

@@ -1,0 +1,167 @@
+#include <chrono>
+#include <cstdint>
+
+#include "blocking.hpp"
+#include "handles.hpp"
+#include "options.hpp"
+
+namespace meshckpt::python {
+namespace {
+
+using Seconds = std::chrono::duration<double>;
+using Step = std::optional<std::int64_t>;
+
+struct CheckpointerHandle {
+  Owned<Checkpointer> it;
+  int ranks = 1;
+};
+
+Better better_of(bool higher) {
+  return higher ? Better::higher : Better::lower;
+}
+
+SavePolicy python_policy(nb::object wanted) {
+  return save_when([shared = Shared(std::move(wanted))](std::int64_t step, const Metrics& metrics) {
+    return shared.with([&](nb::handle it) { return static_cast<bool>(nb::bool_(it(step, metrics))); });
+  });
+}
+
+void bind_policies(nb::module_& module) {
+  nb::class_<SavePolicy>(module, "SavePolicy")
+      .def_static("every_n_steps", &every_n_steps)
+      .def_static("every_n_steps_and_last", &every_n_steps_and_last)
+      .def_static("at_steps", &at_steps)
+      .def_static("every_n_seconds", &every_n_seconds)
+      .def_static("best_metric",
+                  [](std::string name, bool higher) { return best_metric(std::move(name), better_of(higher)); })
+      .def_static("save_when", &python_policy)
+      .def_static("any_of", &any_of);
+}
+
+void read_retention(Keywords& keywords, CheckpointerOptions& options) {
+  keywords.read("keep_last_n", options.keep_last_n);
+  keywords.read("keep_every_n_steps", options.keep_every_n_steps);
+  keywords.read("keep_period", options.keep_period);
+  keywords.read("keep_every_n_seconds", options.keep_every_n_seconds);
+  nb::dict best;
+  keywords.read("keep_best", best);
+  Keywords rule(best);
+  rule.read("n", options.keep_best.n);
+  rule.read("metric", options.keep_best.metric);
+  rule.choose("better", options.keep_best.better, {"lower", "higher"});
+}
+
+void make_checkpointer_options(CheckpointerOptions* self, const std::filesystem::path& dir, const nb::dict& given) {
+  CheckpointerOptions options = {.dir = dir};
+  Keywords keywords(given);
+  keywords.read("save_policy", options.save_policy);
+  read_retention(keywords, options);
+  keywords.read("background", options.background);
+  keywords.read("borrow", options.borrow);
+  keywords.read("max_staging_bytes", options.max_staging_bytes);
+  read_writing(keywords, options.writer, options.check_replicas, options.storage);
+  keywords.read("read_only", options.read_only);
+  keywords.read("handle_signals", options.handle_signals);
+  std::optional<double> preempt_at;
+  keywords.read("preempt_at", preempt_at);
+  if (preempt_at) {
+    using Clock = std::chrono::system_clock;
+    const double latest = Seconds(Clock::duration::max()).count() / 2;
+    options.preempt_at = Clock::time_point(std::chrono::duration_cast<Clock::duration>(
+        Seconds(*preempt_at < latest ? std::max(*preempt_at, 0.0) : latest)));
+  }
+  keywords.read("agreement_lag", options.agreement_lag);
+  keywords.finish();
+  new (self) CheckpointerOptions(std::move(options));
+}
+
+void make_checkpointer(CheckpointerHandle* self, const MeshHandle& mesh, const CheckpointerOptions& options) {
+  const int ranks = mesh.mesh->size();
+  auto made = blocking(ranks, [&] { return Owned<Checkpointer>(new Checkpointer(*mesh.mesh, options)); });
+  new (self) CheckpointerHandle{std::move(made), ranks};
+}
+
+/// The function returns a `StateHandle`, which it also keeps alive for as long as the library refers to it.
+template <class... Args>
+std::function<State(const Args&...)> state_maker(nb::object make) {
+  return [shared = Shared(std::move(make))](const Args&... args) {
+    return shared.with([&](nb::handle it) { return State(nb::cast<const StateHandle&>(it(args...)).state); });
+  };
+}
+
+bool save_step(CheckpointerHandle& self, std::int64_t step, nb::object make_state, const nb::dict& given) {
+  StepOptions options;
+  Keywords keywords(given);
+  keywords.read("force", options.force);
+  keywords.read("metrics", options.metrics);
+  keywords.read("attributes", options.attributes);
+  options.progress = read_progress(keywords);
+  const auto maker = state_maker<>(std::move(make_state));
+  return blocking(self.ranks, [&] { return self.it->save(step, maker, options); });
+}
+
+Step restore_step(CheckpointerHandle& self, nb::object make_state, const RestoreOptions& options,
+                  std::optional<double> next_within) {
+  const auto maker = state_maker<std::filesystem::path>(std::move(make_state));
+  return blocking(self.ranks, [&] {
+    return next_within ? self.it->restore_next(maker, Seconds(*next_within), options)
+                       : self.it->restore(maker, options);
+  });
+}
+
+nb::object last_step_report(const CheckpointerHandle& self) {
+  const std::optional<StepReport> report = self.it->last_report();
+  if (!report) return nb::none();
+  nb::dict fields = report_fields(*report);
+  fields["step"] = report->step;
+  fields["stall_seconds"] = report->stall_seconds;
+  fields["staged_bytes"] = report->staged_bytes;
+  return fields;
+}
+
+nb::object last_restore_report(const CheckpointerHandle& self) {
+  const std::optional<RestoreReport> report = self.it->last_restore_report();
+  return report ? nb::object(report_fields(*report)) : nb::none();
+}
+
+/// Binds a member function that takes `Args` and may wait.
+template <class... Args, class Member>
+auto waiting(Member member) {
+  return [member](CheckpointerHandle& self, Args... args) {
+    return blocking(self.ranks, [&] { return ((*self.it).*member)(args...); });
+  };
+}
+
+}  // namespace
+
+void bind_checkpointer(nb::module_& module) {
+  using Self = CheckpointerHandle;
+  bind_policies(module);
+  module.attr("keep_all") = keep_all;
+  nb::class_<CheckpointerOptions>(module, "CheckpointerOptions").def("__init__", &make_checkpointer_options);
+  nb::class_<Self>(module, "Checkpointer")
+      .def("__init__", &make_checkpointer)
+      .def("save", &save_step)
+      .def("restore", &restore_step, nb::arg(), nb::arg(), nb::arg().none())
+      .def("roll_back", waiting<std::int64_t>(&Checkpointer::roll_back))
+      .def("steps", waiting<>(&Checkpointer::steps))
+      .def("latest_step", waiting<>(&Checkpointer::latest_step))
+      .def("best_step",
+           [](const Self& self, const std::string& metric, bool higher) {
+             return blocking(self.ranks, [&] { return self.it->best_step(metric, better_of(higher)); });
+           })
+      .def("path", [](const Self& self, std::int64_t step) { return self.it->path(step); })
+      .def("wait_for_step", waiting<Step, Seconds>(&Checkpointer::wait_for_step), nb::arg().none(), nb::arg())
+      .def("wait_until_staged", waiting<>(&Checkpointer::wait_until_staged))
+      .def("staged", [](const Self& self) { return self.it->staged(); })
+      .def("poll", waiting<>(&Checkpointer::poll))
+      .def("wait", waiting<>(&Checkpointer::wait))
+      .def("request_preemption", [](const Self& self) { self.it->request_preemption(); })
+      .def("preempted", [](const Self& self) { return self.it->preempted(); })
+      .def("last_report", &last_step_report)
+      .def("last_restore_report", &last_restore_report)
+      .def("close", waiting<>(&Checkpointer::close))
+      .def("abandon", waiting<>(&Checkpointer::abandon));
+}
+
+}  // namespace meshckpt::python

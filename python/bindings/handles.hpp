@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "bindings.hpp"
+#include "interpreter.hpp"
+
+// The library refers to memory and owns none. These are its objects together with what must outlive them.
+namespace meshckpt::python {
+
+/// An export through DLPack or the buffer protocol. The exporter keeps the memory in place while it lasts.
+using Export = nb::ndarray<nb::ro>;
+
+struct MeshHandle {
+  Owned<const Mesh> mesh;
+};
+
+struct TensorHandle {
+  Tensor tensor;
+  std::vector<Export> exports;
+};
+
+/// Bytes that Python made before a save, or takes after a restore.
+struct Slot final : Savable {
+  Bytes bytes;
+  bool restored = false;
+  /// What all ranks stored, under `OnResize::read_all`.
+  std::optional<std::map<int, Bytes>> by_rank;
+
+  [[nodiscard]] Bytes get_state() const override { return bytes; }
+  void set_state(std::span<const std::byte> state) override {
+    bytes.assign(state.begin(), state.end());
+    restored = true;
+  }
+  void set_states(const std::map<int, Bytes>& states) override { by_rank = states; }
+};
+
+struct StateHandle {
+  explicit StateHandle(const MeshHandle& mesh) : state(*mesh.mesh) {}
+  StateHandle(const StateHandle&) = delete;
+  StateHandle& operator=(const StateHandle&) = delete;
+
+  State state;
+  std::vector<Export> exports;
+  std::map<std::string, Value> values;
+  /// By name and feed; per-rank state has no feed.
+  std::map<std::pair<std::string, std::optional<std::int64_t>>, Slot> slots;
+};
+
+struct AdapterHandle {
+  Adapter adapter;
+};
+
+}  // namespace meshckpt::python

@@ -1,0 +1,106 @@
+#include <mpi.h>
+
+#include <chrono>
+#include <cstdint>
+
+#include "blocking.hpp"
+#include "handles.hpp"
+#include "options.hpp"
+
+namespace meshckpt::python {
+namespace {
+
+using Dimensions = std::vector<std::vector<std::string>>;
+using NamedSizes = std::vector<std::pair<std::string, int>>;
+
+MeshOptions mesh_options(const nb::dict& given) {
+  MeshOptions options = {.log = python_log()};
+  Keywords keywords(given);
+  keywords.read("deadline", options.deadline);
+  keywords.read("device", options.device.device);
+  keywords.choose("transport", options.device.transport, {"automatic", "nccl", "mpi"});
+  keywords.read("scratch_bytes", options.device.scratch_bytes);
+  keywords.read("max_nccl_peers", options.device.max_nccl_peers);
+  keywords.finish();
+  return options;
+}
+
+void make_mesh(MeshHandle* self, MPI_Fint handle, const NamedSizes& sizes, const nb::dict& given) {
+  MPI_Comm comm = MPI_Comm_f2c(handle);
+  std::vector<Axis> axes;
+  for (const auto& [name, size] : sizes) axes.push_back({name, size});
+  const MeshOptions options = mesh_options(given);
+  int ranks = 1;
+  if (comm != MPI_COMM_NULL) MPI_Comm_size(comm, &ranks);
+  new (self) MeshHandle{blocking(ranks, [&] { return Owned<const Mesh>(new Mesh(comm, axes, options)); })};
+}
+
+NamedSizes axis_sizes(const MeshHandle& self) {
+  NamedSizes sizes;
+  for (const Axis& axis : self.mesh->axes()) sizes.emplace_back(axis.name, axis.size);
+  return sizes;
+}
+
+void together(const MeshHandle& self, const std::string& action, nb::object work) {
+  const Shared shared(std::move(work));
+  blocking(self.mesh->size(), [&] { self.mesh->together(action, [&] { shared.with([](nb::handle it) { it(); }); }); });
+}
+
+/// For start-up. `world` spans MPI_COMM_WORLD, and its barrier puts the wait for a late rank under the deadline.
+/// Returns rank 0's `text`, and this rank's position among those of its node.
+std::pair<std::string, int> rendezvous(const MeshHandle& world, std::string text) {
+  const Blocking scope(world.mesh->size());
+  world.mesh->barrier("rendezvous");
+  int size = static_cast<int>(text.size());
+  MPI_Bcast(&size, 1, MPI_INT, 0, MPI_COMM_WORLD);
+  text.resize(size);
+  MPI_Bcast(text.data(), size, MPI_CHAR, 0, MPI_COMM_WORLD);
+  MPI_Comm node = MPI_COMM_NULL;
+  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+  int local_rank = 0;
+  MPI_Comm_rank(node, &local_rank);
+  MPI_Comm_free(&node);
+  return {text, local_rank};
+}
+
+void bind_geometry(nb::module_& module) {
+  module.def("parse_layout", [](const std::string& text) { return Layout::parse(text).dimensions(); });
+  module.def("format_layout", [](Dimensions dimensions) { return to_string(Layout(std::move(dimensions))); });
+  module.def("parse_slice", [](const std::string& text, const Shape& shape_if_empty) {
+    const Slice slice = Slice::parse(text, shape_if_empty);
+    return nb::make_tuple(slice.full_shape, slice.box.start, slice.box.shape);
+  });
+  module.def("format_slice", [](const Shape& full_shape, const Shape& start, const Shape& shape) {
+    return to_string(Slice{full_shape, {start, shape}});
+  });
+}
+
+}  // namespace
+
+void bind_mesh(nb::module_& module) {
+  bind_geometry(module);
+  module.def("world_handle", [] { return MPI_Comm_c2f(MPI_COMM_WORLD); });
+  module.def("self_handle", [] { return MPI_Comm_c2f(MPI_COMM_SELF); });
+  module.def("rendezvous", &rendezvous);
+  nb::class_<MeshHandle>(module, "Mesh")
+      .def("__init__", &make_mesh)
+      .def("rank", [](const MeshHandle& self) { return self.mesh->rank(); })
+      .def("size", [](const MeshHandle& self) { return self.mesh->size(); })
+      .def("axes", &axis_sizes)
+      .def("coordinates", [](const MeshHandle& self, int rank) { return self.mesh->coordinates(rank); })
+      .def("coordinate", [](const MeshHandle& self, const std::string& axis) { return self.mesh->coordinate(axis); })
+      .def("local_box",
+           [](const MeshHandle& self, const Shape& shape, Dimensions dimensions, int rank) {
+             const Box box = self.mesh->local_box(shape, Layout(std::move(dimensions)), rank);
+             return std::pair(box.start, box.shape);
+           })
+      .def("replica_groups",
+           [](const MeshHandle& self, Dimensions dimensions) {
+             return self.mesh->replica_groups(Layout(std::move(dimensions)));
+           })
+      .def("barrier", [](const MeshHandle& self,
+                         const std::string& name) { blocking(self.mesh->size(), [&] { self.mesh->barrier(name); }); })
+      .def("together", &together);
+}
+
+}  // namespace meshckpt::python

@@ -1,0 +1,87 @@
+// What concerns the whole process: starting and ending MPI, and signals.
+#include <mpi.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+
+#include "bindings.hpp"
+#include "interpreter.hpp"
+
+namespace meshckpt::python {
+namespace {
+
+/// The process that started MPI here, if any did.
+pid_t mpi_starter = 0;
+std::atomic<pid_t> trainer_process = 0;
+
+bool mpi_is_started() {
+  int started = 0;
+  MPI_Initialized(&started);
+  return started != 0;
+}
+
+bool mpi_is_finalized() {
+  int finalized = 0;
+  MPI_Finalized(&finalized);
+  return finalized != 0;
+}
+
+int start_mpi() {
+  if (mpi_is_finalized()) throw Error(ErrorCode::invalid_argument, "MPI has been finalized");
+  if (!mpi_is_started()) {
+    // Without a launcher, Open MPI 4 would start a daemon, which needs ssh and a network.
+    setenv("OMPI_MCA_ess_singleton_isolated", "1", /*overwrite=*/0);  // NOLINT(concurrency-mt-unsafe)
+    int provided = 0;
+    if (MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided) != MPI_SUCCESS) {
+      throw Error(ErrorCode::communication, "MPI did not start");
+    }
+    mpi_starter = getpid();
+  }
+  int size = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  return size;
+}
+
+/// MPI_Finalize waits for all ranks, so a rank that is failing leaves without it, and the launcher ends the job.
+void finalize_after_success(int status, void* /*unused*/) {
+  if (mpi_starter != getpid() || mpi_is_finalized()) return;
+  int size = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  if (status == 0 || size == 1) MPI_Finalize();
+}
+
+/// Python's exit handlers are not told the status, and C's are. Registered this late, ours runs before any destructor.
+void prepare_exit(const nb::object& keep_alive) {
+  keep_alive.inc_ref();
+  close_to_threads();
+  on_exit(finalize_after_success, nullptr);
+}
+
+void on_signal_in_worker(int signal, siginfo_t* origin, void* /*context*/) {
+  const pid_t trainer = trainer_process;
+  const bool orphaned = kill(trainer, 0) != 0;
+  if (signal == SIGTERM && (origin->si_pid == trainer || origin->si_pid == getpid() || orphaned)) _exit(0);
+}
+
+void shield_worker(pid_t trainer) {
+  trainer_process = trainer;
+  struct sigaction action = {};
+  action.sa_sigaction = on_signal_in_worker;
+  action.sa_flags = SA_SIGINFO | SA_RESTART;
+  sigaction(SIGTERM, &action, nullptr);
+  sigaction(SIGUSR1, &action, nullptr);
+}
+
+}  // namespace
+
+void bind_process(nb::module_& module) {
+  module.def("mpi_is_started", &mpi_is_started);
+  module.def("start_mpi", &start_mpi);
+  module.def("prepare_exit", &prepare_exit);
+  module.def("install_signal_handlers", [] { install_signal_handlers(python_log()); });
+  module.def("shield_worker", &shield_worker);
+}
+
+}  // namespace meshckpt::python

@@ -1,0 +1,118 @@
+#include <array>
+#include <cstdint>
+
+#include "handles.hpp"
+
+namespace meshckpt::python {
+namespace {
+
+/// One array of the caller's, as a piece of memory.
+struct Borrowed {
+  Export memory;
+  DType dtype;
+  Memory place;
+  bool writable;
+
+  [[nodiscard]] Shape shape() const { return {memory.shape_ptr(), memory.shape_ptr() + memory.ndim()}; }
+  [[nodiscard]] Shape strides() const { return {memory.stride_ptr(), memory.stride_ptr() + memory.ndim()}; }
+
+  [[nodiscard]] Buffer buffer(std::optional<std::size_t> bytes = std::nullopt) const {
+    if (!writable) return {memory.data(), bytes, place};
+    return {const_cast<void*>(memory.data()), bytes, place};
+  }
+};
+
+std::string exported_dtype_name(const nb::dlpack::dtype& dtype) {
+  // By DLPack's type code. The first seven take their width as a suffix.
+  static constexpr std::array families = {"int",           "uint",
+                                          "float",         "handle",
+                                          "bfloat",        "complex",
+                                          "bool",          "float8_e3m4",
+                                          "float8_e4m3",   "float8_e4m3b11fnuz",
+                                          "float8_e4m3fn", "float8_e4m3fnuz",
+                                          "float8_e5m2",   "float8_e5m2fnuz",
+                                          "float8_e8m0fnu"};
+  constexpr std::size_t first_without_suffix = 6;
+  if (dtype.lanes != 1 || dtype.code >= families.size()) return "with DLPack code " + std::to_string(dtype.code);
+  return families.at(dtype.code) + (dtype.code < first_without_suffix ? std::to_string(dtype.bits) : "");
+}
+
+Memory place_of(const Export& memory) {
+  const int device = memory.device_type();
+  if (device == nb::device::cpu::value || device == nb::device::cuda_host::value) return Memory::host;
+  if (device == nb::device::cuda::value || device == nb::device::cuda_managed::value) return Memory::device;
+  throw Error(ErrorCode::unsupported,
+              "the array is in neither host nor CUDA memory (DLPack device type " + std::to_string(device) + ")");
+}
+
+void borrow_array(Borrowed* self, nb::handle source, const std::optional<std::string>& dtype_name, bool writable) {
+  Export memory;
+  nb::ndarray<> changeable;
+  writable = writable && nb::try_cast(source, changeable, /*convert=*/false);
+  if (writable) {
+    memory = Export(changeable);
+  } else if (!nb::try_cast(source, memory, /*convert=*/false)) {
+    throw Error(ErrorCode::invalid_argument, "the array's memory is not offered through DLPack or as a plain buffer");
+  }
+  const DType dtype = dtype_named(dtype_name.value_or(exported_dtype_name(memory.dtype())));
+  if (size_of(dtype) != memory.itemsize()) {
+    throw Error(ErrorCode::invalid_argument, "an array of " + exported_dtype_name(memory.dtype()) + " cannot hold " +
+                                                 std::string(to_string(dtype)) + ": their widths differ");
+  }
+  new (self) Borrowed{memory, dtype, place_of(memory), writable};
+}
+
+TensorHandle from_pieces(const std::string& dtype, const Shape& shape,
+                         const std::vector<std::pair<Shape, Borrowed>>& parts) {
+  std::vector<Piece> pieces;
+  std::vector<Export> exports;
+  for (const auto& [start, array] : parts) {
+    if (array.dtype != dtype_named(dtype)) {
+      throw Error(ErrorCode::invalid_argument,
+                  "one piece is " + std::string(to_string(array.dtype)) + ", and the tensor is " + dtype);
+    }
+    pieces.push_back({{start, array.shape()}, array.buffer(), array.strides()});
+    exports.push_back(array.memory);
+  }
+  return {Tensor::pieces(dtype_named(dtype), shape, std::move(pieces)), std::move(exports)};
+}
+
+TensorHandle from_flat_range(const Borrowed& array, const Shape& shape, std::int64_t begin, std::int64_t end,
+                             const std::optional<std::pair<Shape, Shape>>& within) {
+  if (array.memory.ndim() != 1 || (array.memory.size() > 1 && array.memory.stride(0) != 1)) {
+    throw Error(ErrorCode::invalid_argument, "a flat range needs a contiguous array of one dimension");
+  }
+  const auto box = within ? std::optional(Box{within->first, within->second}) : std::nullopt;
+  return {Tensor::flat_range(array.dtype, array.buffer(array.memory.nbytes()), shape, begin, end, box), {array.memory}};
+}
+
+}  // namespace
+
+DType dtype_named(const std::string& name) {
+  if (const auto dtype = parse_dtype(name)) return *dtype;
+  throw Error(ErrorCode::unsupported, "the dtype " + name + " is not supported");
+}
+
+void bind_tensors(nb::module_& module) {
+  module.def("dtype_width", [](const std::string& name) { return size_of(dtype_named(name)); });
+  nb::class_<Borrowed>(module, "Borrowed")
+      .def("__init__", &borrow_array, nb::arg(), nb::arg().none(), nb::arg())
+      .def("dtype", [](const Borrowed& self) { return std::string(to_string(self.dtype)); })
+      .def("shape", &Borrowed::shape);
+  nb::class_<TensorHandle>(module, "Tensor")
+      .def_static("pieces", &from_pieces)
+      .def_static("flat_range", &from_flat_range, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("stored_as",
+           [](const TensorHandle& self, const std::string& dtype) {
+             return TensorHandle{self.tensor.stored_as(dtype_named(dtype)), self.exports};
+           })
+      .def("frozen",
+           [](const TensorHandle& self) {
+             return TensorHandle{self.tensor.frozen(), self.exports};
+           })
+      .def("annotated", [](const TensorHandle& self, const std::string& key, const std::string& value) {
+        return TensorHandle{self.tensor.annotated(key, value), self.exports};
+      });
+}
+
+}  // namespace meshckpt::python

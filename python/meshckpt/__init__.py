@@ -1,0 +1,86 @@
+"""Sharded checkpoints for MPI training jobs.
+
+`meshckpt.torch` and `meshckpt.jax` hold what is particular to those frameworks, and load on first use.
+"""
+
+import importlib
+from types import ModuleType
+
+from . import _core, adapters
+from ._checkpointer import Checkpointer, KeepBest, keep_all
+from ._custom_adapters import CheckpointAdapter, ReshardCallback, RestoreInput
+from ._engine import restore, save
+from ._errors import Error, ErrorCode
+from ._geometry import Box, Layout, Slice
+from ._mesh import Mesh
+from ._options import CheckpointerOptions, DeviceOptions, RestoreOptions, SaveOptions, StorageOptions
+from ._policies import (
+    SavePolicy,
+    any_of,
+    at_steps,
+    best_metric,
+    every_n_seconds,
+    every_n_steps,
+    every_n_steps_and_last,
+    save_when,
+)
+from ._reader import Metadata, Reader, StoredTensor, open
+from ._reports import Report, RestoreReport, SaveReport, StepReport
+from ._signals import install_signal_handlers, shield_worker
+from ._stacking import StackedTable, TableStacking
+from ._tensor import Tensor
+from ._whole import Feed, PerRank
+
+__version__ = _core.version
+
+__all__ = [
+    "Box",
+    "CheckpointAdapter",
+    "Checkpointer",
+    "CheckpointerOptions",
+    "DeviceOptions",
+    "Error",
+    "ErrorCode",
+    "Feed",
+    "KeepBest",
+    "Layout",
+    "Mesh",
+    "Metadata",
+    "PerRank",
+    "Reader",
+    "Report",
+    "ReshardCallback",
+    "RestoreInput",
+    "RestoreOptions",
+    "RestoreReport",
+    "SaveOptions",
+    "SavePolicy",
+    "SaveReport",
+    "Slice",
+    "StackedTable",
+    "StepReport",
+    "StorageOptions",
+    "StoredTensor",
+    "TableStacking",
+    "Tensor",
+    "adapters",
+    "any_of",
+    "at_steps",
+    "best_metric",
+    "every_n_seconds",
+    "every_n_steps",
+    "every_n_steps_and_last",
+    "install_signal_handlers",
+    "keep_all",
+    "open",
+    "restore",
+    "save",
+    "save_when",
+    "shield_worker",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("jax", "torch"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

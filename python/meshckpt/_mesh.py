@@ -1,0 +1,113 @@
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
+
+from . import _core
+from ._errors import Error
+from ._geometry import Box, Layout, LayoutLike
+from ._process import require_one_job
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from ._options import DeviceOptions
+
+T = TypeVar("T")
+
+
+class Communicator(Protocol):
+    """An mpi4py communicator."""
+
+    def py2f(self) -> int: ...
+
+
+class Mesh:
+    """The ranks of a job, arranged row-major along named axes.
+
+    Collective calls on one mesh must come in the same order on all ranks, one at a time.
+    """
+
+    def __init__(
+        self,
+        axes: Mapping[str, int] | None = None,
+        *,
+        comm: Communicator | Literal["world", "self"] = "world",
+        deadline: float = 1800.0,
+        **device: Unpack[DeviceOptions],
+    ) -> None:
+        """Collective over `comm`. Starts MPI if nobody has.
+
+        `axes` gives each axis its size, and -1 takes the ranks that are left; by default there is one axis, "ranks".
+        A call that makes no progress for `deadline` seconds prints its phase and ends the process with status 124.
+        """
+        handle = _handle_of(comm)
+        self._alone = handle == _core.self_handle()
+        self._require_one_job()
+        sizes = list(({"ranks": -1} if axes is None else axes).items())
+        self._native = _core.Mesh(handle, sizes, {"deadline": float(deadline), **device})
+
+    @property
+    def rank(self) -> int:
+        return self._native.rank()
+
+    @property
+    def size(self) -> int:
+        return self._native.size()
+
+    @property
+    def axes(self) -> dict[str, int]:
+        """The size of each axis, with -1 resolved."""
+        return dict(self._native.axes())
+
+    def coordinate(self, axis: str) -> int:
+        """This rank's position along one axis."""
+        return self._native.coordinate(axis)
+
+    def coordinates(self, rank: int | None = None) -> tuple[int, ...]:
+        """The position of this rank, or of another, along every axis."""
+        return tuple(self._native.coordinates(self.rank if rank is None else rank))
+
+    def local_box(self, shape: Sequence[int], layout: LayoutLike, rank: int | None = None) -> Box:
+        """The part of a tensor that this rank, or another, holds under `layout`."""
+        return Box(*self._native.local_box(shape, Layout(layout).dimensions, self.rank if rank is None else rank))
+
+    def replica_groups(self, layout: LayoutLike) -> list[list[int]]:
+        """The sets of ranks that each hold one whole copy of a tensor under `layout`."""
+        return self._native.replica_groups(Layout(layout).dimensions)
+
+    def barrier(self, name: str) -> None:
+        """Collective. Waits for all ranks, under the deadline. Raises on every rank if they give different names."""
+        self._native.barrier(name)
+
+    def together(self, action: str, work: Callable[[], T]) -> T:
+        """Collective. Returns `work()`; if that raises on any rank, raises "cannot ACTION: ..." on every rank."""
+        results: list[T] = []
+        self._native.together(action, lambda: results.append(work()))
+        return results[0]
+
+    def _require_one_job(self) -> None:
+        if not self._alone:
+            require_one_job()
+
+    def __repr__(self) -> str:
+        return f"Mesh({self.axes})"
+
+
+@functools.cache
+def world_mesh() -> Mesh:
+    """The mesh of calls that are given none."""
+    return Mesh()
+
+
+def _handle_of(comm: Communicator | str) -> int:
+    if comm in ("world", "self"):
+        _core.start_mpi()
+        return _core.world_handle() if comm == "world" else _core.self_handle()
+    if isinstance(comm, str) or not hasattr(comm, "py2f"):
+        raise Error("invalid_argument", f'comm is "world", "self" or an mpi4py communicator, not {comm!r}')
+    if not _core.mpi_is_started():
+        raise Error("invalid_argument", "mpi4py has not started MPI, or uses another MPI library than meshckpt does")
+    _core.start_mpi()  # refuses after MPI_Finalize
+    return comm.py2f()

@@ -1,0 +1,246 @@
+"""The parts of a state. Each adds its entries for a save, or asks for them and takes them after a restore."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from . import _core
+from ._containers import Accessor, Branch, branch_of, child_name
+from ._errors import concerning
+from ._mesh import Mesh
+from ._reader import Reader
+from ._tensor import Mark, Placement, Tensor
+from ._values import Unpacker, pack, unpack_bytes
+from ._whole import Feed, PerRank
+
+
+class Names:
+    def __init__(self, names: Iterable[str]) -> None:
+        self._set = set(names)
+        self._sorted = sorted(self._set)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._set
+
+    def under(self, parent: str) -> Iterator[str]:
+        """Those that continue `parent` after a "/"."""
+        prefix = f"{parent}/" if parent else ""
+        for position in range(bisect_left(self._sorted, prefix), len(self._sorted)):
+            if not self._sorted[position].startswith(prefix):
+                return
+            yield self._sorted[position]
+
+    def any_under(self, parent: str) -> bool:
+        return next(self.under(parent), None) is not None
+
+
+class Stored:
+    """What the checkpoint that is about to be restored holds."""
+
+    def __init__(self, reader: Reader, wanted: Callable[[str], object] | None, adapted: bool) -> None:
+        self.reader = reader
+        self.wanted = wanted or (lambda _: True)
+        self.adapted = adapted
+        """Whether adapters may supply names that are not stored."""
+        self.values = Names(reader.value_names)
+        self.names = Names([*reader.tensors, *reader.value_names])
+
+
+@dataclass
+class Entries:
+    """The state as the engine takes it."""
+
+    mesh: Mesh
+    native: _core.State
+    arrays: dict[str, Any]
+    """Every array of the state, by name."""
+    positional: list[str] = field(default_factory=list)
+    """Describes what is stored by position and not by name. That is sound only if all ranks have the same."""
+
+
+@dataclass
+class Outcome:
+    native: _core.State
+    filled: Names
+    in_place: bool
+    unpacker: Unpacker
+
+    def touched(self, name: str) -> bool:
+        return name in self.filled or self.filled.any_under(name)
+
+    def detached(self) -> Outcome:
+        """For the state that an object gave, which may share its containers with the object, or with others."""
+        return Outcome(self.native, self.filled, in_place=False, unpacker=Unpacker(in_place=False))
+
+
+class Node:
+    name: str
+
+    def save(self, entries: Entries) -> None:
+        raise NotImplementedError
+
+    def request(self, entries: Entries, stored: Stored) -> None:
+        """Adds the entries to be restored. It changes nothing of the caller's."""
+        raise NotImplementedError
+
+    def finish(self, outcome: Outcome) -> Any:
+        """The restored object."""
+        raise NotImplementedError
+
+
+class ArrayNode(Node):
+    """One tensor, which is restored in place."""
+
+    def __init__(self, name: str, array: Any, placement: Placement) -> None:
+        self.name = name
+        self.array = array
+        self.placement = placement
+        self.marks: tuple[Mark, ...] = ()
+
+    def save(self, entries: Entries) -> None:
+        self.add(entries, self.placement)
+
+    def request(self, entries: Entries, stored: Stored) -> None:
+        self.add(entries, self.placement)
+
+    def finish(self, outcome: Outcome) -> Any:
+        return self.array
+
+    def add(self, entries: Entries, placement: Placement) -> None:
+        with concerning(self.name):
+            tensor = placement(entries.mesh)
+            for mark in self.marks:
+                tensor = mark(tensor)
+            entries.native.add_tensor(self.name, tensor)
+
+
+class MarkedNode(Node):
+    """A `Tensor`, around the node of its data."""
+
+    def __init__(self, tensor: Tensor, inner: ArrayNode) -> None:
+        self.name = inner.name
+        self._tensor = tensor
+        self._inner = inner
+        inner.marks += tensor._marks
+
+    def save(self, entries: Entries) -> None:
+        self._inner.save(entries)
+
+    def request(self, entries: Entries, stored: Stored) -> None:
+        self._inner.request(entries, stored)
+
+    def finish(self, outcome: Outcome) -> Any:
+        data = self._inner.finish(outcome)
+        tensor = self._tensor if data is self._tensor.data else copy.copy(self._tensor)
+        tensor.data = data
+        return tensor
+
+
+class ValueNode(Node):
+    """Plain data. A container of it is one value, so that its structure comes from the checkpoint."""
+
+    def __init__(self, name: str, value: Any) -> None:
+        self.name = name
+        self._value = value
+        self._by_key: Node | None = None
+
+    def save(self, entries: Entries) -> None:
+        with concerning(self.name):
+            entries.native.add_value(self.name, pack(self._value, self.name))
+
+    def request(self, entries: Entries, stored: Stored) -> None:
+        # The items are stored one by one if C++ saved them, or if they stood beside arrays.
+        if self.name not in stored.values and stored.names.any_under(self.name) and (branch := branch_of(self._value)):
+            children = [ValueNode(child_name(self.name, k), v) for k, v in zip(*branch[:2], strict=True)]
+            self._by_key = BranchNode(self.name, branch, children)
+            self._by_key.request(entries, stored)
+        else:
+            entries.native.add_value(self.name, None)
+
+    def finish(self, outcome: Outcome) -> Any:
+        if self._by_key:
+            return self._by_key.finish(outcome)
+        if self.name not in outcome.filled:
+            return self._value
+        with concerning(self.name):
+            return outcome.unpacker.unpack(outcome.native.value(self.name), self._value)
+
+
+class BranchNode(Node):
+    def __init__(self, name: str, branch: Branch, children: Iterable[Node]) -> None:
+        self.name = name
+        self._branch = branch
+        self._children = list(children)
+
+    def save(self, entries: Entries) -> None:
+        for child in self._children:
+            child.save(entries)
+
+    def request(self, entries: Entries, stored: Stored) -> None:
+        if self.name in stored.values and stored.names.any_under(self.name):
+            entries.native.add_value(self.name, None)  # the container was empty on some rank, and that is no loss
+        for child in self._children:
+            child.request(entries, stored)
+
+    def finish(self, outcome: Outcome) -> Any:
+        children = [child.finish(outcome) for child in self._children]
+        with concerning(self.name):
+            return self._branch.rebuild(children, outcome.in_place)
+
+
+class StatefulNode(Node):
+    """An object that gives its state, and takes it back if any of it was restored."""
+
+    def __init__(self, obj: Any, access: Accessor, state: Node) -> None:
+        self.name = state.name
+        self._obj = obj
+        self._access = access
+        self._state = state
+
+    def save(self, entries: Entries) -> None:
+        self._state.save(entries)
+
+    def request(self, entries: Entries, stored: Stored) -> None:
+        self._state.request(entries, stored)
+
+    def finish(self, outcome: Outcome) -> Any:
+        if outcome.touched(self.name):
+            state = self._state.finish(outcome.detached())
+            with concerning(self.name):
+                self._access.set(state)
+        return self._obj
+
+
+class WholeNode(Node):
+    """A `PerRank` or a `Feed`."""
+
+    def __init__(self, name: str, holder: PerRank[Any] | Feed[Any]) -> None:
+        self.name = name
+        self._holder = holder
+        self._feed = operator.index(holder.id) if isinstance(holder, Feed) else None
+
+    def save(self, entries: Entries) -> None:
+        with concerning(self.name):
+            entries.native.add_bytes(self.name, self._feed, _core.encode_value(pack(self._holder.value, self.name)))
+
+    def request(self, entries: Entries, stored: Stored) -> None:
+        with concerning(self.name):
+            entries.native.add_bytes(self.name, self._feed, b"")
+
+    def finish(self, outcome: Outcome) -> Any:
+        holder = self._holder
+        restored = outcome.native.restored_bytes(self.name, self._feed)
+        with concerning(self.name):
+            if isinstance(restored, bytes):
+                # The holder is how the caller finds the value again, wherever the holder stands.
+                holder.value = Unpacker(in_place=True).unpack(unpack_bytes(restored), holder.value)
+            elif restored is not None and isinstance(holder, PerRank):
+                holder.by_rank = {rank: Unpacker(False).unpack(unpack_bytes(data)) for rank, data in restored.items()}
+                if hasattr(holder.value, "set_states"):
+                    holder.value.set_states(holder.by_rank)
+        return holder

@@ -1,0 +1,99 @@
+"""The keyword arguments of the calls. One that is left out, or None, has the default of the C++ option of its name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Literal, SupportsFloat, TypedDict
+
+from ._errors import concerning
+
+if TYPE_CHECKING:
+    from ._checkpointer import KeepBest
+    from ._custom_adapters import Adapter
+    from ._policies import SavePolicy
+
+Metrics = Mapping[str, SupportsFloat]
+ProgressCallback = Callable[[int, int], object]
+"""Gets the bytes done and the bytes in all, of this rank. What it raises fails the call on all ranks."""
+
+
+class DeviceOptions(TypedDict, total=False):
+    """How a rank uses its GPU. Nothing here takes effect until a state holds CUDA memory."""
+
+    device: int | None
+    transport: Literal["automatic", "mpi", "nccl"]
+    scratch_bytes: int
+    max_nccl_peers: int
+
+
+class StorageOptions(TypedDict, total=False):
+    """How a checkpoint is laid out and written. All ranks must give the same."""
+
+    block_bytes: int
+    transfer_bytes: int
+    alignment: int
+    part_files: int
+    writers_per_node: int
+    mpi_hints: Mapping[str, str]
+
+
+class _WriteOptions(TypedDict, total=False):
+    writer: Literal["automatic", "collective", "direct"]
+    check_replicas: bool
+    """Compare all replicated data, and fail if it differs. Otherwise small tensors are compared, with a warning."""
+    storage: StorageOptions
+
+
+class SaveOptions(_WriteOptions, total=False):
+    overwrite: bool
+    """Replace a checkpoint that is already there. A crash leaves the old one or the new one."""
+    step: int | None
+    metrics: Metrics | None
+    attributes: Mapping[str, str] | None
+    progress: ProgressCallback | None
+
+
+class RestoreOptions(TypedDict, total=False):
+    step: int | None
+    """The step that a `Checkpointer` restores, in place of the latest."""
+    validation: Literal["exact", "exact_up_to_dtype", "contains_state", "contains_state_up_to_dtype"]
+    readers: Literal["shared", "first_group", "every_group"]
+    replica_axis: str
+    per_rank: Literal["fail", "skip", "read_all"]
+    """What becomes of `PerRank` state that another number of ranks saved."""
+    filter: Callable[[str], object] | None
+    """Only names for which it is true count, in the state and in the checkpoint alike."""
+    may_be_missing: Sequence[str]
+    """Patterns of entries that the checkpoint may lack. Those keep their values."""
+    adapters: Sequence[Adapter]
+    progress: ProgressCallback | None
+
+
+class CheckpointerOptions(_WriteOptions, total=False):
+    save_policy: SavePolicy | None
+    keep_last_n: int
+    keep_every_n_steps: int
+    keep_period: int
+    keep_every_n_seconds: float
+    keep_best: KeepBest | None
+    background: bool
+    """True, the default: `save` returns once the state is copied, and a thread writes it."""
+    borrow: bool
+    """`save` does not wait for that copy. Call `wait_until_staged` before changing the arrays."""
+    max_staging_bytes: int | None
+    read_only: bool
+    handle_signals: bool
+    """Takes SIGUSR1 or SIGTERM on any rank as a preemption."""
+    preempt_at: datetime | float | None
+    """Takes this time, a `datetime` or as `time.time` counts, as a preemption."""
+    agreement_lag: int
+
+
+def plain_metrics(metrics: Metrics | None) -> dict[str, float]:
+    """A metric may be a NumPy, PyTorch or JAX scalar."""
+    plain = {}
+    for name, value in (metrics or {}).items():
+        with concerning(f"metric {name}"):
+            plain[name] = float(value.item() if hasattr(value, "item") else value)
+    return plain

@@ -1,0 +1,49 @@
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Report:
+    """What one rank did in a save or a restore."""
+
+    bytes: int
+    """The stored size of the tensors, over the whole job."""
+    storage_bytes: int
+    """Tensor bytes that this rank wrote to storage, or read from it."""
+    sent_bytes: int
+    """Bytes that this rank sent to other ranks."""
+    seconds: float
+    phase_seconds: dict[str, float]
+    transport: str
+    """What carried the exchange: "mpi", "nccl" or "mpi+nccl"."""
+
+
+@dataclass(frozen=True)
+class SaveReport(Report):
+    linked_bytes: int
+    """The stored size of the frozen tensors that were linked and not written."""
+
+
+@dataclass(frozen=True)
+class StepReport(SaveReport):
+    """A finished save of a `Checkpointer`. Its `seconds` run from the call of `save` until the step was durable."""
+
+    step: int
+    stall_seconds: float
+    staged_bytes: int
+
+
+@dataclass(frozen=True)
+class RestoreReport(Report):
+    """The lists are sorted, and cover this rank's state."""
+
+    restored: list[str]
+    adapted: list[str]
+    kept: list[str]
+    """Entries that kept their values."""
+    ignored: list[str]
+    """Stored entries that no rank used."""
+    tree: Any = field(default=None, repr=False, compare=False)
+    """From `meshckpt.restore`, the restored state: the one passed in, unless that cannot be changed in place."""

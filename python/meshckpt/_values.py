@@ -1,0 +1,227 @@
+"""Python objects as the format's values: None, bool, int, float, str, bytes, lists, tuples and dicts.
+
+Any other type is a tuple `(TAG, kind, *fields)`. A kind picks one of the functions here, and nothing stored is run.
+docs/python.md lists the kinds.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from . import _core
+from ._arrays import HostArray, from_host, from_raw_bytes, raw_bytes, to_host
+from ._containers import MAX_DEPTH, accessor_of, branch_of, too_deep, tuple_like, unstorable
+from ._errors import Error, concerning
+
+TAG = b"meshckpt.python"
+
+_SCALARS = frozenset((type(None), bool, int, float, str, bytes))
+_SEQUENCES = (list, tuple, set, frozenset, deque)
+_FACTORIES = {factory.__name__: factory for factory in (bool, dict, float, int, list, set, str, tuple)}
+
+
+def is_plain(obj: Any, depth: int = 0) -> bool:
+    """Whether `obj` is nothing but numbers, text and Python's own containers."""
+    if type(obj) in _SCALARS or isinstance(obj, complex | np.generic):
+        return True
+    if depth > MAX_DEPTH or not isinstance(obj, (dict, *_SEQUENCES)) or accessor_of(obj):
+        return False
+    return all(is_plain(item, depth + 1) for item in (obj.values() if isinstance(obj, dict) else obj))
+
+
+def pack(obj: Any, name: str, depth: int = 0) -> Any:
+    """`obj` as a value, with copies of its arrays and the state of its objects. `name` is for messages."""
+    if type(obj) in _SCALARS:
+        return obj
+    if depth > MAX_DEPTH:
+        raise too_deep(name)
+    with concerning(name):
+        if access := accessor_of(obj):
+            state = pack(access.get(), name, depth + 1)
+            return (TAG, "object", state) if depth else state
+        if isinstance(obj, dict):
+            return _pack_dict(obj, name, depth)
+        if isinstance(obj, _SEQUENCES):
+            return _pack_sequence(obj, _pack_items(enumerate(obj), name, depth))
+        if isinstance(obj, np.str_ | np.bytes_):
+            return obj.item()
+        if isinstance(obj, np.generic):
+            return (TAG, "scalar", *pack(np.asarray(obj), name)[4:])
+        if isinstance(obj, complex):
+            return (TAG, "complex", obj.real, obj.imag)
+        if branch := branch_of(obj):
+            return (TAG, "object", pack(dict(zip(branch.keys, branch.children, strict=True)), name, depth + 1))
+        if (host := to_host(obj)) is not None:
+            data = raw_bytes(host.array).tobytes()
+            return (TAG, "array", host.library, host.detail, host.array.dtype.name, host.array.shape, data)
+        raise unstorable(obj, name)
+
+
+def _pack_items(items: Iterable[tuple[Any, Any]], name: str, depth: int) -> list[Any]:
+    return [item if type(item) in _SCALARS else pack(item, f"{name}/{key}", depth + 1) for key, item in items]
+
+
+def _pack_dict(obj: dict[Any, Any], name: str, depth: int) -> Any:
+    values = _pack_items(obj.items(), name, depth)
+    packed: Any
+    if all(type(key) in (str, int) for key in obj):
+        packed = dict(zip(obj, values, strict=True))
+    else:
+        if not is_plain(list(obj)):
+            raise unstorable(next(key for key in obj if not is_plain(key)), name)
+        packed = (TAG, "dict", [pack(key, name, depth + 1) for key in obj], values)
+    if type(obj) is dict:
+        return packed
+    if type(obj) in (OrderedDict, Counter):
+        return (TAG, type(obj).__name__, packed)
+    if type(obj) is defaultdict and obj.default_factory in _FACTORIES.values():
+        return (TAG, "defaultdict", packed, obj.default_factory.__name__)  # type: ignore[union-attr]
+    return (TAG, "object", packed)
+
+
+def _pack_sequence(obj: Any, items: list[Any]) -> Any:
+    if isinstance(obj, set | frozenset):  # sorted, so that equal sets are equal values on all ranks
+        return (TAG, "set" if isinstance(obj, set) else "frozenset", sorted(items, key=_core.encode_value))
+    if isinstance(obj, deque):
+        return (TAG, "deque", items, obj.maxlen)
+    if hasattr(obj, "_fields"):
+        return (TAG, "namedtuple", items, type(obj).__name__, list(obj._fields))
+    packed = items if isinstance(obj, list) else (TAG, "tuple", items) if items[:1] == [TAG] else tuple(items)
+    return packed if type(obj) in (list, tuple) else (TAG, "object", packed)
+
+
+def _kind_of(value: Any) -> str | None:
+    return value[1] if type(value) is tuple and len(value) > 2 and value[0] == TAG else None
+
+
+def _needs_template(value: Any) -> bool:
+    """Whether it holds something of a class that only the caller's own object can supply."""
+    if _kind_of(value) in ("object", "namedtuple"):
+        return True
+    items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
+    return any(_needs_template(item) for item in items if type(item) not in _SCALARS)
+
+
+@functools.cache
+def _namedtuple_class(name: str, fields: tuple[str, ...]) -> Any:
+    return namedtuple(name if name.isidentifier() else "Stored", fields, rename=True)
+
+
+class Unpacker:
+    """The reverse of `pack`. The structure comes from the stored value.
+
+    A template, the caller's object in that place, supplies what cannot be stored: objects that take a state, classes of
+    the caller's own, and where arrays live. With `in_place`, its dicts, lists and arrays are reused where they fit.
+    """
+
+    def __init__(self, in_place: bool) -> None:
+        self._in_place = in_place
+        self._reused: dict[int, Any] = {}
+
+    def unpack(self, value: Any, template: Any = None) -> Any:
+        kind = _kind_of(value)
+        if type(template) not in _SCALARS and (access := accessor_of(template)):
+            state = value[2] if kind == "object" else value
+            access.set(Unpacker(in_place=False).unpack(state, access.get() if _needs_template(state) else None))
+            return template
+        if type(value) in _SCALARS:
+            return value
+        fresh = self._tagged(kind, value[2:], template) if kind else self._builtin(value, template)
+        if isinstance(fresh, dict | list | set | deque) and type(fresh) is type(template) and self._may_reuse(template):
+            return _refill(template, fresh)
+        return fresh
+
+    def _builtin(self, value: Any, template: Any) -> Any:
+        if type(value) is dict:
+            return self._dict(list(value), list(value.values()), template)
+        return type(value)(self._items(value, template))
+
+    def _items(self, values: list[Any], template: Any) -> list[Any]:
+        templates = list(template) if isinstance(template, list | tuple | deque) else []
+        templates += [None] * (len(values) - len(templates))
+        return [self.unpack(value, like) for value, like in zip(values, templates, strict=False)]
+
+    def _dict(self, keys: list[Any], values: list[Any], template: Any) -> dict[Any, Any]:
+        templates = dict(template) if isinstance(template, dict) else {}
+        return {key: self.unpack(value, templates.get(key)) for key, value in zip(keys, values, strict=True)}
+
+    def _tagged(self, kind: str, fields: tuple[Any, ...], template: Any) -> Any:
+        def inner() -> Any:
+            return self._builtin(fields[0], template) if not _kind_of(fields[0]) else self.unpack(fields[0], template)
+
+        makers: dict[str, Callable[[], Any]] = {
+            "array": lambda: self._array(HostArray(fields[0], _numpy_array(*fields[2:]), fields[1]), template),
+            "scalar": lambda: _numpy_array(*fields)[()],
+            "complex": lambda: complex(*fields),
+            "dict": lambda: self._dict(self.unpack(fields[0]), fields[1], template),
+            "OrderedDict": lambda: OrderedDict(inner()),
+            "Counter": lambda: Counter(inner()),
+            "defaultdict": lambda: defaultdict(_FACTORIES[fields[1]], inner()),
+            "tuple": lambda: tuple(inner()),
+            "set": lambda: set(inner()),
+            "frozenset": lambda: frozenset(inner()),
+            "deque": lambda: deque(inner(), fields[1]),
+            "namedtuple": lambda: _namedtuple(inner(), fields[1], tuple(fields[2]), template),
+            "object": lambda: self._object(fields[0], template),
+        }
+        if kind not in makers:
+            raise Error("unsupported", f"it holds a value of the kind {kind!r}, which needs a newer meshckpt")
+        return makers[kind]()
+
+    def _array(self, stored: HostArray, template: Any) -> Any:
+        return from_host(stored, template, self._may_reuse(template))
+
+    def _object(self, value: Any, template: Any) -> Any:
+        """Without a template, it stays the plain container that it was stored as."""
+        if isinstance(template, dict | list | tuple):
+            fresh = Unpacker(in_place=False).unpack(value, template)
+            if isinstance(template, tuple):
+                return tuple_like(template, fresh) if type(fresh) is tuple else fresh
+            if isinstance(template, type(fresh)):
+                return _refill(template if self._may_reuse(template) else copy.copy(template), fresh)
+            return fresh
+        branch = branch_of(template)
+        if branch is None:
+            return self.unpack(value)
+        children = self.unpack(value, dict(zip(branch.keys, branch.children, strict=True)))
+        if not isinstance(children, dict) or set(children) != set(branch.keys):
+            raise Error("mismatch", f"the stored fields are not those of the state's {type(template).__name__}")
+        return branch.rebuild([children[key] for key in branch.keys], self._in_place)
+
+    def _may_reuse(self, template: Any) -> bool:
+        """Only once: the caller may have put one empty list, or one array of zeros, in several places."""
+        if not self._in_place or id(template) in self._reused:
+            return False
+        self._reused[id(template)] = template
+        return True
+
+
+def _numpy_array(dtype: str, shape: tuple[int, ...], data: bytes) -> Any:
+    return from_raw_bytes(np.frombuffer(data, np.uint8).copy(), dtype, shape)
+
+
+def _namedtuple(items: list[Any], name: str, fields: tuple[str, ...], template: Any) -> Any:
+    same = getattr(template, "_fields", None) == fields
+    return (type(template) if same else _namedtuple_class(name, fields))._make(items)
+
+
+def _refill(container: Any, fresh: Any) -> Any:
+    if container is fresh or getattr(container, "maxlen", None) != getattr(fresh, "maxlen", None):
+        return fresh
+    container.clear()
+    (container.update if isinstance(container, dict | set) else container.extend)(fresh)
+    return container
+
+
+def unpack_bytes(data: bytes) -> Any:
+    """The value in a blob of per-rank or feed state. What a C++ `Savable` stored in a form of its own stays bytes."""
+    try:
+        return _core.decode_value(data)
+    except Error:
+        return data

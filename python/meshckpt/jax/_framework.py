@@ -1,0 +1,74 @@
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from .. import _core
+from .._arrays import HostArray
+from .._containers import Branch
+from .._errors import Error
+from .._frameworks import Framework
+from .._nodes import Node
+from .._parser import Parser
+from . import _keys
+from ._shards import JaxArrayNode, borrow_shard
+
+
+class Jax(Framework):
+    def node(self, obj: Any, name: str, parser: Parser) -> Node | None:
+        if not _is_array(obj) and type(obj) is not jax.ShapeDtypeStruct:
+            return None
+        parser.immutable = True
+        return JaxArrayNode(parser.leaf_name(name), obj)
+
+    def branch(self, obj: Any) -> Branch | None:
+        """Any registered pytree node, one level at a time."""
+        if jax.tree_util.all_leaves([obj]) or obj is None:
+            return None
+        children, structure = jax.tree_util.tree_flatten_with_path(obj, is_leaf=lambda it: it is not obj)
+        keys = [_key_of(path[0]) for path, _ in children]
+        return Branch(keys, [child for _, child in children], lambda new, in_place: structure.unflatten(new))
+
+    def borrow(self, array: Any, dtype: str | None) -> _core.Borrowed | None:
+        return borrow_shard(_local(array), dtype) if _is_array(array) else None
+
+    def to_host(self, array: Any) -> HostArray | None:
+        if not _is_array(array):
+            return None
+        if _keys.is_key(array):
+            return HostArray("jax", np.asarray(_local(jax.random.key_data(array))), str(jax.random.key_impl(array)))
+        return HostArray("jax", np.asarray(_local(array)))
+
+    def from_host(self, stored: HostArray, like: Any, in_place: bool) -> Any:
+        array = jax.device_put(stored.array)
+        if array.dtype != stored.array.dtype:
+            raise Error("mismatch", f"JAX would narrow the stored {stored.array.dtype}: set jax_enable_x64")
+        if stored.detail:
+            array = jax.random.wrap_key_data(array, impl=stored.detail)
+        placed = _is_array(like) and like.committed and like.shape == array.shape
+        return jax.device_put(array, like.sharding) if placed else array
+
+    def process_count(self) -> tuple[str, int, str] | None:
+        if not jax.distributed.is_initialized():  # asking for the count would start JAX's backends
+            return None
+        return "JAX", jax.process_count(), "start all its processes with one mpirun or srun"
+
+
+def _is_array(obj: Any) -> bool:
+    """Not by `isinstance` alone: Flax's variables are pytree nodes that pass for the array inside them."""
+    return isinstance(obj, jax.Array) and jax.tree_util.all_leaves([obj])
+
+
+def _local(array: Any) -> Any:
+    if not array.is_fully_addressable:
+        raise Error("invalid_argument", "the array spans several processes: put it directly in the state")
+    return array
+
+
+def _key_of(entry: Any) -> Any:
+    return next((getattr(entry, field) for field in ("name", "key", "idx") if hasattr(entry, field)), str(entry))
+
+
+FRAMEWORK = Jax()

@@ -1,0 +1,178 @@
+"""Whole programs: how they end, and what signals do to them."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+
+import pytest
+
+import meshckpt
+
+PATIENCE = 120
+ON_TWO_RANKS = ("mpiexec", "-n", "2", sys.executable)
+START = """
+import os, signal, sys, threading, time
+import numpy as np
+import meshckpt
+"""
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts a program in `tmp_path`. Its output goes to the file `log`."""
+    jobs = []
+
+    def start(program, launcher=ON_TWO_RANKS, **environment):
+        (tmp_path / "job.py").write_text(START + textwrap.dedent(program))
+        with (tmp_path / "log").open("w") as log:
+            jobs.append(
+                subprocess.Popen(
+                    [*launcher, "job.py"], cwd=tmp_path, stdout=log, stderr=log, env=os.environ | environment
+                )
+            )
+        return jobs[-1]
+
+    yield start
+    for job in jobs:
+        job.terminate()
+        job.wait()
+    print((tmp_path / "log").read_text())
+
+
+@pytest.mark.parametrize(
+    ("first_line", "failure"),
+    [
+        ("", "raise RuntimeError"),
+        ("", "sys.exit(3)"),
+        ("", "raise KeyboardInterrupt"),
+        ("from mpi4py import MPI", "1 / 0"),
+    ],
+)
+def test_a_rank_that_fails_ends_the_job_rather_than_wait_for_the_others(start, first_line, failure):
+    job = start(f"""
+        {first_line}
+        with meshckpt.Checkpointer("run") as checkpointer:
+            checkpointer.save(1, {{"w": np.ones(4)}})
+            if meshckpt.Mesh().rank == 1:
+                {failure}
+            time.sleep(1000)
+    """)
+    assert job.wait(PATIENCE) != 0
+
+
+def test_ctrl_c_ends_a_rank_that_waits_for_one_that_never_comes(start, tmp_path):
+    job = start("""
+        mesh = meshckpt.Mesh()
+        if mesh.rank == 1:
+            time.sleep(1000)
+        threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
+        meshckpt.save("c", {"w": np.ones(4)}, mesh=mesh)
+    """)
+    assert job.wait(PATIENCE) == 128 + signal.SIGINT
+    assert "interrupted" in (tmp_path / "log").read_text()
+
+
+@pytest.mark.parametrize("first_line", ["", "import mpi4py; mpi4py.rc.thread_level = 'single'; from mpi4py import MPI"])
+def test_a_save_in_flight_at_exit_is_finished(start, tmp_path, first_line):
+    job = start(f"""
+        {first_line}
+        checkpointer = meshckpt.Checkpointer("run", borrow=True)
+        checkpointer.save(1, {{"w": np.full(2**23, 7, "f4")}}, progress=lambda done, total: None)
+    """)
+    assert job.wait(PATIENCE) == 0
+    assert (meshckpt.open(tmp_path / "run" / "step_00000001")["w"][:] == 7).all()
+
+
+def test_a_displaced_handler_gives_a_warning_either_way(start, tmp_path):
+    program = """
+        signal.signal(signal.SIGUSR1, print)
+        meshckpt.install_signal_handlers()
+        print("installed", file=sys.stderr)
+        signal.signal(signal.SIGTERM, print)  # as jax.distributed.initialize does
+        with meshckpt.Checkpointer("run", handle_signals=True) as checkpointer:
+            checkpointer.save(1, {})
+    """
+    assert start(program, [sys.executable]).wait(PATIENCE) == 0
+    before, after = (tmp_path / "log").read_text().split("installed\n")
+    assert "SIGUSR1" in before
+    assert "SIGTERM" in after
+
+
+def test_a_process_pool_can_still_be_ended(start):
+    program = """
+        import multiprocessing
+        meshckpt.install_signal_handlers()
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            assert pool.apply(abs, [-1]) == 1
+            pool.apply_async(time.sleep, [1000])
+    """
+    assert start(program, [sys.executable]).wait(PATIENCE) == 0
+
+
+def test_preemption_reaches_dataloader_workers_too_and_the_step_is_saved(start, tmp_path):
+    job = start("""
+        meshckpt.install_signal_handlers()
+        import pathlib, torch
+
+        class Pids(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                return iter(os.getpid, None)
+
+        rank = meshckpt.Mesh().rank
+        batches = iter(torch.utils.data.DataLoader(Pids(), batch_size=None, num_workers=2))
+        workers = {next(batches) for _ in range(2)}
+        never = meshckpt.at_steps([])
+        with meshckpt.Checkpointer("run", save_policy=never, handle_signals=True, agreement_lag=20) as checkpointer:
+            pathlib.Path(f"{rank}.new").write_text(" ".join(map(str, [*workers, os.getpid()])))
+            os.rename(f"{rank}.new", f"{rank}.pids")
+            for step, worker in enumerate(batches):
+                checkpointer.save(step, {"step": meshckpt.PerRank(step)})
+                if checkpointer.preempted():
+                    break
+                time.sleep(0.01)
+        assert {next(batches) for _ in range(20)} == workers
+    """)
+    deadline = time.monotonic() + PATIENCE
+    while len(files := list(tmp_path.glob("*.pids"))) < 2:
+        assert job.poll() is None
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    for pid in (int(word) for file in files for word in file.read_text().split()):  # as Slurm does
+        os.kill(pid, signal.SIGUSR1)
+        os.kill(pid, signal.SIGTERM)
+    assert job.wait(PATIENCE) == 0
+    (folder,) = (tmp_path / "run").glob("step_*")
+    stored = meshckpt.open(folder)
+    assert stored["step"] == dict.fromkeys(range(2), stored.metadata.step)
+
+
+def test_under_torchrun_nothing_is_written_unless_a_process_says_that_it_is_alone(start, tmp_path):
+    program = """
+        import torch.distributed as dist
+
+        def refused(call):
+            try:
+                call()
+            except meshckpt.Error as error:
+                return "in place of torchrun" in str(error)
+
+        assert refused(lambda: meshckpt.Checkpointer("run"))
+        dist.init_process_group("gloo")
+        del os.environ["WORLD_SIZE"]
+        assert refused(lambda: meshckpt.torch.save({"w": np.ones(2)}, "run"))
+        meshckpt.save(f"alone{dist.get_rank()}", {"w": np.ones(2)}, mesh=meshckpt.Mesh(comm="self"))
+        dist.destroy_process_group()
+    """
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=localhost",
+        "--nproc-per-node=2",
+    ]
+    assert start(program, torchrun).wait(PATIENCE) == 0
+    assert sorted(it.name for it in tmp_path.iterdir() if it.is_dir()) == ["alone0", "alone1"]

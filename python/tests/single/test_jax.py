@@ -1,0 +1,129 @@
+import dataclasses
+from collections import namedtuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import meshckpt
+from checks import assert_same, fails, pattern
+
+jax.config.update("jax_num_cpu_devices", 4)
+
+Moments = namedtuple("Moments", "count mu")
+Empty = namedtuple("Empty", "")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class TrainState:
+    params: dict
+    optimizer: tuple
+    step: int
+    label: str = dataclasses.field(metadata={"static": True})
+
+
+def sharding(*spec, kind=AxisType.Auto):
+    return NamedSharding(jax.make_mesh((2, 2), ("x", "y"), axis_types=(kind, kind)), P(*spec))
+
+
+def abstract(array, placed):
+    return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=placed)
+
+
+@pytest.mark.parametrize("saved", [(), ("x", "y"), (("y", "x"),), (None, "y")])
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16, jnp.float8_e4m3fn])
+def test_any_sharding_restores_to_any_other(tmp_path, saved, dtype):
+    whole = pattern((8, 12), dtype)
+    meshckpt.jax.save({"w": jax.device_put(whole, sharding(*saved))}, tmp_path / "c")
+    single = jax.sharding.SingleDeviceSharding(jax.devices()[3])
+    for target in (sharding("y"), sharding(None, ("x", "y"), kind=AxisType.Explicit), sharding(), single):
+        restored = meshckpt.jax.restore(tmp_path / "c", {"w": abstract(whole, target)})["w"]
+        assert restored.sharding == target
+        assert_same(np.asarray(restored), whole)
+
+
+def test_a_pytree_comes_back_new_and_the_target_stays(tmp_path):
+    def state(fill):
+        weights = jax.device_put(jnp.full((4, 2), fill, "f4"), sharding("x"))
+        return TrainState(
+            {"w": weights, "none": None, "zero": jnp.zeros((0, 3))},
+            (Moments(jnp.int32(fill), weights), Empty()),
+            fill,
+            "a",
+        )
+
+    meshckpt.jax.save(state(3), tmp_path / "c")
+    assert sorted(meshckpt.open(tmp_path / "c").tensors) == [
+        "optimizer/0/count",
+        "optimizer/0/mu",
+        "params/w",
+        "params/zero",
+    ]
+    target = state(0)
+    restored = meshckpt.jax.restore(tmp_path / "c", target)
+    assert jax.tree.all(jax.tree.map(np.array_equal, restored, state(3)))
+    assert jax.tree.all(jax.tree.map(np.array_equal, target, state(0)))
+    # The count was on no device in particular, and must still combine with sharded arrays.
+    assert jax.jit(lambda it: (it.params["w"] * it.optimizer[0].count).sum())(restored) == 72
+
+
+@pytest.mark.parametrize("generator", ["threefry2x32", "rbg"])
+def test_typed_keys_give_the_same_numbers(tmp_path, generator):
+    key = jax.random.key(7, impl=generator)
+    keys = jax.device_put(jax.random.split(key, 4), sharding("x"))
+    meshckpt.jax.save({"key": key, "keys": keys, "own": meshckpt.PerRank(key)}, tmp_path / "c")
+    target = {"key": jax.eval_shape(lambda: key), "keys": abstract(keys, sharding("y")), "own": meshckpt.PerRank(None)}
+    restored = meshckpt.jax.restore(tmp_path / "c", target)
+    assert jax.random.uniform(restored["key"]) == jax.random.uniform(restored["own"].value) == jax.random.uniform(key)
+    assert restored["keys"].sharding.is_equivalent_to(sharding("y"), 1)
+    assert np.array_equal(jax.random.key_data(restored["keys"]), jax.random.key_data(keys))
+    with fails("mismatch", "key", generator):
+        meshckpt.jax.restore(tmp_path / "c", {**target, "key": jax.random.key(0, impl="unsafe_rbg")})
+
+
+def test_shapes_from_eval_shape_restore_under_the_mesh_in_use(tmp_path):
+    placed = sharding("x", kind=AxisType.Explicit)
+    meshckpt.jax.save(jnp.ones((4, 2)), tmp_path / "c")
+    with jax.set_mesh(placed.mesh):
+        restored = meshckpt.jax.restore(tmp_path / "c", jax.eval_shape(lambda: jnp.zeros((4, 2), out_sharding=P("x"))))
+    assert restored.sharding.is_equivalent_to(placed, 2)
+    assert np.asarray(restored).all()
+
+
+def test_what_would_lose_data_is_refused(tmp_path):
+    meshckpt.jax.save({"w": pattern(3, "f8")}, tmp_path / "c")
+    with fails("invalid_argument", "w", "jax_enable_x64"):
+        meshckpt.jax.restore(tmp_path / "c", {"w": jax.ShapeDtypeStruct((3,), np.float64)})
+    with fails("invalid_argument", "w", "abstract"):
+        meshckpt.jax.save({"w": jax.ShapeDtypeStruct((3,), np.float32)}, tmp_path / "d")
+
+
+def test_elements_that_an_adapter_keeps_come_from_the_target(tmp_path):
+    meshckpt.jax.save({"w": jnp.ones(2)}, tmp_path / "c")
+    target = {"w": jax.device_put(jnp.full(4, 5.0), sharding("x")), "new": jnp.zeros(1)}
+    grow = meshckpt.adapters.resize("w", padding="keep")
+    restored = meshckpt.jax.restore(tmp_path / "c", target, adapters=[grow], may_be_missing=["new"])
+    assert restored["w"].tolist() == [1, 1, 5, 5]
+    assert restored["new"] is target["new"]
+
+
+@pytest.mark.parametrize("borrow", [False, True])
+def test_buffers_that_are_donated_every_step_are_saved_right(tmp_path, borrow):
+    step_once = jax.jit(lambda it: it + 1, donate_argnums=0)
+    weights = jax.device_put(jnp.zeros((1024, 1024)), sharding("x"))
+    with meshckpt.Checkpointer(tmp_path, borrow=borrow, keep_last_n=3) as checkpointer:
+        for step in (1, 2, 3):
+            weights = step_once(weights)
+            checkpointer.save(step, {"w": weights})
+        checkpointer.wait_until_staged()
+        addresses = [shard.data.unsafe_buffer_pointer() for shard in weights.addressable_shards]
+        weights = step_once(weights)
+        assert [shard.data.unsafe_buffer_pointer() for shard in weights.addressable_shards] == addresses
+        for step in (1, 2, 3):
+            _, tree = checkpointer.restore({"w": abstract(weights, sharding())}, step=step)
+            for shard in step_once(tree["w"]).addressable_shards:
+                assert (np.asarray(shard.data) == step + 1).all()

@@ -1,0 +1,31 @@
+import torch
+from torch.distributed.tensor import DTensor
+
+
+def whole(tensor):
+    """Collective for a DTensor."""
+    return (tensor.full_tensor() if isinstance(tensor, DTensor) else tensor).detach().clone()
+
+
+def bits(tensor):
+    return whole(tensor).contiguous().reshape(-1).view(torch.uint8)
+
+
+def assert_same_tensors(actual, expected):
+    assert sorted(actual) == sorted(expected)
+    for name, tensor in expected.items():
+        assert (actual[name].dtype, actual[name].shape) == (tensor.dtype, tensor.shape), name
+        assert torch.equal(bits(actual[name]), bits(tensor)), name
+
+
+def snapshot(model, optimizer):
+    """Full weights and optimizer slots by name, as torch itself gathers them."""
+    tensors = {}
+    for name, parameter in model.named_parameters():
+        tensors[name] = whole(parameter)
+        tensors |= {f"{name}:{key}": whole(slot) for key, slot in optimizer.state.get(parameter, {}).items()}
+    return tensors
+
+
+def group_settings(optimizer):
+    return [{key: value for key, value in group.items() if key != "params"} for group in optimizer.param_groups]
