@@ -5,3 +5,11 @@ meshckpt_set_warnings(meshckpt_harness)
 
 # Apart, so that a program with a main of its own can use the rest.
 set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+meshckpt_add_program(failing_on_purpose failing_test.cpp)
+target_link_libraries(failing_on_purpose PRIVATE meshckpt_harness)
+meshckpt_add_run(harness.gathers_failures COMMAND failing_on_purpose --gtest_filter=*Fails RANKS 3 LABELS unit)
+meshckpt_add_run(harness.never_hangs COMMAND failing_on_purpose --gtest_filter=*Waiting RANKS 3 LABELS unit
+                 ENVIRONMENT MESHCKPT_TEST_PATIENCE=1 TIMEOUT 60)
+set_tests_properties(harness.gathers_failures PROPERTIES PASS_REGULAR_EXPRESSION "on rank 2:.*two alone.*1 FAILED TEST")
+set_tests_properties(harness.never_hangs PROPERTIES PASS_REGULAR_EXPRESSION "rank 2 has left the test.*two alone")

@@ -1,0 +1,1 @@
+meshckpt_add_program(meshckpt-gpt2 main.cpp)

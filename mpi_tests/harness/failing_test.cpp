@@ -1,0 +1,18 @@
+// Tests that fail on purpose, to show what the harness does with a failure on one rank.
+
+#include "harness/harness.hpp"
+
+namespace meshckpt::test {
+namespace {
+
+TEST(OnPurpose, OneRankFails) {
+  EXPECT_NE(rank(), 2) << "seen by rank two alone";
+}
+
+TEST(OnPurpose, OneRankLeavesTheOthersWaiting) {
+  ASSERT_NE(rank(), 2) << "seen by rank two alone";
+  barrier();
+}
+
+}  // namespace
+}  // namespace meshckpt::test
