@@ -1,0 +1,6 @@
+meshckpt_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
+meshckpt_add_program(meshckpt-bench ${sources})
+target_link_libraries(meshckpt-bench PRIVATE meshckpt_internals)
+install(TARGETS meshckpt-bench)
+
+meshckpt_add_folders(restack)

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+
+#include "options.hpp"
+#include "results.hpp"
+#include "workload.hpp"
+
+/// All of these are collective, measure only what the options ask for, and leave nothing at `path`.
+namespace meshckpt::bench {
+
+/// `save` and `restore` of every case, interleaved with the raw baselines and plain HDF5.
+void measure_blocking(const Options& options, Workload& workload, const std::filesystem::path& path, Results& results);
+
+/// What a `Checkpointer` costs: its stalls, its calls that do not save, and its saves of frozen tensors.
+void measure_checkpointer(const Options& options, Workload& workload, const std::filesystem::path& path,
+                          Results& results);
+
+}  // namespace meshckpt::bench

@@ -1,0 +1,127 @@
+#include <algorithm>
+#include <functional>
+
+#include "base/wire.hpp"
+#include "measure.hpp"
+#include "meshckpt/restore.hpp"
+#include "meshckpt/save.hpp"
+#include "peak_memory.hpp"
+#include "plain_hdf5.hpp"
+#include "raw_io.hpp"
+#include "world.hpp"
+
+namespace meshckpt::bench {
+namespace {
+
+std::map<std::string, double> phases_of_slowest(const Report& report) {
+  struct {
+    double seconds;
+    int rank;
+  } slowest = {report.seconds, world_rank()};
+  MPI_Allreduce(MPI_IN_PLACE, &slowest, 1, MPI_DOUBLE_INT, MPI_MAXLOC, MPI_COMM_WORLD);
+  internal::wire::Message message = internal::wire::encode(report.phase_seconds);
+  int bytes = static_cast<int>(message.size());
+  MPI_Bcast(&bytes, 1, MPI_INT, slowest.rank, MPI_COMM_WORLD);
+  message.resize(bytes);
+  MPI_Bcast(message.data(), bytes, MPI_BYTE, slowest.rank, MPI_COMM_WORLD);
+  return internal::wire::decode<std::map<std::string, double>>(message);
+}
+
+/// Each trial writes the model's bytes at one path, and reads them back cold.
+class Trials {
+ public:
+  Trials(const Options& options, Workload& workload, std::filesystem::path path, Results& results)
+      : options_(options), workload_(workload), path_(std::move(path)), results_(results) {}
+
+  void raw(const std::string& way) {
+    make_path();
+    workload_.fill(options_.save_layouts.front());
+    const RawIo io(way, path_, total_bytes(workload_.model()));
+    results_.raw_writes[way].push_back(slowest_seconds([&] { io.write(workload_.memory().host_bytes()); }));
+    if (!prepare_to_read()) return;
+    results_.raw_reads[way].push_back(slowest_seconds([&] { io.read(workload_.scratch()); }));
+  }
+
+  /// `state` lasts from one repeat to the next, as in a training job. A job restores once, so that takes a new mesh.
+  void library(Case& one, const State& state) {
+    workload_.fill(one.save_layout);
+    const SaveOptions how{.writer = one.writer == "direct" ? Writer::direct : Writer::collective,
+                          .storage = options_.storage};
+    if (options_.warm_up && !one.samples.contains("save")) {
+      one.samples["first_save"].push_back(slowest_seconds([&] { save(path_, state, how); }));
+      remove_and_settle(path_);
+    }
+    record(one, "save", [&] { return save(path_, state, how); });
+    if (!prepare_to_read()) return;
+    const State target = workload_.state(make_mesh(), one.restore_layout);
+    record(one, "restore", [&] { return restore(path_, target); });
+    workload_.check(one.restore_layout);
+  }
+
+  void plain_hdf5(Case& one) {
+    make_path();
+    workload_.fill(one.save_layout);
+    one.samples["hdf5_save"].push_back(slowest_seconds([&] {
+      write_plain_hdf5(path_ / "plain.h5", workload_.shards(one.save_layout), workload_.memory().host_bytes());
+    }));
+    if (!prepare_to_read()) return;
+    one.samples["hdf5_restore"].push_back(slowest_seconds(
+        [&] { read_plain_hdf5(path_ / "plain.h5", workload_.shards(one.restore_layout), workload_.scratch()); }));
+    workload_.check(one.restore_layout);
+  }
+
+ private:
+  void make_path() const {
+    if (world_rank() == 0) std::filesystem::create_directory(path_);
+  }
+
+  bool prepare_to_read() {
+    if (!options_.measures("restore")) return false;
+    workload_.poison();
+    if (!drop_from_cache(path_)) results_.cold = false;
+    return true;
+  }
+
+  void record(Case& one, const std::string& call, const std::function<Report()>& work) const {
+    Report report;
+    peak_.restart();
+    one.samples[call].push_back(slowest_seconds([&] { report = work(); }));
+    one.samples[call + "_memory_bytes"].push_back(world_maximum(static_cast<double>(peak_.bytes())));
+    for (const auto& [phase, seconds] : phases_of_slowest(report)) one.phases[call][phase].push_back(seconds);
+  }
+
+  const Options& options_;
+  Workload& workload_;
+  std::filesystem::path path_;
+  Results& results_;
+  PeakMemory peak_;
+};
+
+}  // namespace
+
+void measure_blocking(const Options& options, Workload& workload, const std::filesystem::path& path, Results& results) {
+  Trials trials(options, workload, path, results);
+  std::vector<std::function<void()>> round;
+  for (const std::string& way : options.raw_ways) {
+    if (options.measures("raw")) round.emplace_back([&] { trials.raw(way); });
+  }
+  for (Case& one : results.cases) {
+    if (options.measures("save") || options.measures("restore")) {
+      round.emplace_back([&, state = workload.state(make_mesh(), one.save_layout)] { trials.library(one, state); });
+    }
+    if (options.measures("hdf5") && one.writer == options.writers.front()) {
+      round.emplace_back([&] { trials.plain_hdf5(one); });
+    }
+  }
+  remove_and_settle(path);
+  for (int repeat = 0; repeat < options.repeats; ++repeat) {
+    for (const auto& trial : round) {
+      trial();
+      remove_and_settle(path);
+    }
+    // Storage that drifts then favours no trial.
+    std::reverse(round.begin(), round.end());
+  }
+}
+
+}  // namespace meshckpt::bench

@@ -1,0 +1,63 @@
+#include "raw_io.hpp"
+
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
+#include <algorithm>
+
+#include "base/numbers.hpp"
+#include "descriptor.hpp"
+#include "world.hpp"
+
+namespace meshckpt::bench {
+namespace {
+
+constexpr std::int64_t raw_transfer = 8 * internal::mib;
+constexpr std::int64_t raw_read_ahead = 2 * raw_transfer;
+
+bool is_in_memory(const Descriptor& file) {
+  struct statfs system {};
+  return ::fstatfs(file.get(), &system) == 0 && system.f_type == TMPFS_MAGIC;
+}
+
+}  // namespace
+
+RawIo::RawIo(const std::string& way, const std::filesystem::path& directory, std::int64_t total_bytes)
+    : gives_hints_(!way.ends_with("-plain")) {
+  const std::int64_t share = internal::round_up(internal::ceil_div(total_bytes, world_size()), internal::mib);
+  const std::int64_t begin = std::min(share * world_rank(), total_bytes);
+  const bool is_shared = way.starts_with("shared");
+  path_ = directory / (is_shared ? "shared" : std::to_string(world_rank()));
+  offset_ = is_shared ? begin : 0;
+  bytes_ = std::min(share, total_bytes - begin);
+}
+
+void RawIo::write(std::span<const std::byte> memory) const {
+  const Descriptor file(path_, O_WRONLY | O_CREAT);
+  const bool gives_hints = gives_hints_ && !is_in_memory(file);
+  if (gives_hints) (void)::fallocate(file.get(), 0, offset_, bytes_);
+  for (std::int64_t done = 0; done < bytes_;) {
+    const ssize_t written = ::pwrite(file.get(), &memory[done], std::min(raw_transfer, bytes_ - done), offset_ + done);
+    file.check(written > 0, "write");
+    if (gives_hints) (void)::sync_file_range(file.get(), offset_ + done, written, SYNC_FILE_RANGE_WRITE);
+    done += written;
+  }
+  file.check(::fsync(file.get()) == 0, "sync");
+}
+
+void RawIo::read(std::span<std::byte> memory) const {
+  const Descriptor file(path_, O_RDONLY);
+  const bool gives_hints = gives_hints_ && !is_in_memory(file);
+  std::int64_t announced = 0;
+  for (std::int64_t done = 0; done < bytes_;) {
+    for (; gives_hints && announced < std::min(done + raw_read_ahead, bytes_); announced += raw_transfer) {
+      (void)::posix_fadvise(file.get(), offset_ + announced, std::min(raw_transfer, bytes_ - announced),
+                            POSIX_FADV_WILLNEED);
+    }
+    const ssize_t got = ::pread(file.get(), &memory[done], std::min(raw_transfer, bytes_ - done), offset_ + done);
+    file.check(got > 0, "read");
+    done += got;
+  }
+}
+
+}  // namespace meshckpt::bench

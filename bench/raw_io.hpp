@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+
+namespace meshckpt::bench {
+
+/// What the storage can do: each rank moves an equal, contiguous share of the bytes, with no format and no checksum.
+class RawIo {
+ public:
+  /// `way` is "shared" for one file or "per-rank". It tells the kernel what is coming (space, write-back, read-ahead),
+  /// unless it ends in "-plain".
+  RawIo(const std::string& way, const std::filesystem::path& directory, std::int64_t total_bytes);
+
+  /// Returns when this rank's share is durable.
+  void write(std::span<const std::byte> memory) const;
+  void read(std::span<std::byte> memory) const;
+
+ private:
+  std::filesystem::path path_;
+  bool gives_hints_;
+  std::int64_t offset_ = 0;
+  std::int64_t bytes_ = 0;
+};
+
+}  // namespace meshckpt::bench
