@@ -1,0 +1,13 @@
+#pragma once
+
+#include "cli/team.hpp"
+#include "cli/verification.hpp"
+#include "storage/inventory.hpp"
+
+namespace meshckpt::internal::cli {
+
+/// Local. This rank's share of checking all in a checkpoint's files that is not a tensor or a blob: that HDF5 finds
+/// each tensor where and as the index has it, that each envelope's checksums match, and that all other bytes are zero.
+void check_containers(const Inventory& inventory, Team& team, DamageLog& log);
+
+}  // namespace meshckpt::internal::cli

@@ -1,0 +1,115 @@
+#include "cli/verification.hpp"
+
+#include <algorithm>
+
+#include "cli/container_check.hpp"
+#include "cli/progress.hpp"
+#include "cli/share.hpp"
+#include "cli/source.hpp"
+#include "storage/envelope.hpp"
+
+namespace meshckpt::internal::cli {
+namespace {
+
+/// In the order of the files, so that each rank reads one consecutive range.
+std::vector<Stretch> all_tensor_bytes(const Inventory& inventory) {
+  std::vector<Stretch> all;
+  all.reserve(inventory.tensors.size());
+  for (const StoredTensor& tensor : inventory.tensors) all.push_back({all.size(), 0, tensor.info.bytes()});
+  std::ranges::stable_sort(all, {}, [&](const Stretch& stretch) {
+    return std::pair(inventory.tensors[stretch.item].file, inventory.tensors[stretch.item].offset);
+  });
+  return all;
+}
+
+void check_tensors(const Inventory& inventory, Team& team, DamageLog& log) {
+  const std::int64_t piece_bytes = std::max(inventory.block_bytes, mib);
+  const std::vector<Stretch> share = share_of(all_tensor_bytes(inventory), piece_bytes, team.rank(), team.size());
+  ProgressBar progress(team, "verifying", total_bytes(share));
+  SourceReader reader(inventory);
+  Bytes buffer(piece_bytes);
+  const auto read_into = [&](DamageLog& into, const Stretch& piece) {
+    return into.attempt("tensor", inventory.tensors[piece.item].info.name, [&] {
+      reader.read(narrow<std::uint32_t>(piece.item), piece.begin, std::span(buffer).first(piece.bytes()));
+    });
+  };
+  for_each_piece(share, piece_bytes, [&](const Stretch& piece) {
+    // A read stops at its first bad block, so a piece that fails is read again block by block.
+    if (DamageLog trial; !read_into(trial, piece)) {
+      for_each_piece({&piece, 1}, inventory.block_bytes, [&](const Stretch& block) { read_into(log, block); });
+    }
+    progress.advance(piece.bytes());
+  });
+}
+
+void check_blobs(const Inventory& inventory, Team& team, DamageLog& log) {
+  if (inventory.blobs.empty()) return;
+  const File file = File::open_to_read(inventory.files[0].path);
+  SourceReader reader(inventory);
+  for (std::size_t at = team.rank(); at < inventory.blobs.size(); at += team.size()) {
+    const StoredBlob& blob = inventory.blobs[at];
+    log.attempt(kind_name(blob.kind), blob.name, [&] {
+      if (checksum_of_range(file, blob.offset, blob.bytes) != blob.checksum) {
+        fail(ErrorCode::corrupt, "the checksum does not match at byte {} of {}", blob.offset, file.path().string());
+      }
+      (void)read_small_value(reader, blob);
+    });
+    team.note_progress();
+  }
+}
+
+std::vector<Damage> find_damage(const Inventory& inventory, Team& team) {
+  DamageLog log;
+  team.together("verify", [&] {
+    check_tensors(inventory, team, log);
+    check_blobs(inventory, team, log);
+    if (inventory.kind == SourceKind::checkpoint) check_containers(inventory, team, log);
+  });
+  return team.merge_all("gather damage", log.list(), [](std::vector<Damage>& all, std::vector<Damage> more) {
+    DamageLog merged;
+    for (Damage& damage : all) merged.add(std::move(damage));
+    for (Damage& damage : more) merged.add(std::move(damage));
+    all = merged.list();
+  });
+}
+
+/// Reading across a replacement looks just like damage.
+void require_not_replaced(const Source& source) {
+  if (source.inventory.kind != SourceKind::checkpoint) return;
+  if (read_inventory(source.path, Detail::summary).metadata.time == source.inventory.metadata.time) return;
+  fail_on(source.path, ErrorCode::not_found, "it was replaced while it was being read");
+}
+
+}  // namespace
+
+void DamageLog::add(Damage damage) {
+  const auto [record, is_new] = found_.try_emplace({damage.kind, damage.name}, damage);
+  if (!is_new) record->second.faults += damage.faults;
+}
+
+std::vector<Damage> DamageLog::list() const {
+  std::vector<Damage> all;
+  all.reserve(found_.size());
+  for (const auto& [key, damage] : found_) all.push_back(damage);
+  return all;
+}
+
+Verification verify_source(const std::filesystem::path& path, Team& team) {
+  Verification result{team.from_root("find the source", [&] { return resolve_source(path).string(); })};
+  Source source;
+  try {
+    source = open_source(team, result.path, Detail::checksums);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::corrupt) throw;
+    result.damage = {{"file", error.subject().empty() ? result.path : error.subject(), error.cause()}};
+    return result;
+  }
+  result.kind = source.inventory.kind;
+  result.tensors = std::ssize(source.inventory.tensors);
+  for (const StoredFile& file : source.inventory.files) result.bytes += file.bytes;
+  result.damage = find_damage(source.inventory, team);
+  if (!result.damage.empty()) team.together("look again", [&] { require_not_replaced(source); });
+  return result;
+}
+
+}  // namespace meshckpt::internal::cli
