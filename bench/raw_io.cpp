@@ -13,7 +13,6 @@ namespace meshckpt::bench {
 namespace {
 
 constexpr std::int64_t raw_transfer = 8 * internal::mib;
-constexpr std::int64_t raw_read_ahead = 2 * raw_transfer;
 
 bool is_in_memory(const Descriptor& file) {
   struct statfs system {};
@@ -47,13 +46,8 @@ void RawIo::write(std::span<const std::byte> memory) const {
 
 void RawIo::read(std::span<std::byte> memory) const {
   const Descriptor file(path_, O_RDONLY);
-  const bool gives_hints = gives_hints_ && !is_in_memory(file);
-  std::int64_t announced = 0;
+  // No hints: POSIX_FADV_WILLNEED is slower than the kernel's own read-ahead.
   for (std::int64_t done = 0; done < bytes_;) {
-    for (; gives_hints && announced < std::min(done + raw_read_ahead, bytes_); announced += raw_transfer) {
-      (void)::posix_fadvise(file.get(), offset_ + announced, std::min(raw_transfer, bytes_ - announced),
-                            POSIX_FADV_WILLNEED);
-    }
     const ssize_t got = ::pread(file.get(), &memory[done], std::min(raw_transfer, bytes_ - done), offset_ + done);
     file.check(got > 0, "read");
     done += got;

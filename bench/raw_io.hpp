@@ -11,8 +11,8 @@ namespace meshckpt::bench {
 /// What the storage can do: each rank moves an equal, contiguous share of the bytes, with no format and no checksum.
 class RawIo {
  public:
-  /// `way` is "shared" for one file or "per-rank". It tells the kernel what is coming (space, write-back, read-ahead),
-  /// unless it ends in "-plain".
+  /// `way` is "shared" for one file or "per-rank". Writing reserves its space and starts write-back early, unless
+  /// `way` ends in "-plain".
   RawIo(const std::string& way, const std::filesystem::path& directory, std::int64_t total_bytes);
 
   /// Returns when this rank's share is durable.
