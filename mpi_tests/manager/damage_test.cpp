@@ -1,0 +1,118 @@
+#include "meshckpt/reader.hpp"
+#include "support.hpp"
+
+namespace meshckpt::test {
+namespace {
+
+using Damage = RunTest;
+using Names = std::vector<std::string>;
+
+TEST_F(Damage, ACorruptLatestStepIsSetAsideAndTheOneBeforeTaken) {
+  write_run({1, 2, 3});
+  damage(3);
+  on_rank_zero([&] { std::filesystem::resize_file(step_path(2) / "state.h5", 100); });
+  Checkpointer checkpointer(mesh, {.dir = dir, .keep_last_n = 1});
+  poison();
+  EXPECT_EQ(checkpointer.restore(state), 1);
+  EXPECT_TRUE(holds(1));
+  EXPECT_EQ(warned("step_00000003") && warned("step_00000002"), rank() == 0);
+
+  EXPECT_EQ(offer(checkpointer, {1, 2, 3}), (Steps{2, 3}));
+  checkpointer.close();
+  EXPECT_EQ(visible_names(), (Names{"step_00000002.damaged-ID", "step_00000003", "step_00000003.damaged-ID"}));
+}
+
+TEST_F(Damage, AStepThatLostItsFileIsCorrupt) {
+  write_run({1, 2});
+  on_rank_zero([&] { std::filesystem::remove(step_path(2) / "state.h5"); });
+  EXPECT_EQ(Checkpointer(mesh, {.dir = dir}).restore(state), 1);
+  EXPECT_EQ(visible_names(), (Names{"step_00000001", "step_00000002.damaged-ID"}));
+}
+
+TEST_F(Damage, ANamedStepHasNoFallback) {
+  write_run({1, 2});
+  damage(2);
+  Checkpointer checkpointer(mesh, {.dir = dir});
+  EXPECT_TRUE(fails_everywhere(ErrorCode::corrupt, [&] { checkpointer.restore(state, {.step = 2}); }));
+  EXPECT_EQ(checkpointer.steps(), (Steps{1, 2}));
+}
+
+TEST_F(Damage, NoGoodStepIsAnErrorAtEveryStart) {
+  write_run({1, 2});
+  damage(1);
+  damage(2);
+  for (int start = 0; start < 2; ++start) {
+    Checkpointer checkpointer(mesh, {.dir = dir});
+    EXPECT_TRUE(fails_everywhere(ErrorCode::corrupt, [&] { checkpointer.restore(state); }, {"no step is good"}));
+  }
+  EXPECT_EQ(visible_names(), (Names{"step_00000001", "step_00000002"}));
+}
+
+TEST_F(Damage, ARunWithOnlyStepsThatWereSetAsideIsNotEmpty) {
+  on_rank_zero([&] { std::filesystem::create_directories(dir / "step_00000005.damaged-aaaaaaaaaaaaaaaa"); });
+  Checkpointer checkpointer(mesh, {.dir = dir});
+  EXPECT_TRUE(fails_everywhere(ErrorCode::corrupt, [&] { checkpointer.restore(state); }, {"no step is good"}));
+}
+
+TEST_F(Damage, AMismatchIsThrownAndSetsNothingAside) {
+  write_run({1});
+  std::int64_t extra = 0;
+  State wider = state;
+  wider.add("extra", &extra);
+  Checkpointer checkpointer(mesh, {.dir = dir});
+  checkpointer.save(2, wider);
+  EXPECT_TRUE(fails_everywhere(ErrorCode::mismatch, [&] { checkpointer.restore(state); }, {"extra"}));
+  EXPECT_EQ(checkpointer.steps(), (Steps{1, 2}));
+}
+
+TEST_F(Damage, AnErrorThatMayPassIsThrownAndSetsNothingAside) {
+  write_run({1, 2});
+  Checkpointer checkpointer(mesh, {.dir = dir});
+  for (const ErrorCode code : {ErrorCode::io, ErrorCode::permission_denied}) {
+    const auto make_state = [&](const std::filesystem::path& path) {
+      return path == step_path(2) && rank() == ranks() - 1 ? throw Error(code, "try later") : state;
+    };
+    EXPECT_TRUE(fails_everywhere(code, [&] { checkpointer.restore(make_state); }, {"try later"}));
+  }
+  EXPECT_EQ(checkpointer.restore(state), 2);
+}
+
+TEST_F(Damage, AFallbackMustOverwriteAllThatTheFailedAttemptTouched) {
+  write_run({1});
+  Shard head(mesh, DType::float32, {64, 8}, "data+model, -");
+  State wider = state;
+  if (rank() == ranks() - 1) head = Shard(DType::float32, {64, 8}, {Box{{0, 0}, {64, 8}}});
+  if (rank() == ranks() - 1) wider.add("head", head.tensor());
+  Checkpointer checkpointer(mesh, {.dir = dir, .background = false});
+  checkpointer.save(2, wider);
+  damage(2);
+  EXPECT_TRUE(fails_everywhere(ErrorCode::corrupt, [&] { checkpointer.restore(wider, {.may_be_missing = {"head"}}); },
+                               {"head", "step_00000001"}));
+  EXPECT_EQ(checkpointer.steps(), (Steps{1, 2}));
+}
+
+TEST_F(Damage, AFallbackMayLeaveWhatTheFailedAttemptLeft) {
+  write_run({1, 2});
+  damage(2);
+  Shard head(mesh, DType::float32, {64, 8}, "data+model, -", 9);
+  State wider = state;
+  wider.add("head", head.tensor());
+  EXPECT_EQ(Checkpointer(mesh, {.dir = dir}).restore(wider, {.may_be_missing = {"head"}}), 1);
+  EXPECT_TRUE(head.holds_pattern(9));
+}
+
+TEST_F(Damage, TheStateIsBuiltAnewForEachAttempt) {
+  write_run({1, 2, 3});
+  damage(2);
+  on_rank_zero([&] { write_file(step_path(3) / "state.h5", "rubbish"); });
+  Steps built;
+  const auto make_state = [&](const std::filesystem::path& path) {
+    built.push_back(Reader(path).metadata().step.value());
+    return state;
+  };
+  EXPECT_EQ(Checkpointer(mesh, {.dir = dir}).restore(make_state), 1);
+  EXPECT_EQ(built, (Steps{2, 1}));
+}
+
+}  // namespace
+}  // namespace meshckpt::test
