@@ -1,7 +1,5 @@
 #include <rapidcheck.h>
 
-#include <random>
-
 #include "adapters/models.hpp"
 #include "adapters/random_change.hpp"
 #include "engine/adapters/rule.hpp"
@@ -14,16 +12,6 @@ using internal::View;
 
 std::int64_t draw_shrinkable(std::int64_t low, std::int64_t high) {
   return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(low, high + 1));
-}
-
-Draw seeded_draw(unsigned seed) {
-  return [engine = std::make_shared<std::mt19937_64>(seed)](std::int64_t low, std::int64_t high) {
-    return low + static_cast<std::int64_t>((*engine)() % static_cast<std::uint64_t>(high - low + 1));
-  };
-}
-
-ChangeKind draw_kind(const Draw& draw) {
-  return static_cast<ChangeKind>(draw(0, change_kinds - 1));
 }
 
 Region draw_region(const Draw& draw, const Shape& shape) {
@@ -105,28 +93,10 @@ TEST(AdapterProperty, TablesRestackedAgainAndAgainEqualTheSerialReference) {
   }));
 }
 
-/// Many independent changes in one checkpoint. Shrinking cannot keep ranks in step, so these are seeded.
-struct ManyChanges {
-  Model stored;
-  Model expected;
-  RestoreOptions options;
-
-  explicit ManyChanges(const Draw& draw) {
-    for (int i = 0; i < 12 * change_kinds; ++i) {
-      RandomChange change(draw, "case" + std::to_string(i) + "/");
-      change.add(static_cast<ChangeKind>(i % change_kinds));
-      for (int more = i / change_kinds % 4; more > 0; --more) change.add(draw_kind(draw));
-      stored.insert(change.stored().begin(), change.stored().end());
-      expected.insert(change.expected().begin(), change.expected().end());
-      options.adapters.push_back(change.adapter());
-    }
-  }
-};
-
 TEST(AdapterProperty, RestoresOfRandomBoxesEqualTheSerialReference) {
   const ManyChanges changes(seeded_draw(ranks()));
   const auto path = save_model(changes.stored);
-  EXPECT_TRUE(restores_as(path, changes.options, changes.expected));
+  EXPECT_TRUE(restores_as(path, {.adapters = changes.adapters}, changes.expected));
 
   const Draw draw = seeded_draw(100 + rank());
   LocalModel local;
@@ -135,7 +105,7 @@ TEST(AdapterProperty, RestoresOfRandomBoxesEqualTheSerialReference) {
     for (Box& box : boxes) box = draw_box(draw, grid.shape);
     if (rank() == 0 || !boxes.empty()) local.add(name, grid, boxes);
   }
-  restore(path, local.poison().state(), changes.options);
+  restore(path, local.poison().state(), {.adapters = changes.adapters});
   EXPECT_TRUE(local.is_right());
 }
 
@@ -143,9 +113,9 @@ TEST(AdapterProperty, CallbacksOfReadyMadeAdaptersKeepThePublicContract) {
   const ManyChanges changes(seeded_draw(10 + ranks()));
   const Reader reader(save_model(changes.stored));
   const Draw draw = seeded_draw(rank());
-  for (std::size_t i = rank(); i < changes.options.adapters.size(); i += ranks()) {
-    ASSERT_TRUE(changes.options.adapters[i]->is_applicable(reader));
-    const Adapter adapter = changes.options.adapters[i]->create_from_checkpoint(reader);
+  for (std::size_t i = rank(); i < changes.adapters.size(); i += ranks()) {
+    ASSERT_TRUE(changes.adapters[i]->is_applicable(reader));
+    const Adapter adapter = changes.adapters[i]->create_from_checkpoint(reader);
     for (const auto& [name, grid] : changes.expected) {
       const auto [object_name, callback] = adapter->maybe_reshard(name);
       EXPECT_EQ(object_name, name);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <random>
 #include <utility>
 
 namespace meshckpt::test {
@@ -188,6 +189,27 @@ void RandomChange::need_dimensions(std::size_t least, std::size_t most) {
 std::pair<std::size_t, int> RandomChange::draw_dimension(std::size_t count) {
   const auto position = static_cast<int>(draw_(0, static_cast<std::int64_t>(count) - 1));
   return {position, draw_(0, 1) == 0 ? position : position - static_cast<int>(count)};
+}
+
+ManyChanges::ManyChanges(const Draw& draw) {
+  for (int i = 0; i < 12 * change_kinds; ++i) {
+    RandomChange change(draw, "case" + std::to_string(i) + "/");
+    change.add(static_cast<ChangeKind>(i % change_kinds));
+    for (int more = i / change_kinds % 4; more > 0; --more) change.add(draw_kind(draw));
+    stored.insert(change.stored().begin(), change.stored().end());
+    expected.insert(change.expected().begin(), change.expected().end());
+    adapters.push_back(change.adapter());
+  }
+}
+
+Draw seeded_draw(unsigned seed) {
+  return [engine = std::make_shared<std::mt19937_64>(seed)](std::int64_t low, std::int64_t high) {
+    return low + static_cast<std::int64_t>((*engine)() % static_cast<std::uint64_t>(high - low + 1));
+  };
+}
+
+ChangeKind draw_kind(const Draw& draw) {
+  return static_cast<ChangeKind>(draw(0, change_kinds - 1));
 }
 
 Box draw_box(const Draw& draw, const Shape& shape) {

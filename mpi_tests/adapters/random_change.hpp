@@ -56,6 +56,18 @@ class RandomChange {
   std::vector<Adapter> steps_;
 };
 
+/// Many independent changes in one checkpoint, for tests on several ranks, which shrinking could not keep in step.
+struct ManyChanges {
+  explicit ManyChanges(const Draw& draw);
+
+  Model stored;
+  Model expected;
+  /// The names of adapter N start with "caseN/".
+  std::vector<Adapter> adapters;
+};
+
+[[nodiscard]] Draw seeded_draw(unsigned seed);
+[[nodiscard]] ChangeKind draw_kind(const Draw& draw);
 [[nodiscard]] Box draw_box(const Draw& draw, const Shape& shape);
 
 }  // namespace meshckpt::test

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "engine/adapters/rule.hpp"
 #include "engine/adapters/stacking_text.hpp"
 #include "geometry/cast.hpp"
 #include "geometry/shape.hpp"
@@ -27,21 +28,18 @@ std::optional<std::string> tensor_misfit(const Inventory& inventory, const Offer
                                          bool may_cast) {
   for (const Offer* behind : stored_behind(offer)) {
     const TensorInfo& stored = inventory.tensors[behind->stored_tensor].info;
-    if (!stored.dtype) {
-      fail_on(stored.name, ErrorCode::unsupported, "this release does not know its dtype {}",
-              printable(stored.dtype_name));
-    }
+    const DType dtype = known_dtype(stored);
     const auto contrast = [&](std::string_view advice) {
       return fmt::format("{} {}{}, state has {}{}{}", behind == &offer ? "stored" : "adapted to", stored.dtype_name,
                          format_shape(offer.shape), to_string(tensor.dtype), format_shape(tensor.shape), advice);
     };
-    if (offer.shape.size() != tensor.shape.size() || !can_cast(*stored.dtype, tensor.dtype)) return contrast("");
+    if (offer.shape.size() != tensor.shape.size() || !can_cast(dtype, tensor.dtype)) return contrast("");
     if (offer.shape != tensor.shape) {
       if (!offer.stacking.empty()) return contrast("  (to restack it, use the restack_tables adapter)");
       if (std::ranges::is_permutation(offer.shape, tensor.shape)) return contrast("  (see the transpose adapter)");
       return contrast("  (to pad or crop it, use the resize adapter)");
     }
-    if (!may_cast && tensor.dtype != stored.dtype && tensor.dtype != stored.original_dtype) {
+    if (!may_cast && tensor.dtype != dtype && tensor.dtype != stored.original_dtype) {
       return contrast("  (to cast it, validate up to dtype)");
     }
   }

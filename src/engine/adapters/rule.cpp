@@ -17,7 +17,19 @@ std::string closest_offer_hint(const Offers& offers, std::string_view name) {
   return closest ? fmt::format(" (closest: {})", printable(*closest)) : "";
 }
 
+DType saved_from_dtype(const TensorInfo& stored) {
+  return stored.original_dtype.value_or(known_dtype(stored));
+}
+
 }  // namespace
+
+DType known_dtype(const TensorInfo& stored) {
+  if (!stored.dtype) {
+    fail_on(stored.name, ErrorCode::unsupported, "this release does not know its dtype {}",
+            printable(stored.dtype_name));
+  }
+  return *stored.dtype;
+}
 
 void Changes::make(const std::string& name, OfferPtr offer) {
   if (!made.emplace(name, std::move(offer)).second) {
@@ -82,16 +94,17 @@ std::pair<OfferPtr, Box> find_input(const Offers& offers, const RestoreInput& in
   return {std::move(offer), input.slice.box};
 }
 
-DType dtype_in_memory(const TensorInfo& stored) {
-  if (!stored.dtype) {
-    fail(ErrorCode::unsupported, "{} has the dtype {}, which this release does not know", printable(stored.name),
-         printable(stored.dtype_name));
-  }
-  return stored.original_dtype.value_or(*stored.dtype);
-}
-
 DType dtype_in_memory(const Offer& offer, const Reader& source) {
-  return dtype_in_memory(source.tensors()[stored_behind(offer).front()->stored_tensor]);
+  const std::vector<const Offer*> behind = stored_behind(offer);
+  const TensorInfo& first = source.tensors()[behind.front()->stored_tensor];
+  const DType dtype = saved_from_dtype(first);
+  for (const Offer* one : behind) {
+    const TensorInfo& other = source.tensors()[one->stored_tensor];
+    if (saved_from_dtype(other) == dtype) continue;
+    fail(ErrorCode::mismatch, "one input of its callback joins {}, which is {}, and {}, which is {}",
+         printable(first.name), to_string(dtype), printable(other.name), to_string(saved_from_dtype(other)));
+  }
+  return dtype;
 }
 
 std::vector<Match> matching_entries(const Offers& offers, std::string_view pattern) {

@@ -68,9 +68,9 @@ template <class Work, class... Arguments>
 /// The offer that a callback's input names, and the box of it. Throws `mismatch` unless both are there.
 [[nodiscard]] std::pair<OfferPtr, Box> find_input(const Offers& offers, const RestoreInput& input);
 
-/// The dtype in which a callback gets a stored tensor. Throws `unsupported` if this release does not know it.
-[[nodiscard]] DType dtype_in_memory(const TensorInfo& stored);
-/// The same for an offer: that of the first stored tensor behind it.
+/// Throws `unsupported` if this release does not know it.
+[[nodiscard]] DType known_dtype(const TensorInfo& stored);
+/// The dtype in which a callback gets `offer`: the one that the tensors behind it had in memory. Throws if they differ.
 [[nodiscard]] DType dtype_in_memory(const Offer& offer, const Reader& source);
 
 [[nodiscard]] inline View view_of(Array& array) {
