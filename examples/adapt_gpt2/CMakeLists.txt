@@ -1,1 +1,1 @@
-meshckpt_add_program(adapt_gpt2 main.cpp)
+meshckpt_add_program(meshckpt-adapt-gpt2 main.cpp)

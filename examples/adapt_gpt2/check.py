@@ -1,4 +1,4 @@
-"""Checks the checkpoint that adapt_gpt2 wrote, bit for bit, against the same changes made with NumPy."""
+"""Checks the checkpoint that the example wrote, bit for bit, against the same changes made with NumPy."""
 
 import argparse
 import sys

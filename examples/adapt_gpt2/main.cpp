@@ -1,7 +1,7 @@
 // Restores Hugging Face's GPT-2 into a tensor-parallel model with other names, separate q, k and v in the
 // [out, in] order of a linear layer, and a padded vocabulary. Then it saves that model for check.py.
 //
-//   mpirun -n 4 adapt_gpt2 gpt2/model.safetensors adapted
+//   mpirun -n 4 meshckpt-adapt-gpt2 gpt2/model.safetensors adapted
 
 #include <mpi.h>
 
@@ -105,7 +105,7 @@ int adapt(const char* source, const char* target) {
 
 int main(int argc, char** argv) {
   if (argc != 3) {
-    std::cerr << "usage: adapt_gpt2 GPT2_SAFETENSORS NEW_CHECKPOINT\n";
+    std::cerr << "usage: meshckpt-adapt-gpt2 GPT2_SAFETENSORS NEW_CHECKPOINT\n";
     return 2;
   }
   MPI_Init(&argc, &argv);
