@@ -58,6 +58,11 @@ class Mesh {
   /// The sets of ranks that each hold one whole copy of a tensor under `layout`, in ascending order.
   [[nodiscard]] std::vector<std::vector<int>> replica_groups(const Layout& layout) const;
 
+  /// Local. The CUDA device for this rank's tensors: the one that the options name or lend a communicator on, else the
+  /// one that this thread has made current, else the node-local rank modulo the number of visible devices.
+  /// It changes nothing: pass it to `cudaSetDevice`. Throws `unsupported` without CUDA or a GPU.
+  [[nodiscard]] int device() const;
+
   /// Collective. Waits for all ranks, under the deadline. Throws on every rank if they give different names.
   void barrier(std::string_view name) const;
 

@@ -35,9 +35,10 @@ struct Usage {
 };
 
 enum class Fault {
-  error,   ///< The call returns an error. With "transfer", the communicator gets an asynchronous one.
-  sticky,  ///< As after a kernel's fault: every later call to the runtime fails too.
-  hang,    ///< For "transfer": the group never ends, and no error tells of it.
+  error,    ///< The call returns an error. With "transfer", the communicator gets an asynchronous one.
+  sticky,   ///< As after a kernel's fault: every later call to the runtime fails too.
+  ignored,  ///< This and every later call of the function succeeds, but does nothing.
+  hang,     ///< For "transfer": the group never ends, and no error tells of it.
 };
 
 class Control {

@@ -24,7 +24,9 @@ cudaError_t runtime_call(const char* name, const std::function<void(Machine&)>& 
   try {
     if (machine.visible.empty()) throw Refusal{Refusal::Kind::no_device};
     machine.initialised = true;
-    if (machine.fault_for(name) || machine.context_lost) throw Refusal{Refusal::Kind::injected};
+    const std::optional<Fault> fault = machine.fault_for(name);
+    if (fault == Fault::ignored) return cudaSuccess;
+    if (fault || machine.context_lost) throw Refusal{Refusal::Kind::injected};
     body(machine);
     return cudaSuccess;
   } catch (const Refusal& refusal) {

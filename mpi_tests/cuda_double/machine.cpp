@@ -98,7 +98,8 @@ std::vector<std::string> Machine::take_violations() {
 }
 
 std::optional<Fault> Machine::fault_for(const std::string& function) {
-  if (function != injection_.function || injection_.successes-- != 0) return std::nullopt;
+  if (function != injection_.function || injection_.successes-- > 0) return std::nullopt;
+  if (injection_.successes < -1 && injection_.fault != Fault::ignored) return std::nullopt;
   context_lost = injection_.fault == Fault::sticky;
   return injection_.fault;
 }

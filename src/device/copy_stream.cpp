@@ -53,9 +53,9 @@ void CopyStream::follow(Gpu::Stream stream) {
   gpu_.order_after(handover_.get(), stream_.get());
 }
 
-void CopyStream::lead(Gpu::Stream stream) {
-  gpu_.record(handover_.get(), stream_.get());
-  gpu_.order_after(handover_.get(), stream);
+Gpu::Stream CopyStream::for_other_work() noexcept {
+  has_unmarked_ = true;
+  return stream_.get();
 }
 
 void CopyStream::copy(const View& from, const View& to) {

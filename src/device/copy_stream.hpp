@@ -28,8 +28,9 @@ class CopyStream {
 
   /// Later copies start after all that `stream` holds now.
   void follow(Gpu::Stream stream);
-  /// Work put on `stream` later starts after the copies queued so far.
-  void lead(Gpu::Stream stream);
+  void follow(const CopyStream& other) { follow(other.stream_.get()); }
+  /// The stream, for work that must be in order with the copies. The next ticket covers it.
+  [[nodiscard]] Gpu::Stream for_other_work() noexcept;
 
   /// At least one view is in device memory; if both are, their dtypes are equal. Host memory may be read or written
   /// from now until a later ticket is done, so it is not ordered with other copies of this stream.

@@ -6,8 +6,10 @@
 
 #include <cuda.h>
 #include <cuda_runtime_api.h>
+#include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <string_view>
@@ -159,6 +161,8 @@ class CudaGpu final : public Gpu {
     return own(event, runtime_.cudaEventDestroy, "cudaEventDestroy");
   }
 
+  void stop_freeing() const noexcept override { frees_ = false; }
+
   void copy(const Pitched& from, const Pitched& to, const Extent& extent, Stream stream) const override {
     const cudaMemcpyKind kind = direction(from, to);
     if (extent.depth > 1) {
@@ -233,6 +237,7 @@ class CudaGpu final : public Gpu {
   template <class T, class Free>
   [[nodiscard]] Owned<T> own(T* resource, Free free, const char* call) const {
     return Owned<T>(resource, [this, free, call](T* owned) {
+      if (!frees_ || getpid() != process_) return;
       clean_up([&] {
         const Scope scope(*this);
         runtime_.check(free(owned), call);
@@ -255,6 +260,9 @@ class CudaGpu final : public Gpu {
   const Driver& driver_ = cuda().driver;
   int index_;
   CUcontext context_ = nullptr;
+  mutable std::atomic<bool> frees_ = true;
+  /// CUDA does not work in a forked child.
+  pid_t process_ = getpid();
 };
 
 }  // namespace

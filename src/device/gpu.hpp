@@ -91,6 +91,9 @@ class Gpu {
   /// An event whose waiters sleep.
   [[nodiscard]] virtual Owned<CUevent_st> create_event() const = 0;
 
+  /// From now on, what is `Owned` is leaked and not freed.
+  virtual void stop_freeing() const noexcept = 0;
+
   /// These four only queue work. `zero` takes a depth of 1.
   virtual void copy(const Pitched& from, const Pitched& to, const Extent& extent, Stream stream) const = 0;
   virtual void zero(const Pitched& to, const Extent& extent, Stream stream) const = 0;

@@ -14,7 +14,7 @@ constexpr std::int64_t fingerprint_slice_bytes = 4 * mib;
 }  // namespace
 
 Fingerprinter::Fingerprinter(Channel& channel, Copier& copier)
-    : channel_(channel), copier_(copier), scratch_(fingerprint_slice_bytes) {}
+    : channel_(channel), copier_(copier), scratch_(copier.host_buffer(fingerprint_slice_bytes)) {}
 
 std::uint64_t Fingerprinter::of(const View& view) {
   const auto width = static_cast<std::int64_t>(size_of(view.dtype));
@@ -35,6 +35,23 @@ std::uint64_t Fingerprinter::of(const View& view) {
     channel_.note_progress();
   }
   return checksum(std::as_bytes(std::span(slices)));
+}
+
+std::vector<std::uint64_t> Fingerprinter::of_each(std::span<const View> views) {
+  std::vector<std::uint64_t> hashes;
+  std::vector<View> batch;
+  for (auto next = views.begin(); next != views.end();) {
+    batch.clear();
+    for (std::int64_t used = 0; next != views.end(); ++next) {
+      if (next->memory == Memory::host || used + next->bytes() > scratch_.size()) break;
+      copier_.copy(*next, batch.emplace_back(View::dense(scratch_.data() + used, next->dtype, next->shape)));
+      used += next->bytes();
+    }
+    if (batch.empty()) batch.push_back(*next++);
+    copier_.finish();
+    for (const View& view : batch) hashes.push_back(of(view));
+  }
+  return hashes;
 }
 
 }  // namespace meshckpt::internal

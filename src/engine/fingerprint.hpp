@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "comm/channel.hpp"
 #include "device/copier.hpp"
@@ -16,6 +17,8 @@ class Fingerprinter {
 
   /// Equal for views of equal shapes and bits, however they lie in memory.
   [[nodiscard]] std::uint64_t of(const View& view);
+  /// The same for each of `views`, but small ones on a device share one wait for their copies.
+  [[nodiscard]] std::vector<std::uint64_t> of_each(std::span<const View> views);
 
  private:
   Channel& channel_;

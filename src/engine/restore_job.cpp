@@ -2,6 +2,7 @@
 
 #include "base/stopwatch.hpp"
 #include "engine/restore_match.hpp"
+#include "exchange/device_setup.hpp"
 
 namespace meshckpt {
 namespace internal {
@@ -12,6 +13,7 @@ void agree_to_restore(MeshContext& mesh, const std::filesystem::path& path, cons
   FirstFailure failure;
   failure.attempt([&] {
     if (state.problem) throw Error(*state.problem);
+    locate_tensors(mesh, state);
     if (!options.replica_axis.empty()) (void)mesh.shape().axis_index(options.replica_axis);
     if (options.readers == Readers::first_group && options.replica_axis.empty()) {
       fail(ErrorCode::invalid_argument, "Readers::first_group needs a replica_axis");

@@ -5,6 +5,7 @@
 #include "base/stopwatch.hpp"
 #include "device/copy_pattern.hpp"
 #include "engine/distributed_plan.hpp"
+#include "exchange/device_setup.hpp"
 #include "exchange/exchange.hpp"
 #include "storage/source_reader.hpp"
 
@@ -114,7 +115,9 @@ void read_requests(MeshContext& mesh, const Inventory& inventory, RestoreWork& w
       plan.tensors.push_back({tensor.info.name, tensor.info.shape, tensor.info.dtype.value_or(DType::uint8)});
     }
     report.bytes = add_wanted_units(plan, inventory, agree_on_demands(channel, plan, binding.pieces()));
-    plan_steps(channel, plan, binding.pieces(), reading_rules(mesh.shape(), inventory, options));
+    PlanRules rules = reading_rules(mesh.shape(), inventory, options);
+    rules.chunk_bytes = chunk_bytes_for_devices(mesh, plan, rules.chunk_bytes);
+    plan_steps(channel, plan, binding.pieces(), rules);
   }
 
   const StepList steps = list_steps(plan.steps);

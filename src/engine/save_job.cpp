@@ -2,6 +2,7 @@
 
 #include "base/stopwatch.hpp"
 #include "engine/twin_check.hpp"
+#include "exchange/device_setup.hpp"
 #include "storage/collective_writer.hpp"
 #include "storage/commit.hpp"
 #include "storage/format.hpp"
@@ -36,6 +37,7 @@ SaveJob::SaveJob(MeshContext& mesh, const std::filesystem::path& path, const Sta
   failure.attempt([&] {
     if (state.problem) throw Error(*state.problem);
     check_save_options(options);
+    locate_tensors(mesh, state);
     target_ = resolve_target(path);
     if (is_root_) check_target(target_, overwrite_);
     captured = capture_blobs(state, channel);

@@ -10,6 +10,7 @@
 #include "base/numbers.hpp"
 #include "device/copy_pattern.hpp"
 #include "engine/distributed_plan.hpp"
+#include "exchange/device_setup.hpp"
 #include "plan/delegates.hpp"
 #include "plan/steps.hpp"
 #include "storage/checksum_table.hpp"
@@ -67,7 +68,7 @@ void lay_out(SavePlan& save, const Catalog& catalog, const Channel& channel, con
 void plan_writes(SavePlan& save, MeshContext& mesh, const StateEntries& state, const PlanSettings& settings) {
   const StorageOptions& storage = settings.storage;
   PlanRules rules{.granule_bytes = std::max(storage.block_bytes, storage.alignment),
-                  .chunk_bytes = storage.transfer_bytes,
+                  .chunk_bytes = chunk_bytes_for_devices(mesh, save.plan, storage.transfer_bytes),
                   .check_all_twins = settings.check_replicas};
   std::map<const RankSet*, std::vector<int>> delegates;
   if (storage.writers_per_node > 0) {

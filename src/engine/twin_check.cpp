@@ -23,10 +23,12 @@ TwinDifferences find_differing_twins(MeshContext& mesh, const Plan& plan, const 
   std::map<int, wire::Writer> claims;
   channel.together("hash replicas", [&] {
     Copier copier(mesh, stream);
-    Fingerprinter fingerprint(channel, copier);
+    std::vector<View> views;
+    for (const TwinCheck& check : plan.twin_checks) views.push_back(pieces[check.tensor][check.piece].view);
+    const std::vector<std::uint64_t> hashes = Fingerprinter(channel, copier).of_each(views);
+    auto next_hash = hashes.begin();
     for (const TwinCheck& check : plan.twin_checks) {
-      const std::uint64_t hash = own[{check.tensor, check.piece}] =
-          fingerprint.of(pieces[check.tensor][check.piece].view);
+      const std::uint64_t hash = own[{check.tensor, check.piece}] = *next_hash++;
       if (check.earlier_rank < 0) continue;
       claims[check.earlier_rank].put(std::pair(PieceKey(check.tensor, check.earlier_piece), hash));
     }

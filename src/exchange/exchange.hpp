@@ -36,26 +36,34 @@ class Exchange {
     /// Gets the bytes sent, the transport, and the seconds of "exchange".
     Report& report;
     ProgressMeter* meter = nullptr;
+    /// On a thread of our own. The binding is all in host memory, and neither CUDA nor NCCL is called.
+    bool in_background = false;
   };
 
   /// Collective. Takes the buffers, and throws on all ranks if one cannot.
   explicit Exchange(Setup setup);
 
   /// Collective over the ranks that the steps link. They go on to the end whatever fails, and return this rank's first
-  /// failure for the caller to agree on.
+  /// failure for the caller to agree on. A chunk for which the sink names a destination is whole only at the end.
   [[nodiscard]] std::optional<Error> gather(ChunkSink& sink);
   [[nodiscard]] std::optional<Error> scatter(ChunkSource& source);
 
   [[nodiscard]] Copier& copier() noexcept { return *copier_; }
 
  private:
+  void open_nccl();
+  void name_transport();
+  [[nodiscard]] bool stays_on_device(const Step& step) const;
   [[nodiscard]] Transport& transport_for(const Step& step);
   void count_step(const Step& step, std::span<const Link> sent);
 
   Setup setup_;
   FirstFailure failure_;
   std::unique_ptr<Copier> copier_;
+  /// By unit, whether NCCL carries its links. Empty if NCCL carries none.
+  std::vector<bool> nccl_units_;
   std::unique_ptr<Transport> mpi_;
+  std::unique_ptr<Transport> nccl_;
 };
 
 }  // namespace meshckpt::internal

@@ -26,7 +26,7 @@ MpiTransport::MpiTransport(Channel& channel, const Plan& plan, const Binding& bi
     : channel_(channel), plan_(plan), binding_(binding), copier_(copier), failure_(failure) {
   std::int64_t most = 0;
   for (const Step* step : steps) most = std::max(most, scratch_bytes_of(*step));
-  for (Slot& slot : slots_) slot.scratch = HostBuffer(most);
+  for (Slot& slot : slots_) slot.scratch = copier.host_buffer(most);
 }
 
 void MpiTransport::start_gather(const Step& step, std::size_t slot, std::byte* destination) {
@@ -126,7 +126,7 @@ void MpiTransport::send(std::span<const Link> links, Side from, Slot& slot) {
       }
     });
   }
-  failure_.always([&] { copier_.finish(); });
+  if (!links.empty()) failure_.always([&] { copier_.finish(); });
   for (std::size_t i = 0; i < links.size(); ++i) {
     check_mpi(MPI_Isend(messages[i], narrow<int>(links[i].bytes), MPI_BYTE, links[i].peer, fragment_tag,
                         channel_.comm(), &slot.requests.emplace_back()),

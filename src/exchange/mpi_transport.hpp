@@ -20,7 +20,6 @@ class MpiTransport final : public Transport {
   MpiTransport(Channel& channel, const Plan& plan, const Binding& binding, std::span<const Step* const> steps,
                Copier& copier, FirstFailure& failure);
 
-  [[nodiscard]] std::string_view name() const override { return "mpi"; }
   void start_gather(const Step& step, std::size_t slot, std::byte* destination) override;
   std::span<const std::byte> finish_gather(const Step& step, std::size_t slot) override;
   std::span<std::byte> prepare_scatter(const Step& step, std::size_t slot) override;

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <span>
-#include <string_view>
 
 #include "plan/plan.hpp"
 
@@ -18,7 +17,10 @@ inline constexpr std::size_t transport_slots = 2;
 class Transport {
  public:
   virtual ~Transport() = default;
-  [[nodiscard]] virtual std::string_view name() const = 0;
+
+  /// Before the first step and after the last. Only `end` waits for what goes to a `destination` or to held memory.
+  virtual void begin() {}
+  virtual void end() {}
 
   /// The chunk is assembled in the host memory at `destination`, or if that is null, wherever it is cheapest.
   virtual void start_gather(const Step& step, std::size_t slot, std::byte* destination) = 0;

@@ -24,8 +24,8 @@ class BackgroundSave::Sink final : public ChunkSink {
 
 BackgroundSave::BackgroundSave(Setup setup, const SaveOptions& options)
     : setup_(std::move(setup)),
-      staging_(setup_.mesh.channel(), setup_.job.plan(), setup_.job.steps(), setup_.max_staging_bytes,
-               setup_.channel != nullptr, setup_.staging_memory),
+      staging_(setup_.mesh, setup_.job.plan(), setup_.job.steps(), setup_.max_staging_bytes, setup_.channel != nullptr,
+               setup_.staging_memory),
       callback_(options.progress),
       meter_(
           [this](const Progress& progress) {
@@ -84,10 +84,13 @@ void BackgroundSave::write_and_commit(Channel& channel) {
     const Phase phase(channel.watch(), setup_.action);
     const auto on_progress = [&] { channel.note_progress(); };
     channel.together("reserve space", [&] { stage_and_create(channel.watch(), on_progress); });
-    // The report names what carried the gathers in `save`, if there were any: that may have been NCCL.
-    const std::string transport = job.report().transport;
-    Exchange exchange({setup_.mesh, channel, job.plan(), staging_, staging_.gathered_later(), nullptr, job.report()});
-    job.report().transport = transport == "nccl" && !staging_.gathered_later().empty() ? "mpi+nccl" : transport;
+    Exchange exchange({.mesh = setup_.mesh,
+                       .channel = channel,
+                       .plan = job.plan(),
+                       .binding = staging_,
+                       .steps = staging_.gathered_later(),
+                       .report = job.report(),
+                       .in_background = true});
     Sink sink(*this, channel.watch());
     const std::optional<Error> failure = exchange.gather(sink);
     channel.together("written", [&] {

@@ -5,6 +5,7 @@
 
 #include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "device/rank_device.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -20,11 +21,11 @@ void for_each_held_fragment(const Step& step, Visit visit) {
   }
 }
 
-void grow(HostBuffer& memory, std::int64_t bytes) {
-  if (memory.size() >= bytes) return;
+void grow(HostBuffer& memory, std::int64_t bytes, const RankDevice& device) {
+  if (memory.size() >= bytes && (memory.is_pinned() || device.gpu() == nullptr)) return;
   memory = HostBuffer();  // first, so that the two are never held at once
   try {
-    memory = HostBuffer(bytes);
+    memory = device.staging_buffer(bytes);
   } catch (const Error& error) {
     fail(error.code(), "{} for staging  (cap it with max_staging_bytes)", error.cause());
   }
@@ -32,13 +33,14 @@ void grow(HostBuffer& memory, std::int64_t bytes) {
 
 }  // namespace
 
-Staging::Staging(Channel& channel, const Plan& plan, const StepList& steps, std::optional<std::int64_t> cap,
+Staging::Staging(MeshContext& mesh, const Plan& plan, const StepList& steps, std::optional<std::int64_t> cap,
                  bool gathers_in_background, HostBuffer& memory)
     : plan_(plan),
       gathers_in_background_(gathers_in_background),
       memory_(memory),
       chunk_offsets_(plan.steps.size(), -1),
       fragment_offsets_(plan.held_fragments) {
+  Channel& channel = mesh.channel();
   const std::vector<std::int64_t> fitting = rounds_that_fit(channel, steps, cap);
   for (const Step* step : steps) {
     const bool fits = step->round < fitting[step->unit];
@@ -48,7 +50,7 @@ Staging::Staging(Channel& channel, const Plan& plan, const StepList& steps, std:
   std::uint8_t any_gather = gathered_in_save_.empty() ? 0 : 1;
   channel.any({&any_gather, 1});
   needs_gather_in_save_ = any_gather != 0;
-  channel.together("take staging memory", [this] { grow(memory_, end_); });
+  channel.together("take staging memory", [&] { grow(memory_, end_, RankDevice::of(mesh)); });
 }
 
 bool Staging::is_gathered_later(const Step& step) const {

@@ -25,7 +25,7 @@ namespace meshckpt::internal {
 class Staging final : public Binding {
  public:
   /// Collective. Grows `memory` if it must. `plan` and `memory` must outlive this.
-  Staging(Channel& channel, const Plan& plan, const StepList& steps, std::optional<std::int64_t> cap,
+  Staging(MeshContext& mesh, const Plan& plan, const StepList& steps, std::optional<std::int64_t> cap,
           bool gathers_in_background, HostBuffer& memory);
 
   /// Whether any rank has `gathered_in_save` steps.

@@ -1,0 +1,127 @@
+#include "device/support.hpp"
+
+namespace meshckpt::test {
+namespace {
+
+struct Mode {
+  const char* name;
+  bool background;
+  bool borrow;
+  std::optional<std::int64_t> max_staging_bytes;
+};
+
+class DeviceCheckpointer : public GpuTest, public ::testing::WithParamInterface<Mode> {
+ protected:
+  static CheckpointerOptions options() {
+    return {.dir = scratch(),
+            .keep_last_n = 3,
+            .background = GetParam().background,
+            .borrow = GetParam().borrow,
+            .max_staging_bytes = GetParam().max_staging_bytes,
+            .storage = small_rounds()};
+  }
+
+  /// Trains and saves without ever waiting for the stream, then checks every step.
+  static void check_run(const DeviceOptions& device, const std::string& transport) {
+    const Mesh mesh = make_mesh(device);
+    DeviceModel model(mesh);
+    Checkpointer checkpointer(mesh, options());
+    for (int step = 1; step <= 3; ++step) {
+      model.fill(step);
+      checkpointer.save(step, model.state(), {.force = true, .stream = job_stream()});
+      if (GetParam().borrow) checkpointer.wait_until_staged();
+      model.poison();
+      gpu().wait(job_stream());
+    }
+    checkpointer.wait();
+    EXPECT_EQ(checkpointer.last_report()->transport, transport);
+    for (int step = 1; step <= 3; ++step) {
+      model.poison();
+      checkpointer.restore(model.state(), {.step = step, .stream = job_stream()});
+      EXPECT_TRUE(model.holds_pattern(step)) << "step " << step;
+    }
+    checkpointer.close();
+  }
+};
+
+// The double also refuses any NCCL call from the background thread.
+TEST_P(DeviceCheckpointer, SavesTheValuesOfItsStep) {
+  check_run({}, device_transport());
+}
+
+TEST_P(DeviceCheckpointer, SavesTheValuesOfItsStepWithoutNccl) {
+  check_run({.transport = DeviceTransport::mpi}, "mpi");
+}
+
+TEST_P(DeviceCheckpointer, CastsAndLinksFrozenTensorsBesideHostOnes) {
+  const Mesh mesh = make_mesh();
+  DeviceShard cast(mesh, DType::float32, {200, 150}, "-, model");
+  DeviceShard frozen(mesh, DType::float32, {200, 150}, "-, model", 7);
+  Shard host(mesh, DType::float32, {200, 150}, "-, model");
+  State state(mesh);
+  state.add("cast", cast.tensor().stored_as(DType::bfloat16));
+  state.add("frozen", frozen.tensor().frozen());
+  state.add("host", host.tensor().stored_as(DType::bfloat16));
+  Checkpointer checkpointer(mesh, options());
+  for (int step = 1; step <= 2; ++step) {
+    cast.fill(step);
+    host.fill(step);
+    checkpointer.save(step, state, {.force = true, .stream = job_stream()});
+    checkpointer.wait();
+  }
+  EXPECT_EQ(checkpointer.last_report()->linked_bytes, 200 * 150 * 4);
+  cast.poison();
+  frozen.poison();
+  checkpointer.restore(state, restore_options());
+  EXPECT_TRUE(same_bits(cast.bytes().read(), host.bytes()));
+  EXPECT_FALSE(cast.holds_pattern(2));
+  EXPECT_TRUE(frozen.holds_pattern(7));
+  checkpointer.close();
+}
+
+TEST_P(DeviceCheckpointer, CopiesEachByteToPinnedMemoryOnce) {
+  if (emulator() == nullptr || device_transport() != "nccl") GTEST_SKIP() << "This test needs the double's NCCL.";
+  const Mesh mesh = make_mesh();
+  const DeviceShard shard(mesh, DType::float32, {300, 400}, "-, model");
+  State state(mesh);
+  state.add("w", shard.tensor());
+  Checkpointer checkpointer(mesh, options());
+  for (int step = 1; step <= 2; ++step) {
+    emulator()->reset();
+    checkpointer.save(step, state, {.force = true, .stream = job_stream()});
+    checkpointer.wait();
+  }
+  EXPECT_EQ(emulator()->usage().pinned_copy_bytes, checkpointer.last_report()->storage_bytes);
+  EXPECT_EQ(emulator()->usage().pageable_copy_bytes, 0);
+  EXPECT_EQ(emulator()->usage().allocations, 0);
+  checkpointer.close();
+}
+
+TEST_P(DeviceCheckpointer, AFailedCopyCommitsNothingAndTheNextSaveWorks) {
+  if (emulator() == nullptr) GTEST_SKIP() << "This test needs the double.";
+  const Mesh mesh = make_mesh();
+  DeviceShard rows(mesh, DType::float32, {ranks() * 32L, 1024}, "data+model, -");
+  State state(mesh);
+  state.add("w", rows.tensor());
+  Checkpointer checkpointer(mesh, options());
+  const auto save_step = [&] {
+    checkpointer.save(1, state, {.force = true, .stream = job_stream()});
+    checkpointer.wait();
+  };
+  if (rank() == 1) emulator()->inject("cudaMemcpyAsync", 5, cuda_double::Fault::error);
+  EXPECT_TRUE(fails_everywhere(ErrorCode::device, save_step, {"cudaMemcpyAsync", "on rank 1"}));
+  EXPECT_EQ(checkpointer.latest_step(), std::nullopt);
+  save_step();
+  rows.poison();
+  EXPECT_EQ(checkpointer.restore(state, restore_options()), 1);
+  EXPECT_TRUE(rows.holds_pattern());
+  checkpointer.close();
+}
+
+INSTANTIATE_TEST_SUITE_P(Modes, DeviceCheckpointer,
+                         ::testing::Values(Mode{"blocking", false, false, {}}, Mode{"background", true, false, {}},
+                                           Mode{"borrowed", true, true, {}}, Mode{"capped", true, false, 40'000}),
+                         [](const auto& mode) { return mode.param.name; });
+
+}  // namespace
+}  // namespace meshckpt::test

@@ -1,0 +1,145 @@
+#include "device/support.hpp"
+
+namespace meshckpt::test {
+namespace {
+
+using cuda_double::Fault;
+
+class DeviceFailures : public EmulatedGpuTest {
+ protected:
+  /// Collective. Has rank 1 meet the fault in `work`, which must then fail alike on all ranks. False if it was not met.
+  static bool meets(const std::string& function, int successes, Fault fault, const std::function<void()>& work) {
+    SCOPED_TRACE(function + " after " + std::to_string(successes));
+    if (rank() == 1) emulator()->inject(function, successes, fault);
+    const std::optional<Error> error = error_of(work);
+    const bool was_met = sum_of(emulator()->fault_was_met() ? 1 : 0) > 0;
+    emulator()->reset();
+    const auto throw_again = [&] {
+      if (error) throw Error(*error);
+    };
+    if (was_met) {
+      const ErrorCode code = function.starts_with("cu") ? ErrorCode::device : ErrorCode::communication;
+      EXPECT_TRUE(fails_everywhere(code, throw_again, {"an injected failure", "on rank 1"}));
+    } else {
+      EXPECT_FALSE(error) << error->what();
+    }
+    return was_met;
+  }
+
+  /// Every call but those that free, whose failure is only printed.
+  static std::vector<std::string> checked_calls() {
+    return {"cuPointerGetAttributes",
+            "cudaDeviceSynchronize",
+            "cudaDeviceGetPCIBusId",
+            "cudaMalloc",
+            "cudaHostAlloc",
+            "cudaStreamCreateWithFlags",
+            "cudaEventCreateWithFlags",
+            "cudaEventRecord",
+            "cudaStreamWaitEvent",
+            "cudaEventQuery",
+            "cudaEventSynchronize",
+            "cudaMemcpyAsync",
+            "cudaMemcpy2DAsync",
+            "ncclCommInitRankConfig",
+            "ncclCommGetAsyncError",
+            "ncclGroupStart",
+            "ncclSend",
+            "ncclRecv",
+            "ncclGroupEnd",
+            "transfer"};
+  }
+
+  std::filesystem::path path_ = scratch() / "saved";
+};
+
+TEST_F(DeviceFailures, AnyFailedCallOfASaveFailsAllRanksAndTheNextSaveWorks) {
+  MESHCKPT_SKIP_WITHOUT_NCCL();
+  for (const std::string& function : checked_calls()) {
+    DeviceModel model(make_mesh());
+    const auto work = [&] { save(path_, model.state(), save_options()); };
+    EXPECT_TRUE(meets(function, 0, Fault::error, work)) << function;
+    EXPECT_EQ(list_directory(scratch()), std::vector<std::string>{});
+    barrier();
+    if (meets(function, 7, Fault::error, work)) work();
+    EXPECT_TRUE(model.restores(path_)) << function;
+    on_rank_zero([&] { std::filesystem::remove_all(path_); });
+  }
+}
+
+TEST_F(DeviceFailures, AnyFailedCallOfARestoreFailsAllRanksAndTheNextRestoreWorks) {
+  MESHCKPT_SKIP_WITHOUT_NCCL();
+  save(path_, DeviceModel(make_mesh()).state(), save_options());
+  for (const std::string& function : checked_calls()) {
+    DeviceModel model(make_mesh());
+    for (const int successes : {0, 2}) {
+      meets(function, successes, Fault::error, [&] { restore(path_, model.state(), restore_options()); });
+    }
+    EXPECT_TRUE(model.restores(path_)) << function;
+  }
+}
+
+TEST_F(DeviceFailures, AFailedCopyFailsAllRanksWithoutNcclToo) {
+  DeviceModel model(make_mesh({.transport = DeviceTransport::mpi}));
+  save(path_, model.state(), save_options());
+  for (const char* function : {"cudaMemcpyAsync", "cudaEventSynchronize"}) {
+    EXPECT_TRUE(meets(function, 4, Fault::error, [&] { save(path_, model.state(), save_options()); }));
+    EXPECT_TRUE(meets(function, 1, Fault::error, [&] { restore(path_, model.state(), restore_options()); }));
+    EXPECT_TRUE(model.restores(path_));
+  }
+}
+
+TEST_F(DeviceFailures, ALostContextFailsAllRanksAndKeepsTheOldCheckpoint) {
+  DeviceModel model(make_mesh());
+  save(path_, model.state(), save_options());
+  model.fill(1);
+  EXPECT_TRUE(meets("cudaMemcpyAsync", 6, Fault::sticky, [&] { save(path_, model.state(), save_options()); }));
+  EXPECT_TRUE(model.restores(path_, 0));
+}
+
+TEST_F(DeviceFailures, AFullDeviceFailsAllRanksAndSaysWhatToDo) {
+  MESHCKPT_SKIP_WITHOUT_NCCL();
+  const DeviceModel model(make_mesh());
+  const DeviceModel frugal(make_mesh({.transport = DeviceTransport::mpi}));
+  if (rank() == 2) emulator()->set_free_device_bytes(0);
+  EXPECT_TRUE(fails_everywhere(ErrorCode::out_of_memory, [&] { save(path_, model.state(), save_options()); },
+                               {"cudaMalloc", "scratch_bytes", "on rank 2"}));
+  EXPECT_EQ(save(path_, frugal.state(), save_options()).transport, "mpi");
+}
+
+TEST_F(DeviceFailures, ADamagedBlockLeavesTheCommunicatorInUse) {
+  MESHCKPT_SKIP_WITHOUT_NCCL();
+  DeviceModel model(make_mesh());
+  save(path_, model.state(), save_options());
+  save(scratch() / "damaged", model.state(), save_options());
+  on_rank_zero([&] { flip_bit(scratch() / "damaged" / "state.h5", 200'000); });
+  EXPECT_TRUE(
+      fails_everywhere(ErrorCode::corrupt, [&] { restore(scratch() / "damaged", model.state(), restore_options()); }));
+  EXPECT_TRUE(model.restores(path_));
+  EXPECT_EQ(emulator()->usage().communicators_made, 1);
+}
+
+TEST_F(DeviceFailures, TheDoubleTurnsAMissingSynchronisationIntoWrongBytes) {
+  DeviceModel model(make_mesh({.transport = DeviceTransport::mpi}, [](LogLevel, std::string_view) {}));
+  for (const char* function : {"cudaStreamWaitEvent", "cudaEventSynchronize"}) {
+    model.poison();
+    gpu().wait(job_stream());
+    model.fill(0);
+    emulator()->inject(function, 0, Fault::ignored);
+    save(path_, model.state(), save_options());
+    emulator()->reset();
+    gpu().wait_until_idle();
+    EXPECT_FALSE(model.restores(path_)) << function;
+  }
+}
+
+// It ends the process, so it runs alone.
+TEST_F(DeviceFailures, DISABLED_AStuckTransferEndsTheJobAtTheDeadline) {
+  const DeviceModel model(Mesh(MPI_COMM_WORLD, {{"data", 1}, {"model", -1}}, {.deadline = std::chrono::seconds(3)}));
+  if (rank() == 1) emulator()->inject("transfer", 3, Fault::hang);
+  save(path_, model.state(), save_options());
+  FAIL() << "the save returned";
+}
+
+}  // namespace
+}  // namespace meshckpt::test

@@ -1,0 +1,76 @@
+#include "device/placement.hpp"
+
+#include <charconv>
+#include <cstdlib>
+#include <string>
+
+#include "base/errors.hpp"
+#include "comm/mesh_context.hpp"
+#include "device/nccl.hpp"
+
+namespace meshckpt::internal {
+namespace {
+
+/// The launcher counts all ranks of the node, as a mesh over part of the job could not. Slurm's variable comes last,
+/// since under another launcher it counts that launcher's daemons.
+std::optional<int> node_local_rank() {
+  for (const char* variable :
+       {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "PALS_LOCAL_RANKID", "FLUX_TASK_LOCAL_ID", "SLURM_LOCALID"}) {
+    const char* setting = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): meshckpt sets no variable
+    const std::string_view text = setting == nullptr ? "" : setting;
+    int rank = -1;
+    std::from_chars(text.data(), text.data() + text.size(), rank);
+    if (rank >= 0) return rank;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+int choose_device(const DeviceOptions& options, int rank) {
+  const int count = Gpu::count();
+  if (options.device >= count) {
+    fail(ErrorCode::invalid_argument, "the mesh's options name CUDA device {}, but this process sees {}",
+         options.device, count);
+  }
+  if (options.device >= 0) return options.device;
+  if (options.nccl_comm != nullptr) return Nccl::borrow(options.nccl_comm)->gpu().index();
+  if (const std::optional<int> chosen = Gpu::chosen()) return *chosen;
+  return node_local_rank().value_or(rank) % count;
+}
+
+void GpuFinder::add(std::string_view name, const View& view) {
+  try {
+    check(view);
+  } catch (const Error& error) {
+    const std::string_view lead = error.code() == ErrorCode::unsupported ? "it is in device memory, but " : "";
+    fail_on(std::string(name), error.code(), "{}{}", lead, error.cause());
+  }
+}
+
+void GpuFinder::check(const View& view) {
+  if (view.memory == Memory::host && !cuda_in_use_) return;
+  const std::optional<DeviceAddress> address = Gpu::locate(view.data);
+  if (view.memory == Memory::host) {
+    if (!address || address->managed) return;
+    fail(ErrorCode::invalid_argument, "its memory is on CUDA device {}, but is given as host memory  (use on_device)",
+         address->device);
+  }
+  if (!address) fail(ErrorCode::invalid_argument, "its memory is given as device memory, but is on no CUDA device");
+  if (wanted_ >= 0 && address->device != wanted_) {
+    fail(ErrorCode::invalid_argument, "it is on CUDA device {}, but the mesh's options name device {}", address->device,
+         wanted_);
+  }
+  if (found_ >= 0 && address->device != found_) {
+    fail(ErrorCode::invalid_argument, "it is on CUDA device {} and other tensors on {}  (run one rank per device)",
+         address->device, found_);
+  }
+  found_ = address->device;
+}
+
+}  // namespace meshckpt::internal
+
+int meshckpt::Mesh::device() const {
+  return internal::doing("choose a device",
+                         [this] { return internal::choose_device(context_->options().device, rank()); });
+}

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "comm/mesh_context.hpp"
+#include "plan/plan.hpp"
+#include "state/entries.hpp"
+
+namespace meshckpt::internal {
+
+/// Adds the ranks that `step` links this one with.
+void add_peers(const Step& step, std::set<int>& peers);
+
+/// Local, at the start of a save or a restore. Finds the GPU that holds the state's device tensors, for every `Copier`
+/// and `Exchange` of that call. Throws for bad `DeviceOptions`, and for memory that is not of the kind it is said to
+/// be.
+void locate_tensors(MeshContext& mesh, const StateEntries& state);
+
+/// Collective. `chunk_bytes`, or less if the plan has units on devices whose steps might not fit some rank's scratch.
+[[nodiscard]] std::int64_t chunk_bytes_for_devices(MeshContext& mesh, const Plan& plan, std::int64_t chunk_bytes);
+
+/// Collective. By unit, 1 if its `steps` alone would give some rank more NCCL peers than it may have.
+[[nodiscard]] std::vector<std::uint8_t> units_with_too_many_peers(MeshContext& mesh, const Plan& plan,
+                                                                  std::span<const Step* const> steps);
+
+}  // namespace meshckpt::internal
