@@ -64,8 +64,9 @@ class Matcher {
     for (const auto& [name, feeds] : state.feeds) {
       const OfferPtr offer = claim_offer(name, "a feed");
       if (!offer) continue;
-      for (const auto& [id, object] : feeds) match_keyed(name, blobs_of(*offer), id, *object);
-      note_filled(name);
+      bool any_stored = false;
+      for (const auto& [id, object] : feeds) any_stored |= match_keyed(name, blobs_of(*offer), id, *object);
+      note_filled_if(any_stored, name);
     }
   }
 
@@ -115,6 +116,11 @@ class Matcher {
     (source_.makers.contains(name) ? work_.report.adapted : work_.report.restored).push_back(name);
   }
 
+  void note_filled_if(bool filled, const std::string& name) {
+    if (filled) return note_filled(name);
+    work_.report.kept.push_back(name);
+  }
+
   void match_tensor(const std::string& name, const OfferPtr& offered, const TensorEntry& tensor) {
     require_writable(name, tensor);
     const OfferPtr offer = with_shape(offered, tensor.shape);
@@ -134,8 +140,7 @@ class Matcher {
 
   void match_per_rank(const std::string& name, std::span<const StoredBlob> blobs, Savable& object) {
     if (options_.per_rank != OnResize::read_all && inventory_.metadata.ranks == channel_.size()) {
-      match_keyed(name, blobs, channel_.rank(), object);
-      return note_filled(name);
+      return note_filled_if(match_keyed(name, blobs, channel_.rank(), object), name);
     }
     for (const StoredBlob& blob : blobs) claims_.claim(blob);
     if (options_.per_rank == OnResize::fail) {
@@ -154,15 +159,20 @@ class Matcher {
 
   static std::string_view key_word(const StoredBlob& blob) { return blob.kind == BlobKind::feed ? "feed" : "rank"; }
 
-  void match_keyed(const std::string& name, std::span<const StoredBlob> blobs, std::int64_t key, Savable& object) {
+  /// False if nothing is stored for `key`, as for a feed that a grown job has added.
+  bool match_keyed(const std::string& name, std::span<const StoredBlob> blobs, std::int64_t key, Savable& object) {
     const auto blob =
         std::partition_point(blobs.begin(), blobs.end(), [&](const StoredBlob& b) { return b.key < key; });
     if (blob == blobs.end() || blob->key != key) {
-      differences_[name] = fmt::format("nothing is stored for {} {}", key_word(blobs.front()), key);
-      return;
+      if (!matches_any(may_be_missing_, name)) {
+        differences_[name] = fmt::format("nothing is stored for {} {}  (to start it afresh, list it in may_be_missing)",
+                                         key_word(blobs.front()), key);
+      }
+      return false;
     }
     claims_.claim(*blob);
     work_.final_actions.push_back({name, [&object, bytes = reader_.read(*blob)] { object.set_state(bytes); }});
+    return true;
   }
 
   std::map<std::string, Bytes> read_claimed_values() {
