@@ -15,6 +15,7 @@ namespace {
 /// The process that started MPI here, if any did.
 pid_t mpi_starter = 0;
 std::atomic<pid_t> trainer_process = 0;
+std::atomic<bool> worker_ends_quietly = false;
 
 bool mpi_is_started() {
   int started = 0;
@@ -61,12 +62,17 @@ void prepare_exit(const nb::object& keep_alive) {
 
 void on_signal_in_worker(int signal, siginfo_t* origin, void* /*context*/) {
   const pid_t trainer = trainer_process;
-  const bool orphaned = kill(trainer, 0) != 0;
-  if (signal == SIGTERM && (origin->si_pid == trainer || origin->si_pid == getpid() || orphaned)) _exit(0);
+  const bool meant_for_worker = origin->si_pid == trainer || origin->si_pid == getpid() || kill(trainer, 0) != 0;
+  if (signal != SIGTERM || !meant_for_worker) return;
+  if (worker_ends_quietly) _exit(0);
+  static_cast<void>(std::signal(SIGTERM, SIG_DFL));
+  static_cast<void>(std::raise(SIGTERM));
 }
 
-void shield_worker(pid_t trainer) {
+/// A DataLoader takes any other end of a worker than status 0 for a crash, even one that it asked for: hence `quietly`.
+void shield_worker(pid_t trainer, bool quietly) {
   trainer_process = trainer;
+  worker_ends_quietly = quietly;
   struct sigaction action = {};
   action.sa_sigaction = on_signal_in_worker;
   action.sa_flags = SA_SIGINFO | SA_RESTART;

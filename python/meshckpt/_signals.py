@@ -29,7 +29,7 @@ def shield_worker(worker_id: int = 0) -> None:
     It is a `worker_init_fn` for a `DataLoader` whose workers are spawned, or forked before the handlers are installed.
     """
     parent = multiprocessing.parent_process()
-    _core.shield_worker(parent.pid if parent and parent.pid else os.getppid())
+    _core.shield_worker(parent.pid if parent and parent.pid else os.getppid(), True)
 
 
 def shield_forks(reason: object) -> None:
@@ -44,7 +44,7 @@ def _after_fork() -> None:
     if not _reasons:
         return
     trainer = os.getppid()
-    _core.shield_worker(trainer)
+    _core.shield_worker(trainer, False)
     # A DataLoader worker starts by installing a fatal SIGTERM handler. This changes the child's copy of torch only.
     handling = sys.modules.get("torch.utils.data._utils.signal_handling")
     install: Callable[[], None] | None = getattr(handling, "_set_worker_signal_handlers", None)
@@ -52,7 +52,7 @@ def _after_fork() -> None:
 
         def install_and_shield() -> None:
             install()
-            _core.shield_worker(trainer)
+            _core.shield_worker(trainer, True)
 
         vars(handling)["_set_worker_signal_handlers"] = install_and_shield
 

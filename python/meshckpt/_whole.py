@@ -12,8 +12,8 @@ T = TypeVar("T")
 class PerRank(Generic[T]):
     """Stores `value` by rank: a random generator, say. A restore fills it in place where it can, and sets `value`.
 
-    Restored on another number of ranks with `per_rank="read_all"`, `value` is left alone and `by_rank` holds what each
-    rank stored. If `value` has a method `set_states`, that is called with it too.
+    With `per_rank="read_all"`, which is for another number of ranks, `value` is left alone and `by_rank` holds what
+    each rank stored. If `value` has a method `set_states`, that is called with it too.
     """
 
     value: T

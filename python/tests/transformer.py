@@ -39,7 +39,7 @@ class Transformer(nn.Module):
         x = self.embed(x) if self.embed else x
         for layer in self.layers.values():
             x = layer(x)
-        return self.head(x) if self.head else x
+        return self.head(x).clone() if self.head else x
 
 
 def loss_of(logits, tokens):

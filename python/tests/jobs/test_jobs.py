@@ -101,13 +101,18 @@ def test_a_displaced_handler_gives_a_warning_either_way(start, tmp_path):
     assert "SIGTERM" in after
 
 
-def test_a_process_pool_can_still_be_ended(start):
+def test_a_forked_process_can_still_be_ended_by_its_parent(start):
     program = """
         import multiprocessing
         meshckpt.install_signal_handlers()
-        with multiprocessing.get_context("fork").Pool(1) as pool:
-            assert pool.apply(abs, [-1]) == 1
-            pool.apply_async(time.sleep, [1000])
+        fork = multiprocessing.get_context("fork")
+        started = fork.Event()
+        child = fork.Process(target=lambda: (started.set(), time.sleep(1000)))
+        child.start()
+        started.wait()
+        child.terminate()
+        child.join()
+        assert child.exitcode == -signal.SIGTERM
     """
     assert start(program, [sys.executable]).wait(PATIENCE) == 0
 
