@@ -1,0 +1,112 @@
+"""Measures the meshckpt command: verify beside a raw cold read, show on many tensors, and the memory of each command.
+
+It needs only the standard library, and free space for three times --gib.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import struct
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+MIB = 1 << 20
+
+
+def write_safetensors(path: Path, sizes: Sequence[int]) -> None:
+    """A bfloat16 tensor of random bits for each size in bytes."""
+    header, end = {}, 0
+    for number, size in enumerate(sizes):
+        header[f"layers.{number}.weight"] = {"dtype": "BF16", "shape": [size // 2], "data_offsets": [end, end + size]}
+        end += size
+    text = json.dumps(header).encode()
+    noise = os.urandom(MIB)
+    with path.open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        for done in range(0, end, MIB):
+            file.write(noise[: end - done])
+
+
+def run(*words: str | Path) -> tuple[float, float]:
+    """The seconds that a program takes, and its peak resident memory in MiB."""
+    began = time.perf_counter()
+    process = subprocess.Popen(words, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode != 0:
+        raise subprocess.CalledProcessError(process.returncode, words)
+    return time.perf_counter() - began, usage.ru_maxrss / 1024
+
+
+def cold_seconds(file: Path, *words: str | Path) -> float:
+    with file.open("rb") as cached:
+        os.fsync(cached.fileno())
+        os.posix_fadvise(cached.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return run(*words)[0]
+
+
+def medians(trials: dict[str, Callable[[], float]], repeats: int) -> dict[str, float]:
+    """Runs the trials interleaved, and prints each one's median and spread."""
+    rounds = [{name: trial() for name, trial in trials.items()} for _ in range(repeats)]
+    seconds = {name: [one[name] for one in rounds] for name in trials}
+    for name, times in seconds.items():
+        print(f"{name}: {statistics.median(times):.3f} s ({min(times):.3f} to {max(times):.3f})")
+    return {name: statistics.median(times) for name, times in seconds.items()}
+
+
+def measure_large(meshckpt: Path, work: Path, mib: int, repeats: int) -> None:
+    """Half of the bytes are in one tensor, and half in tensors of 8 MiB."""
+    source, saved = work / "large.safetensors", work / "large"
+    write_safetensors(source, [mib // 2 * MIB] + [8 * MIB] * (mib // 16))
+    commands: list[list[str | Path]] = [
+        ["import", source, saved],
+        ["verify", saved],
+        ["diff", saved, source],
+        ["export", saved, work / "shards"],
+        ["show", saved, "layers.0", "--stats"],
+    ]
+    for words in commands:
+        print(f"{words[0]} of {mib} MiB: {run(meshckpt, *words)[1]:.0f} MiB of memory")
+
+    file = saved / "state.h5"
+    raw_read = ["dd", f"if={file}", "of=/dev/null", "status=none"]
+    trials = {
+        "raw cold read, 1 MiB at a time": lambda: cold_seconds(file, *raw_read, "bs=1M"),
+        "raw cold read, 8 MiB at a time": lambda: cold_seconds(file, *raw_read, "bs=8M"),
+        "cold verify": lambda: cold_seconds(file, meshckpt, "verify", saved),
+    }
+    *raw, verify = medians(trials, repeats).values()
+    print(f"verify takes {verify / min(raw):.2f} times the faster raw read")
+
+
+def measure_many(meshckpt: Path, work: Path, tensors: int, repeats: int) -> None:
+    source, saved = work / "many.safetensors", work / "many"
+    write_safetensors(source, [1024] * tensors)
+    commands: list[list[str | Path]] = [["import", source, saved], ["verify", saved], ["show", saved, "--json"]]
+    for words in commands:
+        seconds, memory = run(meshckpt, *words)
+        print(f"{words[0]} of {tensors} tensors: {seconds:.2f} s, {memory:.0f} MiB of memory")
+    medians(
+        {f"cold show of {tensors} tensors": lambda: cold_seconds(saved / "state.h5", meshckpt, "show", saved)}, repeats
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--meshckpt", type=Path, default=Path("build/bin/meshckpt"), help="the program")
+    parser.add_argument("--dir", type=Path, help="a folder on the storage to measure")
+    parser.add_argument("--gib", type=float, default=2, help="the size of the large checkpoint")
+    parser.add_argument("--tensors", type=int, default=20_000, help="how many tensors the other checkpoint has")
+    parser.add_argument("--repeats", type=int, default=5)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=options.dir) as work:
+        measure_large(options.meshckpt, Path(work), int(options.gib * 1024), options.repeats)
+        measure_many(options.meshckpt, Path(work), options.tensors, options.repeats)
+
+
+if __name__ == "__main__":
+    main()
