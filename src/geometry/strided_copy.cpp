@@ -2,6 +2,7 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
+#include <optional>
 #include <span>
 
 #include "base/errors.hpp"
@@ -92,11 +93,17 @@ void run_loops(std::span<const CopyLoop> loops, const std::byte* from, std::byte
 /// With a constant size, memcpy is a single load and store.
 template <std::size_t Bytes>
 void copy_fixed_runs(const std::byte* from, std::byte* to, CopyLoop loop) {
-  for (std::int64_t i = 0; i < loop.count; ++i)
+#pragma GCC unroll 4
+  for (std::int64_t i = 0; i < loop.count; ++i) {
     std::memcpy(to + i * loop.to_stride, from + i * loop.from_stride, Bytes);
+  }
 }
 
-void copy_runs(const std::byte* from, std::byte* to, CopyLoop loop, std::size_t bytes) {
+void copy_runs(const std::byte* from, std::byte* to, CopyLoop loop, std::int64_t bytes) {
+  if (loop.from_stride == bytes && loop.to_stride == bytes) {
+    std::memcpy(to, from, loop.count * bytes);
+    return;
+  }
   switch (bytes) {
     case 1:
       return copy_fixed_runs<1>(from, to, loop);
@@ -149,15 +156,24 @@ struct RunMover {
   }
 };
 
-/// Works in squares, so that each cache line that a transpose reads is used up before it is evicted.
+/// Transposes a square at a time through a buffer that stays in the cache. Without the buffer, the lines of a square
+/// evict each other whenever a stride is a power of two, as it is in most models.
 void move_in_tiles(const std::byte* from, std::byte* to, CopyLoop rows, CopyLoop columns, const RunMover& move) {
   constexpr std::int64_t side = 64;
-  for (std::int64_t top = 0; top < rows.count; top += side) {
+  constexpr std::int64_t column_bytes = 256;
+  std::array<std::byte, side * column_bytes> tile;
+  const std::int64_t run_bytes = move.run * move.from_width;
+  const std::int64_t most_rows = column_bytes / run_bytes;
+  for (std::int64_t top = 0; top < rows.count; top += most_rows) {
+    const CopyLoop down = {std::min(most_rows, rows.count - top), rows.from_stride, run_bytes};
     for (std::int64_t left = 0; left < columns.count; left += side) {
-      const CopyLoop line = {std::min(side, columns.count - left), columns.from_stride, columns.to_stride};
-      for (std::int64_t row = top; row < std::min(top + side, rows.count); ++row) {
-        move(from + row * rows.from_stride + left * columns.from_stride,
-             to + row * rows.to_stride + left * columns.to_stride, line);
+      const CopyLoop across = {std::min(side, columns.count - left), column_bytes, columns.to_stride};
+      for (std::int64_t i = 0; i < across.count; ++i) {
+        const std::byte* column = from + top * rows.from_stride + (left + i) * columns.from_stride;
+        copy_runs(column, &tile[i * column_bytes], down, run_bytes);
+      }
+      for (std::int64_t i = 0; i < down.count; ++i) {
+        move(&tile[i * run_bytes], to + (top + i) * rows.to_stride + left * columns.to_stride, across);
       }
     }
   }
