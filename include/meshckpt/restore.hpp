@@ -53,6 +53,8 @@ struct RestoreOptions {
   ProgressCallback progress = {};
   /// The `cudaStream_t` whose work so far must end before the device tensors change; null for the default stream.
   void* stream = nullptr;
+  /// Read large ranges that are not in the page cache with direct I/O, where the file system allows it.
+  bool direct_io = true;
 };
 
 /// Collective. Fills `state` from `path`, whatever mesh saved it: a checkpoint, a safetensors file or folder, or a

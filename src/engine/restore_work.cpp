@@ -19,34 +19,16 @@ enum Demand : std::uint8_t { wanted = 1, through_host = 2 };
 
 class StoredChunks final : public ChunkSource {
  public:
-  StoredChunks(const Inventory& inventory, Report& report)
-      : inventory_(inventory), reader_(inventory), report_(report) {}
-
-  void prefetch(const Step& step) override {
-    const Stopwatch stopwatch(report_.phase_seconds["read"]);
-    for (auto span = step.spans.begin(); span != step.spans.end();) {
-      const Span& first = *span;
-      std::int64_t bytes = first.bytes();
-      while (++span != step.spans.end() && offset_of(*span) == offset_of(first) + bytes) bytes += span->bytes();
-      reader_.prefetch(first.tensor, first.begin, bytes);
-    }
-  }
+  StoredChunks(const Inventory& inventory, bool direct_io, Report& report)
+      : reader_(inventory, direct_io), report_(report) {}
 
   void read(const Step& step, std::span<std::byte> chunk) override {
     const Stopwatch stopwatch(report_.phase_seconds["read"]);
-    for (const Span& span : step.spans) {
-      reader_.read(span.tensor, span.begin, chunk.first(span.bytes()));
-      chunk = chunk.subspan(span.bytes());
-    }
+    reader_.read(step.spans, chunk);
     report_.storage_bytes += step.chunk_bytes;
   }
 
  private:
-  [[nodiscard]] std::int64_t offset_of(const Span& span) const {
-    return inventory_.tensors[span.tensor].offset.value_or(0) + span.begin;
-  }
-
-  const Inventory& inventory_;
   SourceReader reader_;
   Report& report_;
 };
@@ -122,7 +104,7 @@ void read_requests(MeshContext& mesh, const Inventory& inventory, RestoreWork& w
 
   const StepList steps = list_steps(plan.steps);
   ProgressMeter meter(options.progress, owned_bytes(steps));
-  StoredChunks source(inventory, report);
+  StoredChunks source(inventory, options.direct_io, report);
   Exchange exchange({mesh, channel, plan, binding, steps, options.stream, report, &meter});
   FirstFailure failure;
   failure.attempt([&] {

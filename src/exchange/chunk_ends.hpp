@@ -24,8 +24,6 @@ class ChunkSource {
  public:
   virtual ~ChunkSource() = default;
 
-  /// A hint, some steps ahead.
-  virtual void prefetch(const Step& step) = 0;
   virtual void read(const Step& step, std::span<std::byte> chunk) = 0;
 };
 

@@ -10,12 +10,6 @@
 #include "exchange/nccl_transport.hpp"
 
 namespace meshckpt::internal {
-namespace {
-
-/// How far ahead of its reads a rank tells the source what is coming.
-constexpr std::int64_t prefetch_bytes = 32 * mib;
-
-}  // namespace
 
 StepList list_steps(std::span<const Step> steps) {
   StepList list;
@@ -97,19 +91,10 @@ std::optional<Error> Exchange::scatter(ChunkSource& source) {
   const Phase phase(setup_.channel.watch(), "read and scatter");
   const StepList& steps = setup_.steps;
   double& seconds = setup_.report.phase_seconds["exchange"];
-  std::size_t announced = 0;
-  std::int64_t bytes_ahead = 0;
   const auto start = [&](std::size_t i) {
     const Step& step = *steps[i];
     const std::span<std::byte> chunk = transport_for(step).prepare_scatter(step, i % transport_slots);
-    failure_.attempt([&] {
-      for (; announced < steps.size() && bytes_ahead < prefetch_bytes; ++announced) {
-        if (steps[announced]->chunk_bytes > 0) source.prefetch(*steps[announced]);
-        bytes_ahead += steps[announced]->chunk_bytes;
-      }
-      bytes_ahead -= step.chunk_bytes;
-      if (!chunk.empty()) source.read(step, chunk);
-    });
+    if (!chunk.empty()) failure_.attempt([&] { source.read(step, chunk); });
     const Stopwatch stopwatch(seconds);
     transport_for(step).start_scatter(step, i % transport_slots);
   };

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -89,8 +90,24 @@ std::string File::read_text(std::int64_t offset, std::int64_t bytes) const {
   return text;
 }
 
-void File::prefetch(std::int64_t offset, std::int64_t bytes) const noexcept {
-  if (bytes > 0) (void)::posix_fadvise(descriptor_, offset, bytes, POSIX_FADV_WILLNEED);
+bool File::is_cached(std::int64_t offset) const noexcept {
+  const std::int64_t page_bytes = ::sysconf(_SC_PAGESIZE);
+  void* page = ::mmap(nullptr, page_bytes, PROT_NONE, MAP_SHARED, descriptor_, offset / page_bytes * page_bytes);
+  if (page == MAP_FAILED) return true;
+  unsigned char state = 1;
+  (void)::mincore(page, page_bytes, &state);
+  ::munmap(page, page_bytes);
+  return (state & 1U) != 0;
+}
+
+std::optional<std::int64_t> File::read_direct(std::int64_t offset, std::span<std::byte> out) const {
+  if (::fcntl(descriptor_, F_SETFL, O_DIRECT) != 0) return std::nullopt;
+  const ssize_t done = retry_interrupted([&] { return ::pread(descriptor_, out.data(), out.size(), offset); });
+  const int error_number = errno;
+  if (::fcntl(descriptor_, F_SETFL, 0) != 0) throw system_error(errno, "read", path_);
+  if (done >= 0) return done;
+  if (is_unsupported(error_number) || error_number == EFAULT) return std::nullopt;
+  throw system_error(error_number, "read", path_);
 }
 
 void File::write(std::int64_t offset, std::span<const std::byte> bytes) const {

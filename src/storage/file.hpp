@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -11,6 +12,8 @@ namespace meshckpt::internal {
 /// An open file. Transfers are whole, whatever the system cuts short or interrupts, and failures throw.
 class File {
  public:
+  static constexpr std::int64_t direct_alignment = 4096;
+
   /// Refuses anything but a regular file: opening a FIFO could wait for good.
   [[nodiscard]] static File open_to_read(const std::filesystem::path& path);
   [[nodiscard]] static File open_to_write(const std::filesystem::path& path);
@@ -28,8 +31,11 @@ class File {
   /// Throws `corrupt` if the file ends first.
   void read(std::int64_t offset, std::span<std::byte> out) const;
   [[nodiscard]] std::string read_text(std::int64_t offset, std::int64_t bytes) const;
-  /// A hint that this range is read soon.
-  void prefetch(std::int64_t offset, std::int64_t bytes) const noexcept;
+  /// Whether this byte is in the page cache. True if the system will not tell.
+  [[nodiscard]] bool is_cached(std::int64_t offset) const noexcept;
+  /// Reads past the page cache; the offset, the address and the size are multiples of `direct_alignment`. Returns how
+  /// many bytes it got, which may be fewer, or nothing if the file system cannot read this way.
+  [[nodiscard]] std::optional<std::int64_t> read_direct(std::int64_t offset, std::span<std::byte> out) const;
 
   void write(std::int64_t offset, std::span<const std::byte> bytes) const;
   /// Grows the file to `bytes`, and throws `no_space` now if they do not fit, as far as the file system can tell.

@@ -23,39 +23,53 @@ struct SourceReader::OpenFiles {
   }
 };
 
-SourceReader::SourceReader(const Inventory& inventory) : inventory_(inventory), open_(std::make_unique<OpenFiles>()) {}
+SourceReader::SourceReader(const Inventory& inventory, bool direct_io)
+    : inventory_(inventory), open_(std::make_unique<OpenFiles>()), bulk_(direct_io) {}
 
 SourceReader::~SourceReader() = default;
 
 void SourceReader::read(std::uint32_t tensor, std::int64_t begin, std::span<std::byte> out) {
-  const StoredTensor& stored = inventory_.tensors[tensor];
-  if (out.empty()) return;
-  if (!stored.offset) {
-    if (!open_->decoder) open_->decoder.emplace(inventory_);
-    return open_->decoder->read(tensor, begin, out);
-  }
-  const File& file = open_->get(inventory_, stored.file);
-  if (inventory_.kind != SourceKind::checkpoint) {
-    file.read(*stored.offset + begin, out);
-    return;
-  }
-  // A little at a time, so that the bytes are still in the CPU's cache when they are hashed.
-  const std::int64_t block_bytes = inventory_.block_bytes;
-  const std::int64_t read_bytes = std::max(block_bytes, mib);
-  for (std::int64_t at = 0; at < std::ssize(out); at += block_bytes) {
-    const std::int64_t left = std::ssize(out) - at;
-    if (at % read_bytes == 0) file.read(*stored.offset + begin + at, out.subspan(at, std::min(read_bytes, left)));
-    const std::int64_t block = (begin + at) / block_bytes;
-    if (checksum(out.subspan(at, std::min(block_bytes, left))) != inventory_.checksums.at(stored.first_block + block)) {
-      fail_on(stored.info.name, ErrorCode::corrupt, "block {} is damaged: the checksum does not match at byte {} of {}",
-              block, *stored.offset + begin + at, file.path().string());
+  const Span span{tensor, begin, begin + std::ssize(out)};
+  if (!out.empty()) read({&span, 1}, out);
+}
+
+void SourceReader::read(std::span<const Span> spans, std::span<std::byte> out) {
+  while (!spans.empty()) {
+    const StoredTensor& first = inventory_.tensors[spans.front().tensor];
+    std::size_t count = 1;
+    std::int64_t bytes = spans.front().bytes();
+    if (first.offset) {
+      const std::int64_t offset = *first.offset + spans.front().begin;
+      for (; count < spans.size(); bytes += spans[count++].bytes()) {
+        const StoredTensor& next = inventory_.tensors[spans[count].tensor];
+        if (next.file != first.file || next.offset != offset + bytes - spans[count].begin) break;
+      }
+      bulk_.read(open_->get(inventory_, first.file), offset, out.first(bytes));
+    } else {
+      decode(spans.front(), out.first(bytes));
     }
+    for (const Span& span : spans.first(count)) {
+      if (inventory_.kind == SourceKind::checkpoint) verify(span, out.first(span.bytes()));
+      out = out.subspan(span.bytes());
+    }
+    spans = spans.subspan(count);
   }
 }
 
-void SourceReader::prefetch(std::uint32_t tensor, std::int64_t begin, std::int64_t bytes) {
-  const StoredTensor& stored = inventory_.tensors[tensor];
-  if (stored.offset) open_->get(inventory_, stored.file).prefetch(*stored.offset + begin, bytes);
+void SourceReader::decode(const Span& span, std::span<std::byte> out) {
+  if (!open_->decoder) open_->decoder.emplace(inventory_);
+  open_->decoder->read(span.tensor, span.begin, out);
+}
+
+void SourceReader::verify(const Span& span, std::span<const std::byte> bytes) const {
+  const StoredTensor& stored = inventory_.tensors[span.tensor];
+  for (std::int64_t at = span.begin; at < span.end; at += inventory_.block_bytes) {
+    const std::int64_t block = at / inventory_.block_bytes;
+    const auto block_bytes = bytes.subspan(at - span.begin, std::min(inventory_.block_bytes, span.end - at));
+    if (checksum(block_bytes) == inventory_.checksums.at(stored.first_block + block)) continue;
+    fail_on(stored.info.name, ErrorCode::corrupt, "block {} is damaged: the checksum does not match at byte {} of {}",
+            block, stored.offset.value_or(0) + at, inventory_.files[stored.file].path);
+  }
 }
 
 Bytes SourceReader::read(const StoredBlob& blob) {

@@ -6,6 +6,8 @@
 #include <span>
 
 #include "meshckpt/value.hpp"
+#include "plan/plan.hpp"
+#include "storage/bulk_reader.hpp"
 #include "storage/inventory.hpp"
 
 namespace meshckpt::internal {
@@ -14,7 +16,7 @@ namespace meshckpt::internal {
 /// Files are opened as they are needed. The inventory must outlive the reader.
 class SourceReader {
  public:
-  explicit SourceReader(const Inventory& inventory);
+  explicit SourceReader(const Inventory& inventory, bool direct_io = true);
   ~SourceReader();
   SourceReader(const SourceReader&) = delete;
   SourceReader& operator=(const SourceReader&) = delete;
@@ -22,15 +24,20 @@ class SourceReader {
   /// Fills `out` with a tensor's stored bytes from `begin`. The range must be whole blocks.
   /// Damage throws `corrupt`, with the tensor as its subject.
   void read(std::uint32_t tensor, std::int64_t begin, std::span<std::byte> out);
-  /// A hint that this range is read soon.
-  void prefetch(std::uint32_t tensor, std::int64_t begin, std::int64_t bytes);
+  /// The same for several ranges, one after another in `out`. Those that are adjacent in a file are read together.
+  void read(std::span<const Span> spans, std::span<std::byte> out);
 
   [[nodiscard]] Bytes read(const StoredBlob& blob);
 
  private:
   struct OpenFiles;
+
+  void decode(const Span& span, std::span<std::byte> out);
+  void verify(const Span& span, std::span<const std::byte> bytes) const;
+
   const Inventory& inventory_;
   std::unique_ptr<OpenFiles> open_;
+  BulkReader bulk_;
 };
 
 }  // namespace meshckpt::internal
