@@ -3,11 +3,24 @@
 #include <unistd.h>
 
 #include <array>
+#include <set>
 #include <utility>
 
 #include "base/errors.hpp"
 
 namespace meshckpt::internal {
+namespace {
+
+/// Whether this thread has called `MPI_Finalize`.
+thread_local bool finalizing = false;
+
+/// The keys of hooks that another hook has destroyed. Never destroyed itself, since `MPI_Finalize` may run at exit.
+std::set<int>& ended_while_finalizing() {
+  static auto& keys = *new std::set<int>();
+  return keys;
+}
+
+}  // namespace
 
 void check_mpi(int result, std::string_view call) {
   if (result == MPI_SUCCESS) return;
@@ -41,12 +54,21 @@ BeforeFinalize::~BeforeFinalize() {
   if (!action_ || ::getpid() != process_) return;
   // Outside MPI's own callback, where it may hold a lock that the action's other threads need.
   std::exchange(action_, nullptr)();
+  // Open MPI skips all remaining callbacks if one of them deletes another's attribute.
+  if (finalizing) {
+    ended_while_finalizing().insert(key_);
+    return;
+  }
   MPI_Comm_delete_attr(MPI_COMM_SELF, key_);
   MPI_Comm_free_keyval(&key_);
 }
 
-int BeforeFinalize::run(MPI_Comm /*comm*/, int /*key*/, void* self, void* /*extra*/) {
-  if (const auto action = std::exchange(static_cast<BeforeFinalize*>(self)->action_, nullptr)) action();
+int BeforeFinalize::run(MPI_Comm /*comm*/, int key, void* self, void* /*extra*/) {
+  if (finalizing && ended_while_finalizing().contains(key)) return MPI_SUCCESS;
+  if (const auto action = std::exchange(static_cast<BeforeFinalize*>(self)->action_, nullptr)) {
+    finalizing = true;
+    action();
+  }
   return MPI_SUCCESS;
 }
 
