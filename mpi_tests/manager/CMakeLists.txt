@@ -2,6 +2,11 @@ meshckpt_add_mpi_test(manager RANKS 1 3 4 ARGUMENTS --gtest_filter=-EightRanks.*
 meshckpt_add_run(manager.single-thread.np3 COMMAND manager_tests --thread-level=single --gtest_filter=-EightRanks.* RANKS 3)
 meshckpt_add_run(manager.np8 COMMAND manager_tests --gtest_filter=EightRanks.* RANKS 8)
 
+meshckpt_add_program(whole_process_test process/whole_process_test.cpp)
+foreach(level single multiple)
+  meshckpt_add_run(manager.process.${level} COMMAND whole_process_test ${level} ${CMAKE_CURRENT_BINARY_DIR}/${level} RANKS 3)
+endforeach()
+
 meshckpt_add_mpi_test(train SOURCES train/kill_test.cpp)
 target_compile_definitions(train_tests PRIVATE MPIEXEC="${MPIEXEC_EXECUTABLE}" TRAINER="$<TARGET_FILE:meshckpt-train>")
 add_dependencies(train_tests meshckpt-train)

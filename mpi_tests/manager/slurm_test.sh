@@ -26,17 +26,17 @@ logged() { grep -q -- "$1" log 2>/dev/null; }
 expect() { "$@" || die "expected: $*"; }
 
 await() {
-  local give_up=$((SECONDS + 200))
+  local give_up=$((SECONDS + 150))
   until "$@"; do
     ((SECONDS < give_up)) || die "gave up waiting for: $*"
     sleep 0.5
   done
 }
 
-# Slurm holds a requeued job back for two minutes.
+# Slurm holds a requeued job back for two minutes. It refuses to launch one in the second in which it ended.
 restart_now() {
   await job_is PENDING
-  scontrol update JobId="$job" StartTime=now
+  scontrol update JobId="$job" StartTime=now+3 TimeLimit=60
 }
 
 expect_resumed_to_the_end() {
@@ -103,13 +103,13 @@ gives_up_without_progress() {
 }
 
 # Each case runs beside the others, in a folder to which the scripts are copied as a user would.
-declare -A running
+declare -A running=()
 start() {
   local folder=$work/${#running[@]}
   mkdir "$folder" && cp "$scripts"/requeue.sh "$scripts"/train-*.sbatch "$folder"
   (
     cd "$folder"
-    trap '(($? == 0)) || tail -n 30 log >&2' EXIT
+    trap '(($? == 0)) || { tail -n 20 log && scontrol show job "$job"; } >&2' EXIT
     "$@"
   ) &
   running[$*]=$!

@@ -1,0 +1,88 @@
+// What needs a process to itself: a signal before MPI_Init, and saves that are still in flight at MPI_Finalize.
+//
+//   whole_process_test single|multiple FOLDER
+
+#include <csignal>
+#include <iostream>
+#include <meshckpt/meshckpt.hpp>
+#include <stdexcept>
+#include <thread>
+
+namespace mc = meshckpt;
+
+namespace {
+
+int failures = 0;
+
+void expect(bool holds, const char* what) {
+  if (!holds) std::cerr << "FAILED: " << what << '\n';
+  failures += holds ? 0 : 1;
+}
+
+/// The loop of docs/checkpointer.md. Returns the step at which it ended.
+std::int64_t train(const mc::Mesh& mesh, const mc::State& state, std::int64_t last_step) {
+  mc::Checkpointer ckpt(mesh, {.dir = "run",
+                               .save_policy = mc::every_n_steps_and_last(100, last_step),
+                               .keep_last_n = 3,
+                               .keep_every_n_steps = 10000,
+                               .handle_signals = true});
+  std::int64_t step = ckpt.restore(state).value_or(0);
+  while (step < last_step && !ckpt.preempted()) ckpt.save(++step, state);
+  ckpt.close();
+  return step;
+}
+
+mc::StepOptions on_a_slow_disk() {
+  return {.progress = [](const mc::Progress&) { std::this_thread::sleep_for(std::chrono::milliseconds(100)); }};
+}
+
+bool holds_ranks(const std::filesystem::path& step, const mc::Mesh& mesh) {
+  std::vector<int> stored(static_cast<std::size_t>(2) * mesh.size());
+  mc::Reader(step).read("ranks", mc::Box::whole({2, mesh.size()}), std::as_writable_bytes(std::span(stored)));
+  for (int i = 0; i < std::ssize(stored); ++i) {
+    if (stored[i] != i % mesh.size()) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (argc != 3) return 2;
+  const std::filesystem::path folder = argv[2];
+  mc::install_signal_handlers();
+  std::raise(SIGTERM);
+  int level = 0;
+  MPI_Init_thread(&argc, &argv, std::string(argv[1]) == "single" ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE, &level);
+
+  const mc::Mesh mesh(MPI_COMM_WORLD, {{"data", -1}});
+  if (mesh.rank() == 0) {
+    std::filesystem::remove_all(folder);
+    std::filesystem::create_directories(folder);
+  }
+  mesh.barrier("made the folder");
+  std::filesystem::current_path(folder);
+  std::vector<int> column(2, mesh.rank());
+  mc::State state(mesh);
+  state.add("ranks", mc::Tensor::sharded(std::span(column), {2, mesh.size()}, mc::Layout::parse("-, data")));
+
+  expect(train(mesh, state, 150) == 1, "a signal from before MPI_Init preempts the first Checkpointer");
+  expect(train(mesh, state, 150) == 150, "that signal does not preempt the second");
+
+  mc::Checkpointer left_open(mesh, {.dir = "left open"});
+  left_open.save(1, state, on_a_slow_disk());
+  try {
+    mc::Checkpointer unwound(mesh, {.dir = "unwound", .borrow = true});
+    unwound.save(1, state, on_a_slow_disk());
+    throw std::runtime_error("the training failed");
+  } catch (const std::runtime_error&) {
+    column.assign(2, -1);
+  }
+  std::filesystem::current_path("/");
+  MPI_Finalize();
+
+  expect(holds_ranks(folder / "left open" / "step_00000001", mesh), "MPI_Finalize finishes the save of an open one");
+  expect(holds_ranks(folder / "unwound" / "step_00000001", mesh), "MPI_Finalize finishes the save of an unwound one");
+  left_open.close();
+  return failures;
+}
