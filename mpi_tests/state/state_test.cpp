@@ -147,8 +147,8 @@ TEST_F(StateTest, CopiesAreIndependentAndAMovedFromStateIsRefused) {
   const State moved = std::move(original);
   EXPECT_EQ(moved.names().size(), 1U);
   EXPECT_EQ(copy.names().size(), 2U);
-  EXPECT_TRUE(test::fails(ErrorCode::invalid_argument, [&] { original.add("c", &number).check(); },
-                          {"moved from"}));  // NOLINT(bugprone-use-after-move)
+  original.add("c", &number);  // NOLINT(bugprone-use-after-move)
+  EXPECT_TRUE(test::fails(ErrorCode::invalid_argument, [&] { original.check(); }, {"moved from"}));
 }
 
 TEST_F(StateTest, FitsValuesOnlyToVariablesOfTheirKind) {

@@ -81,8 +81,8 @@ std::set<std::int64_t> steps_to_keep(const GoodSteps& steps, const Retention& ru
   }
   if (rules.keep_every_n_seconds > 0) {
     keep_spaced(steps, kept, [&](const auto& a, const auto& b) {
-      using Span = std::chrono::duration<long double>;  // wide enough for any two stored times
-      return (Span(b.second.time.time_since_epoch()) - Span(a.second.time.time_since_epoch())).count() >=
+      using Wide = std::chrono::duration<long double>;  // wide enough for any two stored times
+      return (Wide(b.second.time.time_since_epoch()) - Wide(a.second.time.time_since_epoch())).count() >=
              rules.keep_every_n_seconds;
     });
   }

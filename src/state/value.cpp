@@ -14,7 +14,7 @@ using internal::BigInteger;
 Value Value::Node::make(Kind kind, Content content) {
   int depth = 0;
   const auto contain = [&depth](const Value& item) {
-    depth = std::max(depth, 1 + (item.node_ ? item.node_->depth : 0));
+    depth = std::max(depth, 1 + (item.node_ ? item.node_->nesting : 0));
   };
   if (const auto* items = std::get_if<Items>(&content)) {
     depth = 1;

@@ -19,7 +19,7 @@ struct Value::Node {
   Kind kind;
   Content content;
   /// 0 unless it is a container.
-  int depth = 0;
+  int nesting = 0;
 
   /// Throws if it would be too deep.
   [[nodiscard]] static Value make(Kind kind, Content content);
