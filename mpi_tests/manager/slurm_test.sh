@@ -55,7 +55,7 @@ expect_resumed_to_the_end() {
 resumes_after_a_signal() {
   submit "$1" run "$work/trainer" --writer "$2"
   await logged '^step'
-  scancel --batch --signal="$3" "$job"
+  scancel "${@:3}" "$job"
   expect_resumed_to_the_end
 }
 
@@ -117,10 +117,11 @@ start() {
 
 (cd "$work" && SLURM_RESTART_COUNT=1 mpirun -n 4 ./trainer | grep '^step' >uninterrupted)
 start resumes_after_the_time_limit_warning
-start resumes_after_a_signal train-srun.sbatch collective TERM
-start resumes_after_a_signal train-srun-gpu.sbatch direct USR1
-start resumes_after_a_signal train-mpirun.sbatch direct USR1
-start resumes_after_a_signal train-mpirun-gpu.sbatch collective USR1
+start resumes_after_a_signal train-srun.sbatch collective --batch --signal=TERM
+start resumes_after_a_signal train-srun.sbatch direct --signal=TERM
+start resumes_after_a_signal train-srun-gpu.sbatch direct --batch --signal=USR1
+start resumes_after_a_signal train-mpirun.sbatch direct --batch --signal=USR1
+start resumes_after_a_signal train-mpirun-gpu.sbatch collective --batch --signal=USR1
 start ends_when_a_rank_dies train-srun.sbatch
 start ends_when_a_rank_dies train-mpirun.sbatch
 start stays_cancelled
