@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/hash.hpp"
+#include "base/numbers.hpp"
 #include "base/stopwatch.hpp"
 #include "storage/collective_writer.hpp"
 #include "storage/format.hpp"
@@ -20,9 +21,8 @@ void CheckpointWriter::write(const Step& step, std::span<const std::byte> chunk)
   const Stopwatch stopwatch(report_.phase_seconds["write"]);
   if (is_collective(step)) collective_->write(step, chunk);
   if (chunk.empty()) return;
-  const File& target = file(plan_.plan.units[step.unit].file);
-  if (!is_collective(step)) target.write(plan_.offset_of(step), chunk);
-  target.start_writeback(plan_.offset_of(step), step.chunk_bytes);
+  if (!is_collective(step)) file(plan_.plan.units[step.unit].file).write(plan_.offset_of(step), chunk);
+  write_back(step);
   report_.storage_bytes += step.chunk_bytes;
 }
 
@@ -50,6 +50,20 @@ const File& CheckpointWriter::file(std::uint32_t number) {
   if (const auto found = files_.find(number); found != files_.end()) return found->second;
   return files_.emplace(number, open_when_visible(File::open_to_write, directory_ / format::file_name(number)))
       .first->second;
+}
+
+// A rank keeps a small window of the page cache, and uses its pages again. So a save does not push the job's own files
+// out of the cache, and its last sync is short enough for any deadline.
+void CheckpointWriter::write_back(const Step& step) {
+  constexpr std::int64_t window_bytes = 64 * mib;
+  file(plan_.plan.units[step.unit].file).start_writeback(plan_.offset_of(step), step.chunk_bytes);
+  in_flight_.push_back(&step);
+  bytes_in_flight_ += step.chunk_bytes;
+  for (; bytes_in_flight_ > window_bytes && in_flight_.size() > 2; in_flight_.pop_front()) {
+    const Step& oldest = *in_flight_.front();
+    file(plan_.plan.units[oldest.unit].file).finish_writeback(plan_.offset_of(oldest), oldest.chunk_bytes);
+    bytes_in_flight_ -= oldest.chunk_bytes;
+  }
 }
 
 void CheckpointWriter::hash_blocks(const Step& step, std::span<const std::byte> chunk) {

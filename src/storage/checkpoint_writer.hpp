@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -45,6 +46,7 @@ class CheckpointWriter final : public ChunkSink {
 
  private:
   const File& file(std::uint32_t number);
+  void write_back(const Step& step);
   void hash_blocks(const Step& step, std::span<const std::byte> chunk);
   [[nodiscard]] bool is_collective(const Step& step) const;
 
@@ -54,6 +56,9 @@ class CheckpointWriter final : public ChunkSink {
   std::unique_ptr<CollectiveWriter> collective_;
   std::map<std::uint32_t, File> files_;
   std::vector<BlockChecksum> checksums_;
+  /// The steps whose chunks are on their way to the disk, oldest first.
+  std::deque<const Step*> in_flight_;
+  std::int64_t bytes_in_flight_ = 0;
 };
 
 }  // namespace meshckpt::internal

@@ -35,6 +35,13 @@ struct stat status_of(int descriptor, const std::filesystem::path& path) {
   return status;
 }
 
+void write_back(int descriptor, const std::filesystem::path& path, std::int64_t offset, std::int64_t bytes,
+                unsigned flags) {
+  if (retry_interrupted([&] { return ::sync_file_range(descriptor, offset, bytes, flags); }) == 0) return;
+  // A failed write that is reported here is not reported again by the sync. EPERM is a sandbox that bars the call.
+  if (!is_unsupported(errno) && errno != EPERM) throw system_error(errno, "write", path);
+}
+
 }  // namespace
 
 File::File(const std::filesystem::path& path, int flags)
@@ -137,8 +144,13 @@ void File::reserve(std::int64_t bytes) const {
 }
 
 void File::start_writeback(std::int64_t offset, std::int64_t bytes) const {
-  if (bytes == 0 || ::sync_file_range(descriptor_, offset, bytes, SYNC_FILE_RANGE_WRITE) == 0) return;
-  if (errno == EIO || errno == ENOSPC) throw system_error(errno, "write", path_);
+  write_back(descriptor_, path_, offset, bytes, SYNC_FILE_RANGE_WRITE);
+}
+
+void File::finish_writeback(std::int64_t offset, std::int64_t bytes) const {
+  write_back(descriptor_, path_, offset, bytes,
+             SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
+  (void)::posix_fadvise(descriptor_, offset, bytes, POSIX_FADV_DONTNEED);
 }
 
 void File::sync() const {

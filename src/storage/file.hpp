@@ -42,6 +42,8 @@ class File {
   void reserve(std::int64_t bytes) const;
   /// A hint that sends a written range on its way, so that the disk works while the next one is prepared.
   void start_writeback(std::int64_t offset, std::int64_t bytes) const;
+  /// Waits until a range has left for the disk, and frees its pages. That does not make it durable.
+  void finish_writeback(std::int64_t offset, std::int64_t bytes) const;
   void sync() const;
   void close();
 
