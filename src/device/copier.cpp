@@ -25,8 +25,8 @@ auto Copier::on_device(Work work) {
   }
 }
 
-void Copier::copy(const View& from, const View& to) {
-  if (from.memory == Memory::host && to.memory == Memory::host) return copy_elements(from, to);
+void Copier::copy(const View& from, const View& to, NextRead next_read) {
+  if (from.memory == Memory::host && to.memory == Memory::host) return copy_elements(from, to, next_read);
   on_device([&](CopyStream& stream) { stream.copy(from, to); });
 }
 

@@ -25,7 +25,7 @@ class Copier {
   Copier(MeshContext& mesh, void* stream);
 
   /// Casts if the dtypes differ, except within a device.
-  void copy(const View& from, const View& to);
+  void copy(const View& from, const View& to, NextRead next_read = NextRead::soon);
   void zero(const View& view);
 
   /// Stands for all work so far.

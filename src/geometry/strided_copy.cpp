@@ -8,6 +8,7 @@
 #include "base/errors.hpp"
 #include "geometry/cast.hpp"
 #include "geometry/shape.hpp"
+#include "geometry/uncached_copy.hpp"
 #include "geometry/view.hpp"
 
 namespace meshckpt::internal {
@@ -181,7 +182,7 @@ void move_in_tiles(const std::byte* from, std::byte* to, CopyLoop rows, CopyLoop
 
 }  // namespace
 
-void copy_elements(const View& from, const View& to) {
+void copy_elements(const View& from, const View& to, NextRead next_read) {
   LoopNest nest(from, to);
   if (element_count(to.shape) == 0) return;
   RunMover move{from.dtype, to.dtype};
@@ -189,10 +190,13 @@ void copy_elements(const View& from, const View& to) {
   const CopyLoop line = nest.take_innermost();
 
   constexpr std::int64_t cache_line = 64;
-  const bool short_runs = move.run * move.from_width < cache_line;
+  const std::int64_t run_bytes = move.run * move.from_width;
+  const bool uncached = next_read == NextRead::later && from.dtype == to.dtype && run_bytes >= 16 * cache_line;
+  const bool short_runs = run_bytes < cache_line;
   const std::optional<CopyLoop> rows = short_runs ? nest.take_nearer_than(line.from_stride) : std::nullopt;
   run_loops(nest.loops(), from.data, to.data, [&](const std::byte* source, std::byte* target) {
     if (rows) return move_in_tiles(source, target, *rows, line, move);
+    if (uncached) return copy_rows_uncached(source, line.from_stride, target, line.to_stride, line.count, run_bytes);
     move(source, target, line);
   });
 }

@@ -29,8 +29,11 @@ struct View {
   [[nodiscard]] View part(const Region& whole, const Region& part) const;
 };
 
+/// When the target of a copy is next read. One that is read later need not pass through the CPU's caches.
+enum class NextRead { soon, later };
+
 /// Copies between host views of one shape that do not overlap, casting if the dtypes differ.
-void copy_elements(const View& from, const View& to);
+void copy_elements(const View& from, const View& to, NextRead next_read = NextRead::soon);
 
 /// Sets every byte of every element of a host view to zero.
 void zero_elements(const View& view);

@@ -104,13 +104,14 @@ void Staging::place(const Step& step) {
 
 void Staging::copy_in(const Binding& live, Copier& copier, const std::function<void()>& on_progress) const {
   for (const Step* step : gathered_later_) {
-    for_each_held_fragment(*step, [&](const Fragment& fragment) { copier.copy(live.view(fragment), view(fragment)); });
+    for_each_held_fragment(
+        *step, [&](const Fragment& fragment) { copier.copy(live.view(fragment), view(fragment), NextRead::later); });
     on_progress();
   }
   for (const Step* step : written_later_) {
     if (step->has_links()) continue;
     for (const Fragment& fragment : step->own) {
-      copier.copy(live.view(fragment), plan_.in_chunk(fragment, chunk(*step).data()));
+      copier.copy(live.view(fragment), plan_.in_chunk(fragment, chunk(*step).data()), NextRead::later);
     }
     on_progress();
   }
