@@ -41,7 +41,7 @@ struct CheckpointerOptions {
   std::int64_t keep_period = 0;
   /// The oldest step, then each that was saved at least this long after the last one so kept.
   double keep_every_n_seconds = 0;
-  KeepBest keep_best = {};
+  KeepBest keep_best = KeepBest();  // with "= {}", GCC 12 warns falsely in every caller
 
   /// `save` returns once the state is copied to staging memory, and a thread writes it. If false, once it is durable.
   bool background = true;

@@ -74,13 +74,13 @@ Value Value::tuple(Items items) {
 }
 
 Value Value::map(Entries entries) {
-  std::set<Bytes> keys;
+  std::set<std::pair<Kind, std::string>> keys;
   for (const auto& [key, unused] : entries) {
     if (key.kind() != Kind::string && key.kind() != Kind::integer) {
       internal::fail(ErrorCode::invalid_argument, "a map's key is {}, not a string or an integer",
                      internal::with_article(key.kind()));
     }
-    if (!keys.insert(key.encode()).second) {
+    if (!keys.emplace(key.kind(), key.kind() == Kind::string ? key.as_string() : key.as_decimal()).second) {
       internal::fail(ErrorCode::invalid_argument, "a map has the key {} twice", to_string(key));
     }
   }
