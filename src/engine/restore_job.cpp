@@ -33,6 +33,27 @@ void require_step(const Metadata& metadata, std::optional<std::int64_t> step) {
        metadata.step ? fmt::format("step {}", *metadata.step) : "no step");
 }
 
+/// Runs collective `work`, which reads the files of `inventory`. If the checkpoint is replaced meanwhile, its checksums
+/// refuse the new bytes, and that must not pass for damage.
+template <class Work>
+auto unless_replaced(Channel& channel, const std::filesystem::path& path, const Inventory& inventory, Work work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::corrupt && error.code() != ErrorCode::not_found) throw;
+    channel.together("look for a replacement", [&] {
+      if (!channel.is_root() || inventory.kind != SourceKind::checkpoint) return;
+      Inventory now;
+      if (!FirstFailure().attempt([&] { now = read_inventory(path, Detail::summary); })) return;
+      if (now.metadata.time == inventory.metadata.time && now.files.front().path == inventory.files.front().path)
+        return;
+      fail(ErrorCode::conflict,
+           "another job replaced it while it was being read, so the state's tensors are unspecified");
+    });
+    throw;
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<const Inventory> share_inventory(Channel& channel, const std::filesystem::path& path, Detail detail) {
@@ -51,7 +72,8 @@ RestoreReport restore_state(const std::filesystem::path& path, const State& stat
     agree_to_restore(mesh, path, StateEntries::of(state), options);
     const std::shared_ptr<const Inventory> inventory = share_inventory(channel, path, Detail::checksums);
     require_step(inventory->metadata, options.step);
-    RestoreWork work = match_state(mesh, inventory, StateEntries::of(state), options);
+    RestoreWork work = unless_replaced(channel, path, *inventory,
+                                       [&] { return match_state(mesh, inventory, StateEntries::of(state), options); });
     RestoreReport& report = work.report;
     report.phase_seconds["metadata"] = Seconds(Clock::now() - began).count();
 
@@ -59,7 +81,7 @@ RestoreReport restore_state(const std::filesystem::path& path, const State& stat
       for (const auto* names : {&report.restored, &report.adapted})
         touched->insert(touched->end(), names->begin(), names->end());
     }
-    read_requests(mesh, *inventory, work, options);
+    unless_replaced(channel, path, *inventory, [&] { read_requests(mesh, *inventory, work, options); });
     {
       const Stopwatch stopwatch(report.phase_seconds["apply"]);
       channel.together("restored", [&] {

@@ -16,9 +16,21 @@ template <class Work>
 void discard_on_failure(SaveJob& job, Channel& channel, Work work) {
   try {
     work();
-  } catch (const Error&) {
-    channel.together("discard", [&] { job.discard(); });
+  } catch (const Error& error) {
+    channel.together("discard", [&] { job.discard_after(error); });
     throw;
+  }
+}
+
+/// Runs `work` once more if the disk is full, since saves to `target` that died may be what fills it.
+template <class Work>
+void with_room(const std::filesystem::path& target, const std::filesystem::path& partial, Work work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::no_space) throw;
+    FirstFailure().attempt([&] { clear_leftovers(target, partial); });
+    work();
   }
 }
 
@@ -90,13 +102,13 @@ void SaveJob::create_directory(Channel& channel, const FrozenParts* link_from) {
     make_directories(target_.parent_path());
     partial_ = partial_path(target_, new_one);
     try {
-      make_directory(partial_);
+      with_room(target_, partial_, [&] { make_directory(partial_); });
       linked_ = link_from != nullptr && link_frozen_files(*save_, link_from->directory, partial_);
       for (std::size_t file = 0; file < save_->skeleton.size(); ++file) {
         if (!is_linked(file)) File::create(partial_ / format::file_name(file)).close();
       }
     } catch (...) {
-      discard();
+      discard_after(current_error());
       throw;
     }
     return std::pair(new_one, linked_);
@@ -111,7 +123,7 @@ void SaveJob::fill_in_files() {
     if (is_linked(number)) continue;
     const FileImage& image = number == 0 ? main_file_ : save_->skeleton[number];
     File file = File::open_to_write(partial_ / format::file_name(number));
-    file.reserve(image.bytes());
+    with_room(target_, partial_, [&] { file.reserve(image.bytes()); });
     image.write_to(file);
     file.sync();
     file.close();
@@ -130,10 +142,16 @@ void SaveJob::publish() {
 void SaveJob::discard() noexcept {
   if (writer_) writer_->abandon();
   try {
-    if (is_root_ && std::filesystem::exists(partial_)) delete_directory(partial_);
+    if (is_root_ && examine(partial_)) delete_directory(partial_);
   } catch (...) {
     log_.warning(fmt::format("an unfinished save is left behind: {}", current_error().what()));
   }
+}
+
+void SaveJob::discard_after(const Error& failure) {
+  const bool was_deleted = is_root_ && failure.code() == ErrorCode::not_found && !examine(partial_);
+  discard();
+  if (was_deleted) throw another_job_saves_to(target_);
 }
 
 FrozenParts SaveJob::frozen_parts() {

@@ -52,6 +52,8 @@ class SaveJob {
   void publish();
   /// Closes the files, and on rank 0 deletes them.
   void discard() noexcept;
+  /// The same, and throws `conflict` if another job has caused `failure` by deleting them first.
+  void discard_after(const Error& failure);
 
   /// After `finish_writing`, and if `earlier` was given: what to pass as `earlier` next, once this save is published.
   [[nodiscard]] FrozenParts frozen_parts();

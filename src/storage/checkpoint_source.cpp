@@ -1,9 +1,5 @@
 #include "storage/checkpoint_source.hpp"
 
-#include <sys/stat.h>
-
-#include <array>
-
 #include "storage/checksum_table.hpp"
 #include "storage/commit.hpp"
 #include "storage/documents.hpp"
@@ -138,33 +134,33 @@ Inventory read_checkpoint_files(const fs::path& directory, Detail detail) {
   return inventory;
 }
 
-/// Nothing if the directory is gone.
-std::optional<ino_t> identity_of(const fs::path& directory) {
-  struct stat status {};
-  if (::stat(directory.c_str(), &status) == 0) return status.st_ino;
-  if (errno != ENOENT && errno != ENOTDIR) throw system_error(errno, "examine", directory);
-  return std::nullopt;
+bool holds_checkpoint_files(const fs::path& directory) {
+  return examine(directory / format::main_file) || examine(directory / format::file_name(1));
 }
 
 }  // namespace
 
 std::optional<fs::path> find_checkpoint(const fs::path& path) {
-  const bool names_main_file = path.filename() == format::main_file && !fs::is_directory(path);
+  const bool names_main_file =
+      path.filename() == format::main_file && !examine(path).value_or(PathStatus{}).is_directory;
   fs::path directory = names_main_file || !path.has_filename() ? path.parent_path() : path;
   if (directory.empty()) directory = ".";
-  if (!fs::exists(directory)) return find_moved_aside(directory);
-  if (names_main_file) return format::has_stamp(path) ? std::optional(directory) : std::nullopt;
-  if (fs::exists(directory / format::main_file) || fs::exists(directory / format::file_name(1))) return directory;
+  // Twice, since a replacement may begin or end between two of these looks.
+  for (int round = 0; round < 2; ++round) {
+    if (names_main_file ? format::has_stamp(path) : holds_checkpoint_files(directory)) return directory;
+    if (examine(directory)) continue;
+    if (std::optional<fs::path> aside = find_moved_aside(directory)) return aside;
+  }
   return std::nullopt;
 }
 
 Inventory read_checkpoint_inventory(const fs::path& directory, Detail detail) {
-  const std::optional<ino_t> identity = identity_of(directory);
+  const std::optional<PathStatus> identity = examine(directory);
   try {
     return read_checkpoint_files(directory, detail);
   } catch (const Error& error) {
     if (!identity) fail_on(directory.string(), ErrorCode::not_found, "there is no such checkpoint");
-    if (identity_of(directory) != identity) {
+    if (examine(directory) != identity) {
       fail_on(directory.string(), ErrorCode::not_found, "it was deleted or replaced while it was being read");
     }
     if (error.code() == ErrorCode::not_found) fail_on(error.subject(), ErrorCode::corrupt, "the file is missing");

@@ -38,9 +38,8 @@ fs::path with_marked_id(fs::path path, std::string_view marker, std::string_view
 std::vector<fs::path> marked_siblings(const fs::path& target, std::string_view stem, std::string_view marker) {
   std::vector<fs::path> found;
   const fs::path parent = target.has_parent_path() ? target.parent_path() : ".";
-  if (!fs::is_directory(parent)) return found;
-  for (const fs::directory_entry& entry : fs::directory_iterator(parent)) {
-    if (strip_marked_id(entry.path().filename().native(), marker) == stem) found.push_back(entry.path());
+  for (const std::string& name : list_names(parent)) {
+    if (strip_marked_id(name, marker) == stem) found.push_back(parent / name);
   }
   return found;
 }
@@ -56,9 +55,43 @@ int try_rename(const fs::path& from, const fs::path& to, unsigned flags = 0) {
 }
 
 void rename_directory(const fs::path& from, const fs::path& to) {
-  if (const int reason = try_rename(from, to); reason != 0) {
-    throw system_error(reason, fmt::format("rename it to {}", to.filename().string()), from);
+  const std::optional<PathStatus> moved = examine(from);
+  const int reason = try_rename(from, to);
+  // NFS reports a failure for a rename that it has carried out, if it had to send the request twice.
+  if (reason == 0 || (moved && examine(to) == moved)) return;
+  throw system_error(reason, fmt::format("rename it to {}", to.filename().string()), from);
+}
+
+bool holds_files(const fs::path& target) {
+  const std::optional<PathStatus> status = examine(target);
+  if (status && !status->is_directory) {
+    fail_on(target.string(), ErrorCode::already_exists, "it is a file, not a checkpoint, and is never replaced");
   }
+  return status && !list_names(target).empty();
+}
+
+/// Deletes each NAME.old-ID that a later checkpoint has made needless.
+void clear_moved_aside(const fs::path& target) {
+  const std::vector<fs::path> found = marked_siblings(target, target.filename().native(), old_marker);
+  // Asked after the listing: another job may be between its two renames, with the only checkpoint moved aside.
+  if (found.empty() || !holds_files(target)) return;
+  sync_directory(target.parent_path());
+  for (const fs::path& old : found) delete_directory(old);
+}
+
+/// Empties all trash in `parent`, and throws only for `own`: one entry that cannot be deleted must not block the rest.
+void empty_trash(const fs::path& parent, const fs::path& own) {
+  const std::vector<fs::path> all_trash = marked_siblings(parent / "any", "", trash_marker);
+  if (all_trash.empty()) return;
+  // After the listing, so that it covers the renames that others made as well.
+  sync_directory(parent);
+  int reason = 0;
+  for (const fs::path& trash : all_trash) {
+    const std::error_code failure = until_uninterrupted([&](std::error_code& error) { fs::remove_all(trash, error); });
+    if (trash.filename() == own) reason = failure.value();
+  }
+  // Another process may be emptying the same trash.
+  if (reason != 0 && reason != ENOENT) throw system_error(reason, "delete", parent / own);
 }
 
 /// Makes the renames so far durable. If that fails the save fails, so `undo` takes them back as far as it can.
@@ -88,8 +121,7 @@ void replace_durably(const fs::path& partial, const fs::path& target) {
     throw system_error(reason, "replace it", target);
   }
   // While NAME is missing there must be one NAME.old-ID, or a reader could pick an older checkpoint.
-  sync_directory(target.parent_path());
-  for (const fs::path& stale : marked_siblings(target, target.filename().native(), old_marker)) delete_directory(stale);
+  clear_moved_aside(target);
   const fs::path aside = with_marked_id(target, old_marker, new_id());
   rename_directory(target, aside);
   try {
@@ -100,27 +132,22 @@ void replace_durably(const fs::path& partial, const fs::path& target) {
   }
 }
 
-void clear_leftovers(const fs::path& target) {
-  for (const std::string_view marker : {old_marker, partial_marker}) {
-    for (const fs::path& left : marked_siblings(target, target.filename().native(), marker)) delete_directory(left);
+/// MPI-IO makes lock files beside the file that it opens, and overlooks a failure to remove them.
+void remove_stray_files(const fs::path& partial) {
+  for (const std::string& name : list_names(partial)) {
+    std::error_code unknown;
+    if (!format::is_file_name(name)) fs::remove(partial / name, unknown);
   }
-}
-
-bool holds_files(const fs::path& target) {
-  if (!fs::exists(target)) return false;
-  if (!fs::is_directory(target)) {
-    fail_on(target.string(), ErrorCode::already_exists, "it is a file, not a checkpoint, and is never replaced");
-  }
-  return !fs::is_empty(target);
 }
 
 void require_only_a_checkpoint(const fs::path& directory) {
+  const std::optional<PathStatus> before = examine(directory);
   if (!format::has_stamp(directory / format::main_file)) {
+    if (!before || examine(directory) != before) throw another_job_saves_to(directory);
     fail_on(directory.string(), ErrorCode::already_exists,
             "it is a directory that is not a checkpoint, and is never replaced: choose another path");
   }
-  for (const fs::directory_entry& entry : fs::directory_iterator(directory)) {
-    const std::string name = entry.path().filename().string();
+  for (const std::string& name : list_names(directory)) {
     if (!format::is_file_name(name) && !name.starts_with(".nfs")) {
       fail_on(directory.string(), ErrorCode::already_exists,
               "it holds {}, which is no part of a checkpoint and would be lost: move that away first", name);
@@ -137,7 +164,10 @@ std::string new_id() {
 
 fs::path resolve_target(const fs::path& path) {
   if (path.empty()) fail(ErrorCode::invalid_argument, "the path is empty");
-  const fs::path target = fs::weakly_canonical(fs::absolute(path));
+  fs::path target;
+  const std::error_code failure =
+      until_uninterrupted([&](std::error_code& error) { target = fs::weakly_canonical(fs::absolute(path), error); });
+  if (failure) throw system_error(failure.value(), "examine", path);
   return target.has_filename() ? target : target.parent_path();
 }
 
@@ -164,14 +194,20 @@ void check_target(const fs::path& target, bool overwrite) {
   }
 }
 
+Error another_job_saves_to(const fs::path& target) {
+  return {ErrorCode::conflict, "another job is saving to the same path, or has deleted this save", target.string()};
+}
+
 void publish(const fs::path& partial, const fs::path& target, bool overwrite, const Logger& log) {
-  sync_directory(partial);
-  check_target(target, overwrite);
-  // A plain rename refuses a directory with files in it, so of two jobs that race here only one wins.
-  if (overwrite && holds_files(target)) {
-    replace_durably(partial, target);
-  } else {
-    rename_durably(partial, target);
+  try {
+    remove_stray_files(partial);
+    sync_directory(partial);
+    check_target(target, overwrite);
+    // A plain rename refuses a directory with files in it, so of two jobs that race here only one wins.
+    overwrite&& holds_files(target) ? replace_durably(partial, target) : rename_durably(partial, target);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::not_found) throw another_job_saves_to(target);
+    throw;
   }
   try {
     clear_leftovers(target);
@@ -179,6 +215,14 @@ void publish(const fs::path& partial, const fs::path& target, bool overwrite, co
     log.warning(
         fmt::format("saved {}, but could not clear away older files: {}", target.string(), current_error().what()));
   }
+}
+
+void clear_leftovers(const fs::path& target, const fs::path& spared) {
+  for (const fs::path& partial : marked_siblings(target, target.filename().native(), partial_marker)) {
+    if (partial != spared) delete_directory(partial);
+  }
+  clear_moved_aside(target);
+  empty_trash(target.parent_path(), {});
 }
 
 std::optional<fs::path> find_moved_aside(const fs::path& target) {
@@ -189,20 +233,13 @@ std::optional<fs::path> find_moved_aside(const fs::path& target) {
 
 void delete_directory(const fs::path& directory) {
   const fs::path parent = fs::absolute(directory).parent_path();
-  if (!is_trash(directory.filename().native())) {
-    const int reason = try_rename(directory, with_marked_id(parent / "", trash_marker, new_id()));
-    if (reason == ENOENT) return;
-    if (reason != 0) throw system_error(reason, "delete", directory);
+  fs::path trash = directory.filename();
+  if (!is_trash(trash.native())) {
+    trash = with_marked_id({}, trash_marker, new_id());
+    const int reason = try_rename(directory, parent / trash);
+    if (reason != 0 && reason != ENOENT) throw system_error(reason, "delete", directory);
   }
-  // Trash that a crash left goes too, so this sync covers renames that others made as well.
-  const std::vector<fs::path> all_trash = marked_siblings(parent / "any", "", trash_marker);
-  sync_directory(parent);
-  for (const fs::path& trash : all_trash) {
-    std::error_code failure;
-    fs::remove_all(trash, failure);
-    // Another process may be emptying the same trash.
-    if (failure && failure.value() != ENOENT) throw system_error(failure.value(), "delete", trash);
-  }
+  empty_trash(parent, trash);
 }
 
 }  // namespace meshckpt::internal

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/logger.hpp"
+#include "meshckpt/error.hpp"
 
 /// How a directory becomes a checkpoint, and stops being one. All of it is local, and calls neither MPI nor HDF5.
 ///
@@ -33,6 +34,12 @@ void check_target(const std::filesystem::path& target, bool overwrite);
 /// earlier saves of that name left behind; a failure to clear is only logged.
 void publish(const std::filesystem::path& partial, const std::filesystem::path& target, bool overwrite,
              const Logger& log);
+
+/// Deletes what earlier saves to `target` have left beside it, except the unfinished save `spared`.
+void clear_leftovers(const std::filesystem::path& target, const std::filesystem::path& spared = {});
+
+/// The `conflict` of a save whose directory, or whose target, went away under it.
+[[nodiscard]] Error another_job_saves_to(const std::filesystem::path& target);
 
 /// NAME.old-ID, where a replacement keeps the old checkpoint on a file system that cannot exchange two names.
 [[nodiscard]] std::optional<std::filesystem::path> find_moved_aside(const std::filesystem::path& target);

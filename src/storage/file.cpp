@@ -7,6 +7,8 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <chrono>
 #include <thread>
@@ -40,6 +42,17 @@ void write_back(int descriptor, const std::filesystem::path& path, std::int64_t 
   if (retry_interrupted([&] { return ::sync_file_range(descriptor, offset, bytes, flags); }) == 0) return;
   // A failed write that is reported here is not reported again by the sync. EPERM is a sandbox that bars the call.
   if (!is_unsupported(errno) && errno != EPERM) throw system_error(errno, "write", path);
+}
+
+/// Such a file system has no second node that could lag behind.
+bool is_on_local_storage(std::filesystem::path path) {
+  struct statfs system {};
+  while (::statfs(path.c_str(), &system) != 0) {
+    if (!path.has_relative_path()) return false;
+    path = path.parent_path();
+  }
+  constexpr std::array<std::uint32_t, 4> local = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, TMPFS_MAGIC};
+  return std::ranges::count(local, static_cast<std::uint32_t>(system.f_type)) > 0;
 }
 
 }  // namespace
@@ -168,7 +181,7 @@ File open_when_visible(File (*open)(const std::filesystem::path&), const std::fi
     try {
       return open(path);
     } catch (const Error& error) {
-      if (error.code() != ErrorCode::not_found || pause > 2s) throw;
+      if (error.code() != ErrorCode::not_found || pause > 2s || is_on_local_storage(path)) throw;
     }
     std::this_thread::sleep_for(pause);
     // Opening the directories above makes an NFS client check what it has cached of them.
@@ -177,6 +190,29 @@ File open_when_visible(File (*open)(const std::filesystem::path&), const std::fi
       const std::filesystem::directory_iterator listing(above, unknown);
     }
   }
+}
+
+std::optional<PathStatus> examine(const std::filesystem::path& path) {
+  struct stat status {};
+  if (retry_interrupted([&] { return ::stat(path.c_str(), &status); }) == 0) {
+    return PathStatus{S_ISDIR(status.st_mode), status.st_ino};
+  }
+  if (errno != ENOENT && errno != ENOTDIR) throw system_error(errno, "examine", path);
+  return std::nullopt;
+}
+
+std::vector<std::string> list_names(const std::filesystem::path& directory) {
+  std::vector<std::string> names;
+  const std::error_code failure = until_uninterrupted([&](std::error_code& error) {
+    names.clear();
+    for (std::filesystem::directory_iterator entry(directory, error), end; entry != end; entry.increment(error)) {
+      names.push_back(entry->path().filename());
+    }
+  });
+  if (failure && failure.value() != ENOENT && failure.value() != ENOTDIR) {
+    throw system_error(failure.value(), "list", directory);
+  }
+  return names;
 }
 
 void sync_directory(const std::filesystem::path& path) {
@@ -194,15 +230,21 @@ void make_directory(const std::filesystem::path& path) {
 
 void make_directories(const std::filesystem::path& path) {
   const std::filesystem::path absolute = std::filesystem::absolute(path);
-  std::error_code unknown;
-  if (std::filesystem::is_directory(absolute, unknown)) return;
+  const auto is_there = [&] { return examine(absolute).value_or(PathStatus{}).is_directory; };
+  if (is_there()) return;
   make_directories(absolute.parent_path());
   try {
     make_directory(absolute);
   } catch (const Error&) {
-    if (!std::filesystem::is_directory(absolute, unknown)) throw;
+    if (!is_there()) throw;
   }
-  sync_directory(absolute.parent_path());
+  try {
+    sync_directory(absolute.parent_path());
+  } catch (const Error&) {
+    // The next call would take it for durable.
+    ::rmdir(absolute.c_str());
+    throw;
+  }
 }
 
 }  // namespace meshckpt::internal

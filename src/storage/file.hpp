@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace meshckpt::internal {
 
@@ -56,6 +57,29 @@ class File {
 
 /// Opens a file that another rank has just made or seen. NFS may take a moment to show it on this node.
 [[nodiscard]] File open_when_visible(File (*open)(const std::filesystem::path&), const std::filesystem::path& path);
+
+struct PathStatus {
+  bool is_directory = false;
+  std::uint64_t inode = 0;
+
+  friend bool operator==(const PathStatus&, const PathStatus&) = default;
+};
+
+/// Follows symbolic links. Nothing only if the path is missing: any other failure throws.
+[[nodiscard]] std::optional<PathStatus> examine(const std::filesystem::path& path);
+
+/// The names in a directory, in no order; none if it is missing.
+[[nodiscard]] std::vector<std::string> list_names(const std::filesystem::path& directory);
+
+/// Repeats a call of std::filesystem that a signal has interrupted, as it can on Lustre, NFS and FUSE.
+template <class Call>
+std::error_code until_uninterrupted(Call call) {
+  std::error_code failure;
+  do {
+    call(failure);
+  } while (failure == std::errc::interrupted);
+  return failure;
+}
 
 /// Makes the names in a directory durable.
 void sync_directory(const std::filesystem::path& path);

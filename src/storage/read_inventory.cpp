@@ -9,7 +9,14 @@
 namespace meshckpt::internal {
 
 Inventory read_inventory(const std::filesystem::path& path, Detail detail) {
-  if (const auto checkpoint = find_checkpoint(path)) return read_checkpoint_inventory(*checkpoint, detail);
+  for (int tries_left = 3; const auto checkpoint = find_checkpoint(path); --tries_left) {
+    try {
+      return read_checkpoint_inventory(*checkpoint, detail);
+    } catch (const Error& error) {
+      // It has gone since it was found, and another may have taken its place.
+      if (error.code() != ErrorCode::not_found || tries_left == 1) throw;
+    }
+  }
 
   std::error_code unknown;
   const File file = open_source_file(std::filesystem::is_directory(path, unknown) ? weights_in_folder(path) : path);
