@@ -3,6 +3,7 @@
 #include "base/hash.hpp"
 #include "engine/save_settings.hpp"
 #include "manager/policy_rules.hpp"
+#include "storage/file.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -61,7 +62,7 @@ void agree_on_options(Channel& channel, const CheckpointerOptions& options) {
     const Phase phase(channel.watch(), "open a Checkpointer");
     failure.attempt([&] {
       check_checkpointer_options(options);
-      if (channel.is_root() && std::filesystem::exists(options.dir) && !std::filesystem::is_directory(options.dir)) {
+      if (channel.is_root() && !examine(options.dir).value_or(PathStatus{.is_directory = true}).is_directory) {
         fail(ErrorCode::invalid_argument, "it is not a folder");
       }
     });

@@ -6,6 +6,7 @@
 
 #include "base/errors.hpp"
 #include "storage/commit.hpp"
+#include "storage/file.hpp"
 #include "storage/inventory.hpp"
 
 namespace meshckpt::internal {
@@ -25,7 +26,7 @@ void keep_spaced(const GoodSteps& steps, std::set<std::int64_t>& kept, IsFar is_
 /// A restore may have set it aside since the sweep was planned, or a roll-back may have given it up.
 bool still_stands(const StepFolder& folder) {
   const auto last = unfinished_roll_back(folder.path.parent_path());
-  return (!last || *last >= folder.step) && std::filesystem::exists(folder.path);
+  return (!last || *last >= folder.step) && examine(folder.path).has_value();
 }
 
 }  // namespace
@@ -45,10 +46,12 @@ void check_retention(const Retention& rules) {
 GoodSteps read_good_steps(const RunListing& listing) {
   GoodSteps good;
   for (const StepFolder& folder : listing.committed) {
-    FirstFailure().attempt([&] {
+    const auto read = [&] {
       Inventory inventory = read_inventory(folder.path, Detail::summary);
       if (inventory.kind == SourceKind::checkpoint) good.emplace(folder.step, std::move(inventory.metadata));
-    });
+    };
+    // Twice, so that one passing failure does not hide a step from retention for as long as the job lives.
+    if (!FirstFailure().attempt(read)) FirstFailure().attempt(read);
   }
   return good;
 }

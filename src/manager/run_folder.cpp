@@ -60,11 +60,13 @@ void add_to_listing(const std::filesystem::directory_entry& entry, RunListing& l
 
 RunListing scan_run(const std::filesystem::path& dir) {
   RunListing listing;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(dir, error), end; !error && entry != end; entry.increment(error)) {
-    add_to_listing(*entry, listing);
-  }
-  if (error && error != std::errc::no_such_file_or_directory) throw system_error(error.value(), "list", dir);
+  const std::error_code failure = until_uninterrupted([&](std::error_code& error) {
+    listing = {};
+    for (std::filesystem::directory_iterator entry(dir, error), end; !error && entry != end; entry.increment(error)) {
+      add_to_listing(*entry, listing);
+    }
+  });
+  if (failure && failure != std::errc::no_such_file_or_directory) throw system_error(failure.value(), "list", dir);
   for (auto* folders : {&listing.committed, &listing.unfinished, &listing.set_aside}) sort_by_step(*folders);
   const auto twice = std::ranges::unique(listing.committed, {}, &StepFolder::step);
   listing.committed.erase(twice.begin(), twice.end());

@@ -25,14 +25,20 @@ void write_note(const std::filesystem::path& path, const std::string& line) {
     file.write(0, std::as_bytes(std::span(text)));
     file.sync();
     file.close();
-    std::error_code error;
-    std::filesystem::rename(draft, path, error);
+    const std::error_code error =
+        until_uninterrupted([&](std::error_code& failure) { std::filesystem::rename(draft, path, failure); });
     if (!error) break;
     // Somebody's sweep may have taken the draft.
     if (error != std::errc::no_such_file_or_directory || tries_left == 1)
       throw system_error(error.value(), "write", path);
   }
   sync_directory(path.parent_path());
+}
+
+void remove_note(const std::filesystem::path& path) {
+  const std::error_code error =
+      until_uninterrupted([&](std::error_code& failure) { std::filesystem::remove(path, failure); });
+  if (error) throw system_error(error.value(), "delete", path);
 }
 
 /// Unique, and of use to a person who wonders which job that is.
@@ -63,7 +69,7 @@ RunOwner::RunOwner(std::filesystem::path dir, Retention rules, Logger log, Watch
   write_note(dir_ / writer_note, id_);
   // An earlier writer checks the note after it has made its partial folder. So it sees this note, or loses the folder.
   clear_leftovers();
-  std::filesystem::remove(dir_ / preemption_note);
+  remove_note(dir_ / preemption_note);
   finish_roll_back(heartbeat);
   good_ = read_good_steps(list_run(dir_));
 }
@@ -126,7 +132,7 @@ void RunOwner::finish_roll_back(const Heartbeat& heartbeat) {
     check();
     delete_directory(listing.rolled_back.back().path);
   }
-  std::filesystem::remove(roll_back_marker(dir_));
+  remove_note(roll_back_marker(dir_));
   sync_directory(dir_);
 }
 

@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/hash.hpp"
+#include "base/text.hpp"
 #include "geometry/shape.hpp"
 #include "storage/format.hpp"
 
@@ -52,7 +53,7 @@ auto parse_document(std::string_view what, std::string_view json, Read read) {
   try {
     return read(Document::parse(json));
   } catch (const Document::exception& error) {
-    fail(ErrorCode::corrupt, "the {} is malformed: {}", what, error.what());
+    fail(ErrorCode::corrupt, "the {} is malformed: {}", what, printable(error.what()));
   } catch (const Error& error) {
     fail(ErrorCode::corrupt, "the {} is malformed: {}", what, error.cause());
   }

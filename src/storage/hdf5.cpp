@@ -16,6 +16,8 @@ std::recursive_mutex& library_mutex() {
   return *mutex;
 }
 
+thread_local std::optional<Error> blamed_failure;
+
 struct Reason {
   std::string innermost;
   int error_number = 0;
@@ -75,13 +77,19 @@ Scope::Scope(std::string subject, ErrorCode code) : lock_(library_mutex()), subj
 }
 
 Scope::~Scope() {
+  blamed_failure.reset();
   if (silenced_) H5Eset_auto2(H5E_DEFAULT, printer_, printer_data_);
+}
+
+void Scope::blame(const std::optional<Error>& failure) {
+  blamed_failure = failure;
 }
 
 void Scope::throw_last_error(std::string_view verb) const {
   Reason reason;
   H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, note_reason, &reason);
   H5Eclear2(H5E_DEFAULT);
+  if (const auto failure = std::exchange(blamed_failure, std::nullopt)) throw Error(*failure);
   if (reason.error_number != 0) throw system_error(reason.error_number, verb, subject_);
   fail_on(subject_, code_, "cannot {}: HDF5 says \"{}\"", verb, reason.innermost);
 }
@@ -102,10 +110,6 @@ Handle untimed_creation(const Scope& scope, hid_t kind) {
   Handle creation(scope.check(H5Pcreate(kind), "make a property list"));
   scope.check(H5Pset_obj_track_times(*creation, false), "make a property list");
   return creation;
-}
-
-Handle open_to_read(const Scope& scope, const std::filesystem::path& path) {
-  return Handle(scope.check(H5Fopen(path.c_str(), H5F_ACC_RDONLY, *unlocked_access(scope)), "open it"));
 }
 
 Handle stored_type(const Scope& scope, DType dtype) {

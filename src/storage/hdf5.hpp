@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -31,6 +32,9 @@ class Scope {
     if (result < 0) throw_last_error(verb);
     return result;
   }
+
+  /// For a file driver of ours: what `check` throws when the call that is under way fails.
+  static void blame(const std::optional<Error>& failure);
 
  private:
   [[noreturn]] void throw_last_error(std::string_view verb) const;

@@ -1,0 +1,109 @@
+// HDF5 reads files through `File`. With its own driver it takes some failures of the storage for damage, which would
+// have a Checkpointer set a sound step aside, and a close that fails makes it crash at exit.
+
+#include <algorithm>
+#include <limits>
+#include <memory>
+
+#include "base/errors.hpp"
+#include "storage/file.hpp"
+#include "storage/hdf5.hpp"
+
+namespace meshckpt::internal::hdf5 {
+namespace {
+
+/// An open file, as HDF5's virtual file layer sees it.
+struct ReadDriver : H5FD_t {
+  explicit ReadDriver(const char* name) : H5FD_t{}, file(File::open_to_read(name)), bytes(file.size()) {}
+
+  File file;
+  haddr_t bytes;
+  haddr_t allocated = 0;
+
+  /// No exception may pass through HDF5.
+  template <class Work>
+  static herr_t guarded(Work work) {
+    FirstFailure failure;
+    if (!failure.attempt(work)) Scope::blame(failure.error());
+    return failure.error() ? -1 : 0;
+  }
+
+  static H5FD_t* open(const char* name, unsigned /*flags*/, hid_t /*access*/, haddr_t /*most*/) {
+    // HDF5 tries several places for the target of a link, and only the last try counts.
+    Scope::blame(std::nullopt);
+    std::unique_ptr<ReadDriver> driver;
+    guarded([&] { driver = std::make_unique<ReadDriver>(name); });
+    return driver.release();
+  }
+
+  static herr_t close(H5FD_t* opened) {
+    delete static_cast<ReadDriver*>(opened);
+    return 0;
+  }
+
+  static herr_t query(const H5FD_t* /*opened*/, unsigned long* features) {
+    *features = H5FD_FEAT_ACCUMULATE_METADATA | H5FD_FEAT_DATA_SIEVE;
+    return 0;
+  }
+
+  static haddr_t get_eoa(const H5FD_t* opened, H5FD_mem_t /*kind*/) {
+    return static_cast<const ReadDriver*>(opened)->allocated;
+  }
+
+  static herr_t set_eoa(H5FD_t* opened, H5FD_mem_t /*kind*/, haddr_t end) {
+    static_cast<ReadDriver*>(opened)->allocated = end;
+    return 0;
+  }
+
+  static haddr_t get_eof(const H5FD_t* opened, H5FD_mem_t /*kind*/) {
+    return static_cast<const ReadDriver*>(opened)->bytes;
+  }
+
+  /// HDF5 guesses at sizes, and expects zeros past the end.
+  static herr_t read(H5FD_t* opened, H5FD_mem_t /*kind*/, hid_t /*transfer*/, haddr_t offset, std::size_t count,
+                     void* out) {
+    const auto& driver = *static_cast<ReadDriver*>(opened);
+    const std::span<std::byte> all(static_cast<std::byte*>(out), count);
+    const std::size_t stored = offset < driver.bytes ? std::min<haddr_t>(count, driver.bytes - offset) : 0;
+    std::ranges::fill(all.subspan(stored), std::byte{});
+    return guarded([&] { driver.file.read(static_cast<std::int64_t>(offset), all.first(stored)); });
+  }
+
+  static herr_t write(H5FD_t* /*opened*/, H5FD_mem_t /*kind*/, hid_t /*transfer*/, haddr_t /*offset*/,
+                      std::size_t /*count*/, const void* /*data*/) {
+    return -1;
+  }
+
+  /// HDF5 still reads a driver's description after its last file has let go of it, so it stays registered.
+  static hid_t registered(const Scope& scope) {
+    static hid_t id = H5I_INVALID_HID;
+    if (H5Iget_type(id) == H5I_VFL) return id;
+    H5FD_class_t driver{};
+#if H5_VERSION_GE(1, 13, 2)
+    driver.version = H5FD_CLASS_VERSION;
+    driver.value = 478;  // from the range that HDF5 leaves to drivers that no file refers to
+#endif
+    driver.name = "meshckpt_read";
+    driver.maxaddr = std::numeric_limits<std::int64_t>::max();
+    driver.fc_degree = H5F_CLOSE_WEAK;
+    driver.open = open;
+    driver.close = close;
+    driver.query = query;
+    driver.get_eoa = get_eoa;
+    driver.set_eoa = set_eoa;
+    driver.get_eof = get_eof;
+    driver.read = read;
+    driver.write = write;
+    return id = scope.check(H5FDregister(&driver), "register a file driver");
+  }
+};
+
+}  // namespace
+
+Handle open_to_read(const Scope& scope, const std::filesystem::path& path) {
+  const Handle access = unlocked_access(scope);
+  scope.check(H5Pset_driver(*access, ReadDriver::registered(scope), nullptr), "choose a file driver");
+  return Handle(scope.check(H5Fopen(path.c_str(), H5F_ACC_RDONLY, *access), "open it"));
+}
+
+}  // namespace meshckpt::internal::hdf5
