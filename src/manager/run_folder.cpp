@@ -68,8 +68,9 @@ RunListing scan_run(const std::filesystem::path& dir) {
   });
   if (failure && failure != std::errc::no_such_file_or_directory) throw system_error(failure.value(), "list", dir);
   for (auto* folders : {&listing.committed, &listing.unfinished, &listing.set_aside}) sort_by_step(*folders);
-  const auto twice = std::ranges::unique(listing.committed, {}, &StepFolder::step);
-  listing.committed.erase(twice.begin(), twice.end());
+  const auto is_same_step = [](const StepFolder& a, const StepFolder& b) { return a.step == b.step; };
+  std::vector<StepFolder>& committed = listing.committed;
+  committed.erase(std::unique(committed.begin(), committed.end(), is_same_step), committed.end());
   return listing;
 }
 
