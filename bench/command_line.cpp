@@ -44,6 +44,8 @@ void add_measuring_flags(CLI::App& app, Options& options) {
   app.add_option("--dir", options.dir, "Work in a new folder in this one, which all ranks must see");
   app.add_option("--repeats", options.repeats, "Samples of each figure")->check(CLI::Range(1, 1000));
   app.add_flag("--warm-up", options.warm_up, "Leave each case's first save, which plans, out of the repeats");
+  app.add_option("--device", options.device, "Where the tensors live. With cuda, memcpy is one copy to pinned memory")
+      ->check(CLI::IsMember(std::vector<std::string>{"cpu", "cuda"}));
   app.add_option("--thread-level", options.thread_level, "What to ask of MPI_Init_thread")
       ->check(CLI::IsMember(std::vector<std::string>{"single", "funneled", "serialized", "multiple"}));
 }
@@ -94,6 +96,9 @@ Command parse_command_line(int argc, char** argv) {
   try {
     app.parse(argc, argv);
     pair_layouts(command.options);
+    if (command.options.device == "cuda" && command.options.measures("hdf5")) {
+      throw CLI::ValidationError("--measure", "plain HDF5 cannot read GPU memory");
+    }
     split_hints(hints, command.options.storage);
   } catch (const CLI::ParseError& error) {
     std::ostringstream text;

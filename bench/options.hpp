@@ -29,6 +29,7 @@ struct Options {
   std::filesystem::path dir = ".";
   int repeats = 5;
   bool warm_up = false;
+  std::string device = "cpu";
   std::string thread_level = "multiple";
   StorageOptions storage;
 

@@ -63,6 +63,7 @@ std::string results_json(const Options& options, const Model& model, const Resul
   out["bytes"] = total_bytes(model);
   out["ranks"] = world_size();
   out["repeats"] = options.repeats;
+  out["device"] = options.device;
   out["thread_level"] = options.thread_level;
   out["cold"] = results.cold;
   out["raw_write_samples"] = results.raw_writes;

@@ -98,9 +98,9 @@ std::string results_markdown(const Options& options, const Model& model, const R
   const auto layouts = [](const Case& one) { return one.save_layout + " → " + one.restore_layout; };
   const double mebibyte = 1 << 20;
   std::string text =
-      fmt::format("`{}`: {} tensors, {}, {} ranks, thread level {}. Medians of {} (least–most).{}\n",
+      fmt::format("`{}`: {} tensors, {}, {} ranks on {}, thread level {}. Medians of {} (least–most).{}\n",
                   options.model.name, model.size(), internal::format_bytes(total_bytes(model)), world_size(),
-                  options.thread_level, options.repeats, results.cold ? "" : " Reads were not cold.");
+                  options.device, options.thread_level, options.repeats, results.cold ? "" : " Reads were not cold.");
   text += raw_table(results);
   text += table_of(results, "Layouts, writer", case_label,
                    {seconds_column("Save", "save"), ratio_column("÷ raw write", "save", "raw_write"),

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <iomanip>
 #include <iostream>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <thread>
@@ -14,6 +15,7 @@
 
 #include <meshckpt/meshckpt.hpp>
 
+#include "device_shards.hpp"
 #include "input.hpp"
 #include "network.hpp"
 #include "options.hpp"
@@ -33,13 +35,17 @@ struct Job {
   Random dropout;
   /// A running mean, which shows a trend where the loss of one batch does not.
   double loss = 0;
+  /// Set with `--device cuda`.
+  std::optional<DeviceShards> gpu = {};
 };
 
 mc::State state_of(const mc::Mesh& mesh, Job& job) {
   mc::State state(mesh);
   for (Parameter* parameter : job.network.parameters()) {
     const auto add = [&](const std::string& group, std::vector<float>& shard) {
-      state.add(group + parameter->name, mc::Tensor::sharded(std::span(shard), parameter->shape, parameter->layout));
+      const mc::Buffer memory = job.gpu ? mc::Buffer(job.gpu->add(shard)) : mc::Buffer(std::span(shard));
+      state.add(group + parameter->name,
+                mc::Tensor::sharded(mc::DType::float32, memory, parameter->shape, parameter->layout));
     };
     add("model/", parameter->value);
     add("adam/mean/", parameter->mean);
@@ -52,7 +58,9 @@ mc::State state_of(const mc::Mesh& mesh, Job& job) {
 }
 
 void train_one_step(std::int64_t step, Job& job, const Options& options) {
+  if (job.gpu) job.gpu->fetch();
   const double loss = job.network.train(step, next_batch(job.feeds), job.dropout);
+  if (job.gpu) job.gpu->put_back();
   job.loss = step == 1 ? loss : 0.95 * job.loss + 0.05 * loss;
   std::this_thread::sleep_for(std::chrono::milliseconds(options.pause_ms));
 }
@@ -60,6 +68,8 @@ void train_one_step(std::int64_t step, Job& job, const Options& options) {
 void run(const Options& options, std::ostream& out) {
   const mc::Mesh mesh(MPI_COMM_WORLD, {{"data", -1}, {"model", options.model_parallel}});
   Job job{Network(mesh, options.hidden), feeds_of(mesh), Random(dropout_stream, mesh.rank())};
+  if (options.device == mc::Memory::device) mesh.together("take a GPU", [&] { job.gpu.emplace(mesh); });
+  void* stream = job.gpu ? job.gpu->stream() : nullptr;
   const mc::State state = state_of(mesh, job);
 
   mc::Checkpointer checkpointer(mesh, {.dir = options.dir,
@@ -69,13 +79,13 @@ void run(const Options& options, std::ostream& out) {
                                        .writer = options.writer,
                                        .handle_signals = true});
   // On another number of ranks, the generators of the old ones mean nothing, and each rank keeps its fresh one.
-  std::int64_t step = checkpointer.restore(state, {.per_rank = mc::OnResize::skip}).value_or(0);
+  std::int64_t step = checkpointer.restore(state, {.per_rank = mc::OnResize::skip, .stream = stream}).value_or(0);
   out << (step == 0 ? "starting" : "resuming") << " at step " << step << " on data=" << mesh.axis_size("data")
       << " x model=" << mesh.axis_size("model") << '\n';
 
   while (step < options.steps && !checkpointer.preempted()) {
     train_one_step(++step, job, options);
-    checkpointer.save(step, state, {.metrics = {{"loss", job.loss}}});
+    checkpointer.save(step, state, {.metrics = {{"loss", job.loss}}, .stream = stream});
     if (step % options.log_every == 0) out << "step " << std::setw(6) << step << "  loss " << job.loss << '\n';
   }
   checkpointer.close();

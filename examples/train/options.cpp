@@ -26,12 +26,19 @@ meshckpt::Writer read_writer(const std::string& text) {
   throw std::invalid_argument("--writer takes collective or direct, not '" + text + "'");
 }
 
+meshckpt::Memory read_device(const std::string& text) {
+  if (text == "cpu") return meshckpt::Memory::host;
+  if (text == "cuda") return meshckpt::Memory::device;
+  throw std::invalid_argument("--device takes cpu or cuda, not '" + text + "'");
+}
+
 void set_option(Options& options, const std::string& name, const std::string& text) {
   if (name == "dir") options.dir = text;
   if (name == "steps") read_number(name, text, 1, options.steps);
   if (name == "save-every") read_number(name, text, 1, options.save_every);
   if (name == "model-parallel") read_number(name, text, 1, options.model_parallel);
   if (name == "writer") options.writer = read_writer(text);
+  if (name == "device") options.device = read_device(text);
   if (name == "hidden") read_number(name, text, 1, options.hidden);
   if (name == "log-every") read_number(name, text, 1, options.log_every);
   if (name == "pause-ms") read_number(name, text, 0, options.pause_ms);
@@ -43,7 +50,7 @@ void set_option(Options& options, const std::string& name, const std::string& te
 Options parse_options(int argc, char** argv) {
   std::vector<option> known = {{"help", no_argument, nullptr, 0}};
   for (const char* name :
-       {"dir", "steps", "save-every", "model-parallel", "writer", "hidden", "log-every", "pause-ms"}) {
+       {"dir", "steps", "save-every", "model-parallel", "writer", "device", "hidden", "log-every", "pause-ms"}) {
     known.push_back({name, required_argument, nullptr, 0});
   }
   known.emplace_back();
@@ -72,6 +79,7 @@ On SIGUSR1 or SIGTERM it saves and ends.
   --save-every K        steps between saves (100)
   --model-parallel M    ranks that share one copy of the model; must divide RANKS (1)
   --writer W            direct saves in the background; collective blocks, and uses parallel HDF5 (direct)
+  --device D            cpu, or cuda to keep the weights and moments in GPU memory (cpu)
   --hidden H            the width of the hidden layer (64)
   --log-every K         steps between lines of output (100)
   --pause-ms T          a pause in each step, to act like a larger model (0)

@@ -14,6 +14,7 @@ struct Options {
   std::int64_t save_every = 100;
   int model_parallel = 1;
   meshckpt::Writer writer = meshckpt::Writer::direct;
+  meshckpt::Memory device = meshckpt::Memory::host;
   std::int64_t hidden = 64;
   std::int64_t log_every = 100;
   std::int64_t pause_ms = 0;

@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2154  # common.sh sets root, build and jobs
 
+# Lets build folders that lie side by side share the compiler's cache.
+export CCACHE_BASEDIR=${CCACHE_BASEDIR:-$root}
+
 # configure FOLDER CMAKE_ARGUMENT...: a folder that is configured already keeps its other settings.
 configure() {
   local folder=$1 defaults=() extra
