@@ -97,6 +97,16 @@ TEST_F(DeviceFailures, ALostContextFailsAllRanksAndKeepsTheOldCheckpoint) {
   EXPECT_TRUE(model.restores(path_, 0));
 }
 
+TEST_F(DeviceFailures, HostTensorsAreSavedThoughTheGpuHasFailed) {
+  const Mesh mesh = make_mesh();
+  Shard host(mesh, DType::float32, {64, 64}, "-, model");
+  State state(mesh);
+  state.add("w", host.tensor());
+  emulator()->inject("cuPointerGetAttributes", 0, Fault::sticky);
+  EXPECT_EQ(save(path_, state).bytes, 64 * 64 * 4);
+  EXPECT_TRUE(emulator()->fault_was_met());
+}
+
 TEST_F(DeviceFailures, AFullDeviceFailsAllRanksAndSaysWhatToDo) {
   MESHCKPT_SKIP_WITHOUT_NCCL();
   const DeviceModel model(make_mesh());

@@ -49,13 +49,15 @@ void GpuFinder::add(std::string_view name, const View& view) {
 }
 
 void GpuFinder::check(const View& view) {
-  if (view.memory == Memory::host && !cuda_in_use_) return;
-  const std::optional<DeviceAddress> address = Gpu::locate(view.data);
+  std::optional<DeviceAddress> address;
   if (view.memory == Memory::host) {
+    // A GPU that has failed must not keep host tensors from being saved.
+    if (cuda_in_use_) FirstFailure().attempt([&] { address = Gpu::locate(view.data); });
     if (!address || address->managed) return;
     fail(ErrorCode::invalid_argument, "its memory is on CUDA device {}, but is given as host memory  (use on_device)",
          address->device);
   }
+  address = Gpu::locate(view.data);
   if (!address) fail(ErrorCode::invalid_argument, "its memory is given as device memory, but is on no CUDA device");
   if (wanted_ >= 0 && address->device != wanted_) {
     fail(ErrorCode::invalid_argument, "it is on CUDA device {}, but the mesh's options name device {}", address->device,
