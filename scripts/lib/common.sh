@@ -4,6 +4,7 @@
 #   MESHCKPT_BUILD_DIR    where to build; build/ by default
 #   MESHCKPT_CMAKE_ARGS   more arguments for CMake, between spaces
 #   MESHCKPT_JOBS         how many compilers to run at once
+#   MESHCKPT_MPIEXEC      the launcher for suites; mpiexec by default
 #   MESHCKPT_NO_INSTALL   if set, no system package is installed
 #   MESHCKPT_VENV         a Python environment to use in place of those under the build folder
 set -euo pipefail
@@ -28,7 +29,7 @@ die() {
 run_mpi() {
   local settings
   mapfile -t settings < <(grep -v '^#' "$root/cmake/mpi-environment.txt")
-  env "${settings[@]}" mpiexec -n "$@"
+  env "${settings[@]}" "${MESHCKPT_MPIEXEC:-mpiexec}" -n "$@"
 }
 
 # shellcheck source=scripts/lib/install.sh

@@ -25,7 +25,7 @@ View Plan::in_message(const Fragment& fragment, std::byte* at, Memory memory) co
 }
 
 std::int64_t tiny_tensor_limit(std::int64_t block_bytes) noexcept {
-  return std::clamp(block_bytes, 4 * kib, 64 * kib);
+  return std::clamp(block_bytes, 4 * kib, small_tensor_bytes);
 }
 
 void add_units(Plan& plan, const std::vector<std::uint32_t>& members, const Unit& model, std::int64_t block_bytes,

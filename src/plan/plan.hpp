@@ -121,6 +121,9 @@ struct Plan {
   [[nodiscard]] View in_message(const Fragment& fragment, std::byte* at, Memory memory = Memory::host) const;
 };
 
+/// The twins of tensors below this size are compared in every save.
+inline constexpr std::int64_t small_tensor_bytes = std::int64_t{64} << 10;
+
 /// Tensors below this size are packed into runs. Each lies within one block or one page.
 [[nodiscard]] std::int64_t tiny_tensor_limit(std::int64_t block_bytes) noexcept;
 

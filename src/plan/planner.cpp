@@ -93,7 +93,7 @@ std::optional<std::size_t> twin_number(const TwinShard& shard, int rank) {
 }
 
 /// For each share of a chunk, the holders that exchange it with the owner.
-std::vector<std::span<const Holder>> partners_of(const Chunk& chunk, Direction direction) {
+std::vector<std::span<const Holder>> partners_of(const Chunk& chunk, Direction direction, bool from_first_group) {
   std::vector<std::span<const Holder>> partners;
   std::vector<std::size_t> group_of_span(chunk.spans.size());
   for (const Share& share : chunk.shares) {
@@ -104,7 +104,7 @@ std::vector<std::span<const Holder>> partners_of(const Chunk& chunk, Direction d
   for (std::size_t i = 0; i < partners.size(); ++i) {
     const Share& share = chunk.shares[i];
     const std::size_t twin = twin_number(*share.shard, chunk.chosen).value_or(group_of_span[share.span]);
-    partners[i] = partners[i].subspan(twin % partners[i].size(), 1);
+    partners[i] = partners[i].subspan(from_first_group ? 0 : twin % partners[i].size(), 1);
   }
   return partners;
 }
@@ -156,9 +156,8 @@ std::vector<const Chunk*> interleave(const std::vector<Chunk>& chunks) {
 }
 
 /// Returns the chunk's round.
-std::uint32_t order_chunk(std::uint32_t unit, const Chunk& chunk, Direction direction, RoundScheduler& scheduler,
-                          std::map<int, Orders>& orders) {
-  const std::vector<std::span<const Holder>> partners = partners_of(chunk, direction);
+std::uint32_t order_chunk(std::uint32_t unit, const Chunk& chunk, const std::vector<std::span<const Holder>>& partners,
+                          RoundScheduler& scheduler, std::map<int, Orders>& orders) {
   std::map<int, std::int64_t> partner_bytes;
   for (std::size_t i = 0; i < partners.size(); ++i) {
     for (const Holder& holder : partners[i]) {
@@ -190,11 +189,13 @@ int planning_rank(std::size_t unit, std::size_t units, int ranks) noexcept {
 std::int64_t plan_unit(const Plan& plan, std::uint32_t unit, std::vector<Holding> holdings, const PlanRules& rules,
                        std::map<int, Orders>& orders) {
   const Unit& planned = plan.units[unit];
+  // With small blocks a small tensor has several owners. Its twins may differ, so all take it from one group.
+  const bool is_small_but_cut = !planned.packed && unit_bytes(plan, planned) < small_tensor_bytes;
   std::vector<std::vector<TwinShard>> groups;
   groups.push_back(group_twins(planned, std::move(holdings)));
   if (rules.direction == Direction::gather) {
     check_tilings(plan, planned, groups.front());
-    if (planned.packed || rules.check_all_twins) order_twin_checks(groups.front(), orders);
+    if (planned.packed || is_small_but_cut || rules.check_all_twins) order_twin_checks(groups.front(), orders);
   }
   if (rules.plan_per_group) groups = split_by_group(groups.front(), rules.group_of_rank);
 
@@ -205,7 +206,8 @@ std::int64_t plan_unit(const Plan& plan, std::uint32_t unit, std::vector<Holding
   RoundScheduler scheduler(chunks_in_flight * rules.chunk_bytes);
   std::int64_t rounds = 0;
   for (const Chunk* chunk : interleave(chunks)) {
-    rounds = std::max<std::int64_t>(rounds, order_chunk(unit, *chunk, rules.direction, scheduler, orders) + 1);
+    const auto partners = partners_of(*chunk, rules.direction, is_small_but_cut);
+    rounds = std::max<std::int64_t>(rounds, order_chunk(unit, *chunk, partners, scheduler, orders) + 1);
   }
   return rounds;
 }
