@@ -71,6 +71,7 @@ void make_checkpointer_options(CheckpointerOptions* self, const std::filesystem:
         Seconds(*preempt_at < latest ? std::max(*preempt_at, 0.0) : latest)));
   }
   keywords.read("agreement_lag", options.agreement_lag);
+  keywords.read("rewrite_frozen_every", options.rewrite_frozen_every);
   keywords.finish();
   new (self) CheckpointerOptions(std::move(options));
 }

@@ -41,6 +41,7 @@ void make_restore_options(RestoreOptions* self, const nb::dict& given) {
   keywords.read("adapters", adapters);
   for (const AdapterHandle& handle : adapters) options.adapters.push_back(handle.adapter);
   options.progress = read_progress(keywords);
+  keywords.read("direct_io", options.direct_io);
   keywords.finish();
   new (self) RestoreOptions(std::move(options));
 }

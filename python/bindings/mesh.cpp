@@ -86,6 +86,7 @@ void bind_mesh(nb::module_& module) {
       .def("__init__", &make_mesh)
       .def("rank", [](const MeshHandle& self) { return self.mesh->rank(); })
       .def("size", [](const MeshHandle& self) { return self.mesh->size(); })
+      .def("device", [](const MeshHandle& self) { return self.mesh->device(); })
       .def("axes", &axis_sizes)
       .def("coordinates", [](const MeshHandle& self, int rank) { return self.mesh->coordinates(rank); })
       .def("coordinate", [](const MeshHandle& self, const std::string& axis) { return self.mesh->coordinate(axis); })

@@ -61,6 +61,10 @@ class Mesh:
         """The size of each axis, with -1 resolved."""
         return dict(self._native.axes())
 
+    def device(self) -> int:
+        """Local. The CUDA device for this rank: the one named, else the current one, else one by node-local rank."""
+        return self._native.device()
+
     def coordinate(self, axis: str) -> int:
         """This rank's position along one axis."""
         return self._native.coordinate(axis)

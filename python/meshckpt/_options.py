@@ -68,6 +68,8 @@ class RestoreOptions(TypedDict, total=False):
     """Patterns of entries that the checkpoint may lack. Those keep their values."""
     adapters: Sequence[Adapter]
     progress: ProgressCallback | None
+    direct_io: bool
+    """True, the default: large reads that are not cached bypass the page cache."""
 
 
 class CheckpointerOptions(_WriteOptions, total=False):
@@ -88,6 +90,7 @@ class CheckpointerOptions(_WriteOptions, total=False):
     preempt_at: datetime | float | None
     """Takes this time, a `datetime` or as `time.time` counts, as a preemption."""
     agreement_lag: int
+    rewrite_frozen_every: int
 
 
 def plain_metrics(metrics: Metrics | None) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Saves and restores CUDA arrays, on the test double of the CUDA runtime. Its memory faults when the host touches it."""
+"""Saves and restores CUDA arrays on the test double of the CUDA runtime, whose memory the host cannot touch."""
 
 import ctypes
 import sys
@@ -22,7 +22,9 @@ class DeviceArray:
         self.device, self.address, self.streams = device, ctypes.c_void_p(), []
         assert cuda.cudaMalloc(ctypes.byref(self.address), ctypes.c_size_t(values.nbytes)) == 0
         assert cuda.cudaMemcpy(self.address, values.ctypes, ctypes.c_size_t(values.nbytes), HOST_TO_DEVICE) == 0
-        self._never_read = np.ctypeslib.as_array(ctypes.cast(self.address, ctypes.POINTER(ctypes.c_float)), values.shape)
+        self._never_read = np.ctypeslib.as_array(
+            ctypes.cast(self.address, ctypes.POINTER(ctypes.c_float)), values.shape
+        )
 
     def __dlpack_device__(self):
         return DLPACK_CUDA, self.device
@@ -41,6 +43,7 @@ class DeviceArray:
 
 
 mesh = meshckpt.Mesh()
+assert mesh.device() == mesh.rank
 assert cuda.cudaSetDevice(mesh.rank) == 0
 whole = np.arange(300 * 200, dtype="f4").reshape(300, 200)
 columns = DeviceArray(whole[mesh.local_box(whole.shape, "-, ranks").index].copy(), mesh.rank)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from pathlib import Path
 
 import pytest
 
@@ -40,6 +41,13 @@ def start(tmp_path):
         job.terminate()
         job.wait()
     print((tmp_path / "log").read_text())
+
+
+def test_the_loop_in_the_manual_runs(start, tmp_path):
+    manual = (Path(__file__).parents[3] / "docs" / "python.md").read_text()
+    assert start(manual.split("```python")[1].split("```")[0]).wait(PATIENCE) == 0
+    stored = meshckpt.open(tmp_path / "run" / "step_00000250")
+    assert (stored["tokens_seen"], stored["model/w"][-1, -1]) == (250 * 4096, 250)
 
 
 @pytest.mark.parametrize(

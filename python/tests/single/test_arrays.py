@@ -45,7 +45,7 @@ def test_strided_arrays_and_both_protocols_are_filled_in_place(tmp_path):
     )
     wide, buffer, exported = np.zeros((4, 6), "f4"), array.array("i", [0, 0]), np.zeros((4, 6), "f4")
     state = {"t": np.zeros((6, 4), "f4"), "r": wide[::-1, ::2], "b": buffer, "d": OnlyDlpack(exported)}
-    meshckpt.restore(tmp_path / "c", state)
+    meshckpt.restore(tmp_path / "c", state, direct_io=False)
     assert_same([state["t"], wide[:, ::2], exported], [whole.T, whole[:, ::2], whole])
     assert not wide[:, 1::2].any()
     assert list(buffer) == [1, 2]
