@@ -26,6 +26,8 @@ hdf5::Handle mpi_access(const hdf5::Scope& scope, MPI_Comm comm, const std::map<
   hdf5::use_checksummed_metadata(scope, *access);
   MPI_Info info = MPI_INFO_NULL;
   check_mpi(MPI_Info_create(&info), "MPI_Info_create");
+  // Otherwise ROMIO locks, reads and rewrites each range, and aborts the job on a file system without locks.
+  MPI_Info_set(info, "romio_ds_write", "disable");
   for (const auto& [key, value] : hints) MPI_Info_set(info, key.c_str(), value.c_str());
   const herr_t result = H5Pset_fapl_mpio(*access, comm, info);
   MPI_Info_free(&info);

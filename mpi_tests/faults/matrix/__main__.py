@@ -9,12 +9,12 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import power_loss
-from jobs import Launcher, Scenario
+from launcher import Launcher, Scenario
+from power_loss import find_violation, take_syncs_out
 
 SCENARIOS = [
     Scenario("save", "collective"),
-    Scenario("save", "collective", romio=True),
+    Scenario("save", "collective", file_system="bare", romio=True),
     Scenario("save"),
     Scenario("overwrite", "collective"),
     Scenario("overwrite"),
@@ -95,10 +95,10 @@ class Run:
         return self
 
     def _check_power_loss(self, trace, folder):
-        if violation := power_loss.find_violation(trace, folder):
+        if violation := find_violation(trace, folder):
             self._complain("power loss", violation)
             return
-        mutations = power_loss.take_syncs_out(trace, folder)
+        mutations = take_syncs_out(trace, folder)
         self.counts["traces that survive a power cut at any call"] += 1
         self.counts["syncs whose removal the check notices"] += mutations.caught
         self.counts["syncs that another sync of the same path covers"] += mutations.redundant
