@@ -132,4 +132,4 @@ failed=0
 for case in "${!running[@]}"; do
   if wait "${running[$case]}"; then echo "ok      $case"; else echo "FAILED  $case" && failed=1; fi
 done
-exit "$failed"
+((failed == 0))
