@@ -8,6 +8,7 @@
 
 #include "command_line.hpp"
 #include "measure.hpp"
+#include "planning/plan_report.hpp"
 #include "world.hpp"
 
 namespace meshckpt::bench {
@@ -54,6 +55,9 @@ int run(const Command& command) {
   }
   if (command.kind == Command::Kind::describe) {
     std::fputs(model_json(make_model(command.options.model)).c_str(), stdout);
+  } else if (command.kind == Command::Kind::plan) {
+    const PlanReport report = report_planning(command.options, command.plan);
+    print_output(command, report.json, report.markdown);
   } else {
     start_mpi(command.options.thread_level);
     run_measurements(command);
@@ -68,6 +72,8 @@ int run(const Command& command) {
 int main(int argc, char** argv) {
   try {
     return meshckpt::bench::run(meshckpt::bench::parse_command_line(argc, argv));
+  } catch (const std::bad_alloc&) {
+    std::fputs("meshckpt-bench: out of memory; use more nodes, or a smaller --scale-bytes\n", stderr);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "meshckpt-bench: %s\n", error.what());
   }

@@ -27,6 +27,16 @@ std::map<std::string, double> phases_of_slowest(const Report& report) {
   return internal::wire::decode<std::map<std::string, double>>(message);
 }
 
+/// HDF5 and MPI-IO load and start on their first use, which no trial should pay for.
+void start_libraries(const std::filesystem::path& path) {
+  std::vector<std::uint8_t> bytes(1 << 17);
+  State state(make_mesh());
+  state.add("bytes", Tensor::sharded(bytes, {std::ssize(bytes)}, {}));
+  save(path, state);
+  restore(path, state);
+  remove_and_settle(path);
+}
+
 /// Each trial writes the model's bytes at one path, and reads them back cold.
 class Trials {
  public:
@@ -38,8 +48,16 @@ class Trials {
     workload_.fill(options_.save_layouts.front());
     const RawIo io(way, path_, total_bytes(workload_.model()));
     results_.raw_writes[way].push_back(slowest_seconds([&] { io.write(workload_.memory().host_bytes()); }));
-    if (!prepare_to_read()) return;
-    results_.raw_reads[way].push_back(slowest_seconds([&] { io.read(workload_.scratch()); }));
+    // They take turns to go first, since the storage may keep what was just read.
+    const bool direct_first = results_.raw_writes[way].size() % 2 == 0;
+    for (const bool direct : {direct_first, !direct_first}) {
+      if (!prepare_to_read()) return;
+      if (direct) {
+        raw_direct_read(io, way);
+      } else {
+        results_.raw_reads[way].push_back(slowest_seconds([&] { io.read(workload_.scratch()); }));
+      }
+    }
   }
 
   /// `state` lasts from one repeat to the next, as in a training job. A job restores once, so that takes a new mesh.
@@ -71,6 +89,12 @@ class Trials {
   }
 
  private:
+  void raw_direct_read(const RawIo& io, const std::string& way) {
+    bool worked = false;
+    const double seconds = slowest_seconds([&] { worked = io.read_direct(workload_.scratch()); });
+    if (world_maximum(worked ? 0 : 1) == 0) results_.raw_direct_reads[way].push_back(seconds);
+  }
+
   void make_path() const {
     if (world_rank() == 0) std::filesystem::create_directory(path_);
   }
@@ -113,7 +137,7 @@ void measure_blocking(const Options& options, Workload& workload, const std::fil
       round.emplace_back([&] { trials.plain_hdf5(one); });
     }
   }
-  remove_and_settle(path);
+  start_libraries(path);
   for (int repeat = 0; repeat < options.repeats; ++repeat) {
     for (const auto& trial : round) {
       trial();

@@ -44,7 +44,7 @@ struct PlanOptions {
   int tensor_parallel = 0;
   int pipeline_parallel = 0;
   /// How many ranks of each stage are timed.
-  int sampled_ranks = 2;
+  int sampled_ranks = 8;
 };
 
 }  // namespace meshckpt::bench

@@ -54,4 +54,19 @@ void RawIo::read(std::span<std::byte> memory) const {
   }
 }
 
+bool RawIo::read_direct(std::span<std::byte> memory) const {
+  constexpr std::int64_t page = 4 * internal::kib;
+  const Descriptor file(path_, O_RDONLY);
+  if (is_in_memory(file) || ::fcntl(file.get(), F_SETFL, O_DIRECT) != 0) return false;
+  memory = memory.subspan(-reinterpret_cast<std::uintptr_t>(memory.data()) % page);
+  for (std::int64_t done = 0; done < bytes_;) {
+    const std::int64_t wanted = std::min(raw_transfer, internal::round_up(bytes_ - done, page));
+    const ssize_t got = ::pread(file.get(), &memory[done], wanted, offset_ + done);
+    if (got < 0 && errno == EINVAL) return false;
+    file.check(got > 0, "read");
+    done += got;
+  }
+  return true;
+}
+
 }  // namespace meshckpt::bench

@@ -18,6 +18,8 @@ class RawIo {
   /// Returns when this rank's share is durable.
   void write(std::span<const std::byte> memory) const;
   void read(std::span<std::byte> memory) const;
+  /// Past the page cache, and so `memory` must have a page to spare. False if the file system cannot.
+  [[nodiscard]] bool read_direct(std::span<std::byte> memory) const;
 
  private:
   std::filesystem::path path_;

@@ -29,12 +29,13 @@ struct Results {
   /// By the way of writing or reading.
   Samples raw_writes = {};
   Samples raw_reads = {};
+  Samples raw_direct_reads = {};
   /// Whether every read found nothing in the page cache.
   bool cold = true;
 };
 
 [[nodiscard]] double median(std::vector<double> values);
-/// A case's own figures with the common ones, and as "raw_write" and "raw_read" those of the fastest way.
+/// A case's own figures with the common ones, and as each raw figure that of the fastest way.
 [[nodiscard]] Samples figures_of(const Results& results, const Case& one);
 
 [[nodiscard]] std::string results_json(const Options& options, const Model& model, const Results& results);

@@ -48,6 +48,7 @@ Samples figures_of(const Results& results, const Case& one) {
   figures.insert(results.common.begin(), results.common.end());
   add_fastest(figures, "raw_write", results.raw_writes);
   add_fastest(figures, "raw_read", results.raw_reads);
+  add_fastest(figures, "raw_read_direct", results.raw_direct_reads);
   return figures;
 }
 
@@ -68,6 +69,7 @@ std::string results_json(const Options& options, const Model& model, const Resul
   out["cold"] = results.cold;
   out["raw_write_samples"] = results.raw_writes;
   out["raw_read_samples"] = results.raw_reads;
+  out["raw_read_direct_samples"] = results.raw_direct_reads;
   return out.dump(2) + "\n";
 }
 

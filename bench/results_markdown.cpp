@@ -66,11 +66,13 @@ std::string table_of(const Results& results, const std::string& heading,
 
 std::string raw_table(const Results& results) {
   if (results.raw_writes.empty()) return "";
-  std::string text = "\n| Raw | Write, s | Read, s |\n|---|---|---|\n";
+  std::string text = "\n| Raw | Write, s | Read, s | Direct read, s |\n|---|---|---|---|\n";
   for (const auto& [way, writes] : results.raw_writes) {
-    const auto reads = results.raw_reads.find(way);
-    text += fmt::format("| {} | {} | {} |\n", way, with_spread(writes),
-                        reads == results.raw_reads.end() ? "" : with_spread(reads->second));
+    text += "| " + way + " | " + with_spread(writes) + " |";
+    for (const Samples* reads : {&results.raw_reads, &results.raw_direct_reads}) {
+      text += reads->contains(way) ? " " + with_spread(reads->at(way)) + " |" : " |";
+    }
+    text += "\n";
   }
   return text;
 }
@@ -105,6 +107,7 @@ std::string results_markdown(const Options& options, const Model& model, const R
   text += table_of(results, "Layouts, writer", case_label,
                    {seconds_column("Save", "save"), ratio_column("÷ raw write", "save", "raw_write"),
                     seconds_column("Restore", "restore"), ratio_column("÷ raw read", "restore", "raw_read"),
+                    ratio_column("÷ direct read", "restore", "raw_read_direct"),
                     largest_column("Memory to save, MiB", "save_memory_bytes", mebibyte),
                     largest_column("To restore, MiB", "restore_memory_bytes", mebibyte)});
   text += table_of(results, "Plain HDF5", layouts,

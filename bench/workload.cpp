@@ -62,7 +62,8 @@ Mesh make_mesh() {
 
 Workload::Workload(const Options& options) : model_(make_model(options.model)) {
   const Mesh mesh = make_mesh();
-  std::int64_t bytes = internal::round_up(internal::ceil_div(total_bytes(model_), mesh.size()), internal::mib);
+  // The raw baselines round a rank's share up, and align it.
+  std::int64_t bytes = total_bytes(model_) / mesh.size() + 2 * internal::mib;
   for (const auto* layouts : {&options.save_layouts, &options.restore_layouts}) {
     for (const std::string& layout : *layouts) {
       shards_[layout] = shards_of(mesh, model_, layout);

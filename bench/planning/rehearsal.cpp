@@ -1,0 +1,158 @@
+#include "rehearsal.hpp"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "../peak_memory.hpp"
+#include "base/numbers.hpp"
+#include "base/wire.hpp"
+#include "plan/delegates.hpp"
+#include "storage/checksum_table.hpp"
+#include "storage/format.hpp"
+#include "storage/skeleton.hpp"
+
+namespace meshckpt::bench {
+namespace {
+
+using namespace internal;
+
+constexpr int ranks_per_node = 8;
+constexpr std::int64_t restore_chunk_bytes = 8 * mib;
+
+/// What the ranks [first, end) send up the tree.
+wire::Message merged_catalogs(const ParallelJob& job, int first, int end) {
+  Catalog catalog = job.catalog_of(first);
+  for (int distance = 1; first + distance < end; distance *= 2) {
+    const wire::Message higher = merged_catalogs(job, first + distance, std::min(first + 2 * distance, end));
+    merge_catalogs(catalog, wire::decode<Catalog>(higher));
+  }
+  return wire::encode(catalog);
+}
+
+/// Rank 0 merges at every level of the tree. Its partners' encoding and the others' decoding are charged to it too.
+Cost agree_on_catalog(const ParallelJob& job, Catalog& agreed) {
+  std::vector<Catalog> partners;
+  for (int distance = 1; distance < job.ranks(); distance *= 2) {
+    partners.push_back(wire::decode<Catalog>(merged_catalogs(job, distance, std::min(2 * distance, job.ranks()))));
+  }
+  return cost_of([&] {
+    Catalog catalog = job.catalog_of(0);
+    for (const Catalog& partner : partners) merge_catalogs(catalog, wire::decode<Catalog>(wire::encode(partner)));
+    agreed = wire::decode<Catalog>(wire::encode(catalog));
+  });
+}
+
+std::vector<StoredTensor> stored_tensors(const Settled& settled) {
+  std::vector<StoredTensor> tensors;
+  for (std::size_t number = 0; number < settled.catalog.size(); ++number) {
+    const PlanTensor& tensor = settled.plan.tensors[number];
+    const FileLayout::Place& place = settled.layout.places[number];
+    const TensorInfo info{.name = tensor.name,
+                          .shape = tensor.shape,
+                          .dtype = tensor.dtype,
+                          .dtype_name = std::string(to_string(tensor.dtype)),
+                          .element_bytes = tensor.element_bytes()};
+    tensors.push_back({info, place.file, place.offset, settled.datasets[number], place.first_block});
+  }
+  return tensors;
+}
+
+Cost create_datasets(const Settled& settled, const StorageOptions& storage, const std::vector<std::int64_t>& written) {
+  std::int64_t checksum_bytes = 0;
+  for (const std::int64_t bytes : written) {
+    checksum_bytes += round_up(checksum_segment_bytes(ceil_div(bytes, storage.block_bytes)), 4 * kib);
+  }
+  std::vector<FileImage> skeleton;
+  const PeakMemory resident;
+  Cost cost = cost_of([&] {
+    skeleton = build_skeleton({storage.block_bytes, stored_tensors(settled)}, settled.layout, checksum_bytes, [] {});
+  });
+  // HDF5 does not use `new`.
+  cost.peak_bytes += resident.bytes();
+  return cost;
+}
+
+/// Every rank gets all of it from rank 0.
+Cost receive_inventory(const Settled& settled, const StorageOptions& storage, Inventory& received) {
+  Inventory inventory;
+  inventory.block_bytes = storage.block_bytes;
+  inventory.tensors = stored_tensors(settled);
+  inventory.checksums.resize(inventory.tensors.back().first_block +
+                             ceil_div(settled.plan.tensors.back().bytes(), storage.block_bytes));
+  const wire::Message sent = wire::encode(inventory);
+  return cost_of([&] { received = wire::decode<Inventory>(wire::Message(sent)); });
+}
+
+Plan units_to_read(const Inventory& inventory) {
+  Plan plan;
+  std::map<std::uint32_t, std::vector<std::uint32_t>> by_file;
+  for (const StoredTensor& tensor : inventory.tensors) {
+    by_file[tensor.file].push_back(static_cast<std::uint32_t>(plan.tensors.size()));
+    plan.tensors.push_back({tensor.info.name, tensor.info.shape, tensor.info.dtype.value()});
+  }
+  for (auto& [file, members] : by_file) {
+    std::stable_sort(members.begin(), members.end(), [&](std::uint32_t a, std::uint32_t b) {
+      return inventory.tensors[a].offset < inventory.tensors[b].offset;
+    });
+    add_units(plan, members, {.file = file}, inventory.block_bytes, restore_chunk_bytes / 2);
+  }
+  std::int64_t bytes = 0;
+  for (Unit& unit : plan.units) unit.bytes_before = std::exchange(bytes, bytes + unit_bytes(plan, unit));
+  return plan;
+}
+
+}  // namespace
+
+Cost Rehearsal::total() const {
+  Cost sum;
+  for (const auto& [name, cost] : phases) sum.then(cost);
+  return sum;
+}
+
+Settled settle_layout(const ParallelJob& job, const StorageOptions& storage, Rehearsal& rehearsal) {
+  Settled settled;
+  rehearsal.phases.emplace_back("merge catalogs", agree_on_catalog(job, settled.catalog));
+  const Cost cost = cost_of([&] {
+    settled.layout = lay_out_files(settled.catalog, job.ranks(), storage, settled.plan);
+    std::vector<std::string_view> names;
+    for (const CatalogTensor& tensor : settled.catalog) names.emplace_back(tensor.name);
+    settled.datasets = format::dataset_paths(names);
+  });
+  rehearsal.phases.emplace_back("lay out files", cost);
+  return settled;
+}
+
+Rehearsal rehearse_save(const ParallelJob& job, const Settled& settled, const StorageOptions& storage,
+                        int sampled_ranks, Rehearsal begun) {
+  PlanRules rules{.granule_bytes = std::max(storage.block_bytes, storage.alignment),
+                  .chunk_bytes = storage.transfer_bytes};
+  std::vector<int> nodes(job.ranks());
+  for (int rank = 0; rank < job.ranks(); ++rank) nodes[rank] = rank / ranks_per_node;
+  std::vector<std::vector<int>> delegates;
+  if (storage.writers_per_node > 0) {
+    for (const RankSet& group : settled.layout.groups) {
+      delegates.push_back(writers_of_nodes(group, nodes, storage.writers_per_node));
+    }
+    rules.delegates = [&](const Unit& unit) { return std::span(delegates[settled.layout.files[unit.file].group]); };
+  }
+  Plan plan = settled.plan;
+  rehearse_steps(job, settled, plan, rules, sampled_ranks, begun);
+  begun.phases.emplace_back("create datasets", create_datasets(settled, storage, begun.storage_bytes));
+  return begun;
+}
+
+Rehearsal rehearse_restore(const ParallelJob& job, const Settled& settled, const StorageOptions& storage,
+                           int sampled_ranks) {
+  Rehearsal rehearsal;
+  Inventory inventory;
+  Plan plan;
+  rehearsal.phases.emplace_back("receive inventory", receive_inventory(settled, storage, inventory));
+  rehearsal.phases.emplace_back("list units", cost_of([&] { plan = units_to_read(inventory); }));
+  const PlanRules rules{
+      .direction = Direction::scatter, .granule_bytes = storage.block_bytes, .chunk_bytes = restore_chunk_bytes};
+  rehearse_steps(job, settled, plan, rules, sampled_ranks, rehearsal);
+  return rehearsal;
+}
+
+}  // namespace meshckpt::bench

@@ -1,0 +1,180 @@
+#include <algorithm>
+#include <map>
+
+#include "base/wire.hpp"
+#include "plan/steps.hpp"
+#include "rehearsal.hpp"
+
+namespace meshckpt::bench {
+namespace {
+
+using namespace internal;
+
+/// By the other rank.
+using Mail = std::map<int, wire::Message>;
+
+template <class T>
+Mail encode_each(std::map<int, T> items) {
+  Mail mail;
+  for (auto& [rank, item] : items) mail[rank] = wire::encode(std::exchange(item, {}));
+  return mail;
+}
+
+std::int64_t bytes_in(const PlanTensor& tensor, const Region& region, const Span& span) {
+  const std::int64_t width = tensor.element_bytes();
+  return width * (count_before(region, tensor.shape, span.end / width) -
+                  count_before(region, tensor.shape, span.begin / width));
+}
+
+class StepRehearsal {
+ public:
+  StepRehearsal(const ParallelJob& job, const Settled& settled, Plan& plan, const PlanRules& rules, Rehearsal& result)
+      : job_(job), settled_(settled), plan_(plan), rules_(rules), result_(result), message_bytes_(job.ranks()) {
+    plan_.rounds.assign(plan_.units.size(), 0);
+    result_.storage_bytes.assign(job.ranks(), 0);
+  }
+
+  void sample(int rank) { inboxes_.try_emplace(rank); }
+
+  Cost tell_planners() const {
+    Cost worst;
+    for (const auto& [rank, inbox] : inboxes_) {
+      worst.or_worse(
+          cost_of([&, own = rank] { (void)encode_each(holdings_by_planner(plan_, held_by(own), own, job_.ranks())); }));
+    }
+    return worst;
+  }
+
+  Cost choose_owners() {
+    std::map<int, std::vector<std::uint32_t>> units_by_planner;
+    for (std::uint32_t unit = 0; unit < plan_.units.size(); ++unit) {
+      units_by_planner[planning_rank(unit, plan_.units.size(), job_.ranks())].push_back(unit);
+    }
+    Cost worst;
+    for (const auto& [planner, units] : units_by_planner) worst.or_worse(play_planner(planner, units));
+    result_.most_message_bytes = *std::max_element(message_bytes_.begin(), message_bytes_.end());
+    for (const std::int64_t rounds : plan_.rounds) result_.rounds += rounds;
+    // A planner's orders are gone once they are sent.
+    worst.kept_bytes = 0;
+    return worst;
+  }
+
+  Cost take_orders() const {
+    Cost worst;
+    for (const auto& [rank, inbox] : inboxes_) worst.or_worse(play_holder(rank, inbox));
+    return worst;
+  }
+
+ private:
+  [[nodiscard]] HeldRegions held_by(int rank) const {
+    HeldRegions held(plan_.tensors.size());
+    for (std::uint32_t tensor = 0; tensor < held.size(); ++tensor) held[tensor] = job_.regions(tensor, rank);
+    return held;
+  }
+
+  [[nodiscard]] Mail holdings_of(const std::vector<std::uint32_t>& units) const {
+    std::map<int, std::vector<Holding>> by_rank;
+    for (const std::uint32_t unit : units) {
+      for (const std::uint32_t tensor : plan_.units[unit].tensors) {
+        for (const int rank : settled_.catalog[tensor].holders.ranks()) {
+          std::uint32_t piece = 0;
+          for (const Region& region : job_.regions(tensor, rank)) {
+            by_rank[rank].push_back({unit, tensor, region, {rank, piece++}});
+          }
+        }
+      }
+    }
+    return encode_each(std::move(by_rank));
+  }
+
+  Cost play_planner(int planner, const std::vector<std::uint32_t>& units) {
+    const Mail sent = holdings_of(units);
+    Mail answers;
+    const Cost cost = cost_of([&] {
+      const Mail received(sent.begin(), sent.end());
+      std::map<std::uint32_t, std::vector<Holding>> by_unit;
+      for (const auto& [rank, message] : received) {
+        for (Holding& one : wire::decode<std::vector<Holding>>(message)) by_unit[one.unit].push_back(std::move(one));
+      }
+      std::map<int, Orders> orders;
+      for (const std::uint32_t unit : units) {
+        plan_.rounds[unit] = plan_unit(plan_, unit, std::move(by_unit[unit]), rules_, orders);
+      }
+      answers = encode_each(std::move(orders));
+    });
+    count_messages(planner, sent);
+    count_messages(planner, answers);
+    for (auto& [rank, message] : answers) {
+      // The owner's orders come first in the message, and the rest are not needed here.
+      for (const OwnerOrder& order : wire::decode<std::vector<OwnerOrder>>(message)) count_chunk(rank, order);
+      if (inboxes_.contains(rank)) inboxes_[rank][planner] = std::move(message);
+    }
+    return cost;
+  }
+
+  [[nodiscard]] Cost play_holder(int rank, const Mail& inbox) const {
+    Plan own = plan_;
+    return cost_of([&] {
+      const HeldRegions held = held_by(rank);
+      const Mail received(inbox.begin(), inbox.end());
+      std::vector<Orders> orders;
+      orders.reserve(received.size());
+      for (const auto& [planner, message] : received) orders.push_back(wire::decode<Orders>(message));
+      build_steps(own, orders, held, rank);
+      if (rules_.direction == Direction::scatter) return;
+      const FileLayout& layout = settled_.layout;
+      add_idle_steps(own, [&](const Unit& unit) {
+        return !unit.packed && layout.groups[layout.files[unit.file].group].contains(rank);
+      });
+    });
+  }
+
+  void count_messages(int planner, const Mail& mail) {
+    for (const auto& [rank, message] : mail) {
+      message_bytes_[planner] += std::ssize(message);
+      message_bytes_[rank] += std::ssize(message);
+    }
+  }
+
+  void count_chunk(int owner, const OwnerOrder& order) {
+    std::int64_t bytes = 0;
+    auto shard = order.shards.begin();
+    for (const Span& span : order.spans) {
+      bytes += span.bytes();
+      for (; shard != order.shards.end() && shard->tensor == span.tensor; ++shard) {
+        const auto others = std::count_if(shard->holders.begin(), shard->holders.end(),
+                                          [&](const Holder& holder) { return holder.rank != owner; });
+        result_.exchanged_bytes += others * bytes_in(plan_.tensors[span.tensor], shard->region, span);
+      }
+    }
+    result_.storage_bytes[owner] += bytes;
+    result_.transfers.push_back(bytes);
+  }
+
+  const ParallelJob& job_;
+  const Settled& settled_;
+  Plan& plan_;
+  const PlanRules& rules_;
+  Rehearsal& result_;
+  /// The orders for each sampled rank.
+  std::map<int, Mail> inboxes_;
+  std::vector<std::int64_t> message_bytes_;
+};
+
+}  // namespace
+
+void rehearse_steps(const ParallelJob& job, const Settled& settled, Plan& plan, const PlanRules& rules,
+                    int sampled_ranks, Rehearsal& rehearsal) {
+  StepRehearsal steps(job, settled, plan, rules, rehearsal);
+  for (int stage = 0; stage < job.stages(); ++stage) {
+    for (std::int64_t sample = 0; sample < sampled_ranks; ++sample) {
+      const auto within = static_cast<int>(sample * (job.stage_ranks() - 1) / std::max(sampled_ranks - 1, 1));
+      steps.sample(stage * job.stage_ranks() + within);
+    }
+  }
+  rehearsal.phases.emplace_back("list holdings", steps.tell_planners());
+  rehearsal.phases.emplace_back("choose owners", steps.choose_owners());
+  rehearsal.phases.emplace_back("build steps", steps.take_orders());
+}
+
+}  // namespace meshckpt::bench

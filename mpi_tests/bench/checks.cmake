@@ -1,0 +1,80 @@
+cmake_minimum_required(VERSION 3.25)
+separate_arguments(LAUNCHER)
+set(bench ${BIN}/meshckpt-bench)
+
+macro(run)
+  execute_process(COMMAND ${ARGN} OUTPUT_VARIABLE output COMMAND_ERROR_IS_FATAL ANY)
+endmacro()
+
+# expect("save balance" LESS 1.1) compares the value at that path of the JSON in `output`.
+function(expect path comparison bound)
+  separate_arguments(path)
+  string(JSON value GET "${output}" ${path})
+  if(NOT value ${comparison} bound)
+    message(SEND_ERROR "${path} is ${value}, but should be ${comparison} ${bound}")
+  endif()
+endfunction()
+
+function(expect_refusal phrase)
+  execute_process(COMMAND ${bench} ${ARGN} RESULT_VARIABLE status ERROR_VARIABLE errors)
+  if(status EQUAL 0 OR NOT errors MATCHES "${phrase}")
+    message(SEND_ERROR "${ARGN} should be refused with '${phrase}', but gave ${status}: ${errors}")
+  endif()
+endfunction()
+
+function(one_case)
+  run(${LAUNCHER} ${bench} --model many-small --scale-tensors 0.005 --save-layout tp --restore-layout fsdp
+      --writer direct --dir ${FOLDER} --repeats 2 --json)
+  foreach(key save restore raw_write raw_read stall stall_borrowed memcpy durable idle_call)
+    expect(${key} GREATER 0)
+    expect("spread ${key} 1" GREATER 0)
+  endforeach()
+  expect(bytes EQUAL 409600)
+  expect("phases save plan" GREATER 0)
+  file(GLOB left_behind ${FOLDER}/*)
+  if(left_behind)
+    message(SEND_ERROR "it left ${left_behind} behind")
+  endif()
+  expect_refusal("one for each save layout" --save-layout fsdp,tp --restore-layout fsdp,tp,dp)
+endfunction()
+
+function(many_cases)
+  run(${LAUNCHER} ${bench} --scale-tensors 0.05 --scale-bytes 0.01 --save-layout tp,dp --writer collective,direct
+      --measure raw,save,restore,frozen,hdf5 --thread-level single --part-files 2 --dir ${FOLDER} --repeats 1
+      --json ${FOLDER}/figures.json)
+  if(NOT output MATCHES "\n\\| dp → dp, direct \\| [0-9]")
+    message(SEND_ERROR "the table lacks a case: ${output}")
+  endif()
+  file(READ ${FOLDER}/figures.json output)
+  expect("cases 3 save_layout" STREQUAL dp)
+  expect("cases 3 writer" STREQUAL direct)
+  expect("cases 0 hdf5_restore" GREATER 0)
+  expect("cases 0 frozen_written_share" LESS 0.05)
+endfunction()
+
+function(planning)
+  run(${bench} plan --model llama-1b --ranks 1 --tensor 1 --pipeline 1 --json)
+  # Each of the 201 weights has three float32 companions.
+  expect(tensors EQUAL 804)
+  math(EXPR bytes "7 * 2200096768")
+  expect(bytes EQUAL ${bytes})
+  expect("save exchanged_bytes" EQUAL 0)
+
+  run(${bench} plan --model llama-8b --ranks 64 --json)
+  math(EXPR bytes "14 * 8030261248")
+  foreach(call save restore)
+    expect("${call} storage_bytes" EQUAL ${bytes})
+    expect("${call} balance" LESS 1.1)
+    expect("${call} memory_bytes" GREATER 0)
+  endforeach()
+  expect_refusal("not a multiple" plan --model llama-405b --ranks 100)
+endfunction()
+
+# It checks every value that it restores.
+function(restacking)
+  run(${LAUNCHER} ${BIN}/meshckpt-restack-bench ${FOLDER} 16 1)
+endfunction()
+
+file(REMOVE_RECURSE ${FOLDER})
+cmake_language(CALL ${CHECK})
+file(REMOVE_RECURSE ${FOLDER})
