@@ -51,8 +51,12 @@ def cold_seconds(file: Path, *words: str | Path) -> float:
 
 def medians(trials: dict[str, Callable[[], float]], repeats: int) -> dict[str, float]:
     """Runs the trials interleaved, and prints each one's median and spread."""
-    rounds = [{name: trial() for name, trial in trials.items()} for _ in range(repeats)]
-    seconds = {name: [one[name] for one in rounds] for name in trials}
+    names = list(trials)
+    seconds: dict[str, list[float]] = {name: [] for name in names}
+    for _ in range(repeats):
+        for name in names:
+            seconds[name].append(trials[name]())
+        names.append(names.pop(0))  # so that none always follows the same other
     for name, times in seconds.items():
         print(f"{name}: {statistics.median(times):.3f} s ({min(times):.3f} to {max(times):.3f})")
     return {name: statistics.median(times) for name, times in seconds.items()}
@@ -77,10 +81,11 @@ def measure_large(meshckpt: Path, work: Path, mib: int, repeats: int) -> None:
     trials = {
         "raw cold read, 1 MiB at a time": lambda: cold_seconds(file, *raw_read, "bs=1M"),
         "raw cold read, 8 MiB at a time": lambda: cold_seconds(file, *raw_read, "bs=8M"),
+        "raw direct read, 8 MiB at a time": lambda: cold_seconds(file, *raw_read, "bs=8M", "iflag=direct"),
         "cold verify": lambda: cold_seconds(file, meshckpt, "verify", saved),
     }
     *raw, verify = medians(trials, repeats).values()
-    print(f"verify takes {verify / min(raw):.2f} times the faster raw read")
+    print(f"verify takes {verify / min(raw):.2f} times the fastest raw read")
 
 
 def measure_many(meshckpt: Path, work: Path, tensors: int, repeats: int) -> None:

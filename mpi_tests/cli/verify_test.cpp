@@ -10,7 +10,7 @@ TEST(Verify, NamesEachDamagedEntry) {
   std::string note = "a value";
   TextSavable rng("a generator");
   save_weights("saved",
-               {patterned("a", DType::float32, {1000, 1000}), patterned("b", DType::int8, {5}),
+               {patterned("a", DType::float32, {3000, 1000}), patterned("b", DType::int8, {5}),
                 patterned("c", DType::bfloat16, {70'000}), patterned("empty", DType::complex64, {0, 8})},
                {.storage = {.block_bytes = 4096, .part_files = 2}}, [&](State& state) {
                  state.add("note", &note);
@@ -18,7 +18,7 @@ TEST(Verify, NamesEachDamagedEntry) {
                });
   EXPECT_TRUE(command({"verify", "saved"}).is(0, {"saved: ok (4 tensors"}));
 
-  for (const std::int64_t byte : {0, 4096, 3'999'999}) damage_tensor("saved", "a", byte);
+  for (const std::int64_t byte : {0, 4096, 11'999'999}) damage_tensor("saved", "a", byte);
   damage_tensor("saved", "b", 4);
   for (const internal::StoredBlob& blob : read_inventory(scratch() / "saved", internal::Detail::summary).blobs) {
     flip_bit(scratch() / "saved/state.h5", blob.offset);

@@ -1,11 +1,14 @@
 #include "cli/verification.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <future>
 
 #include "cli/container_check.hpp"
 #include "cli/progress.hpp"
 #include "cli/share.hpp"
 #include "cli/source.hpp"
+#include "device/host_buffer.hpp"
 #include "storage/envelope.hpp"
 
 namespace meshckpt::internal::cli {
@@ -22,24 +25,57 @@ std::vector<Stretch> all_tensor_bytes(const Inventory& inventory) {
   return all;
 }
 
-void check_tensors(const Inventory& inventory, Team& team, DamageLog& log) {
-  const std::int64_t piece_bytes = std::max(inventory.block_bytes, mib);
-  const std::vector<Stretch> share = share_of(all_tensor_bytes(inventory), piece_bytes, team.rank(), team.size());
-  ProgressBar progress(team, "verifying", total_bytes(share));
+std::int64_t piece_bytes_of(const Inventory& inventory) {
+  return std::max(inventory.block_bytes, 4 * mib);
+}
+
+std::vector<Damage> read_stretches(const Inventory& inventory, std::span<const Stretch> stretches,
+                                   std::atomic<std::int64_t>& bytes_read) {
+  DamageLog log;
   SourceReader reader(inventory);
-  Bytes buffer(piece_bytes);
+  const HostBuffer memory(piece_bytes_of(inventory));  // aligned, so that direct reads need no copy
+  const std::span<std::byte> buffer(memory.data(), memory.size());
   const auto read_into = [&](DamageLog& into, const Stretch& piece) {
     return into.attempt("tensor", inventory.tensors[piece.item].info.name, [&] {
-      reader.read(narrow<std::uint32_t>(piece.item), piece.begin, std::span(buffer).first(piece.bytes()));
+      reader.read(narrow<std::uint32_t>(piece.item), piece.begin, buffer.first(piece.bytes()));
     });
   };
-  for_each_piece(share, piece_bytes, [&](const Stretch& piece) {
+  for_each_piece(stretches, std::ssize(buffer), [&](const Stretch& piece) {
     // A read stops at its first bad block, so a piece that fails is read again block by block.
     if (DamageLog trial; !read_into(trial, piece)) {
       for_each_piece({&piece, 1}, inventory.block_bytes, [&](const Stretch& block) { read_into(log, block); });
     }
-    progress.advance(piece.bytes());
+    bytes_read += piece.bytes();
   });
+  return log.list();
+}
+
+/// One thread leaves the storage idle while it hashes. A few keep it busy, and still leave a login node to others.
+int reading_threads(const Inventory& inventory) {
+  constexpr std::int64_t all_buffers_bytes = 64 * mib;
+  if (inventory.kind == SourceKind::hdf5) return 1;  // HDF5 decodes on one thread anyway
+  return narrow<int>(std::clamp<std::int64_t>(all_buffers_bytes / piece_bytes_of(inventory), 1, 4));
+}
+
+void check_tensors(const Inventory& inventory, Team& team, DamageLog& log) {
+  const std::int64_t grain = piece_bytes_of(inventory);
+  const std::vector<Stretch> share = share_of(all_tensor_bytes(inventory), grain, team.rank(), team.size());
+  ProgressBar progress(team, "verifying", total_bytes(share));
+  std::atomic<std::int64_t> bytes_read = 0;
+  std::vector<std::future<std::vector<Damage>>> results;
+  for (int thread = 0, threads = reading_threads(inventory); thread < threads; ++thread) {
+    const std::vector<Stretch> part = share_of(share, grain, thread, threads);
+    if (part.empty()) continue;
+    results.push_back(
+        std::async(std::launch::async, [&, part] { return read_stretches(inventory, part, bytes_read); }));
+  }
+  for (auto& result : results) {
+    for (bool done = false; !done;) {
+      done = result.wait_for(std::chrono::milliseconds(100)) == std::future_status::ready;
+      if (const std::int64_t bytes = bytes_read.exchange(0); bytes > 0) progress.advance(bytes);
+    }
+    for (Damage& damage : result.get()) log.add(std::move(damage));
+  }
 }
 
 void check_blobs(const Inventory& inventory, Team& team, DamageLog& log) {
