@@ -44,7 +44,7 @@ nb::object Keywords::take(const char* key) {
 }
 
 void Keywords::finish() const {
-  if (left_.size() == 0) return;
+  if (left_.empty()) return;
   const std::string unknown = nb::repr(left_.keys()[0]).c_str();
   throw Error(ErrorCode::invalid_argument, "there is no option " + unknown + "; the options are " + known_);
 }
