@@ -28,7 +28,7 @@ struct Transfer {
 /// stands for the GPU's own progress: it runs a group as soon as a peer waits for it. Hold the machine's mutex.
 class Communicator {
  public:
-  Communicator(const std::string& id, int size, int rank, bool blocking);
+  Communicator(const std::string& id, int ranks, int own_rank, bool blocking);
   ~Communicator();
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;

@@ -13,8 +13,8 @@ using DeviceRoundTrip = GpuTest;
 Bytes positions(const Shape& shape, const Box& box) {
   std::vector<float> values;
   for (std::int64_t i = 0; i < box.size(); ++i) {
-    values.push_back(
-        static_cast<float>((box.start[0] + i / box.shape[1]) * shape[1] + box.start[1] + i % box.shape[1]));
+    const std::int64_t position = (box.start[0] + i / box.shape[1]) * shape[1] + box.start[1] + i % box.shape[1];
+    values.push_back(static_cast<float>(position));
   }
   const auto bytes = std::as_bytes(std::span(values));
   return {bytes.begin(), bytes.end()};
