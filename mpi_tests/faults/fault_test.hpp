@@ -21,7 +21,7 @@ inline void print_count(const std::string& text) {
 
 class FaultTest : public ::testing::Test {
  protected:
-  ~FaultTest() override {
+  void TearDown() override {
     shim::set_hook({});
     shim::configure({});
   }
