@@ -97,6 +97,10 @@ void RunOwner::sweep_after_commit(const Metadata& committed) {
   };
   or_warn([&] {
     good_[committed.step.value()] = committed;
+    for (const auto& [step, metadata] : doubted_) {
+      if (examine(dir_ / step_name(step))) good_.emplace(step, metadata);
+    }
+    doubted_.clear();
     sweep_.emplace("meshckpt-sweep", [this, or_warn] { or_warn([this] { sweep(); }); });
   });
 }

@@ -28,6 +28,9 @@ class RunOwner {
 
   /// Starts to apply retention on another thread, once the sweep before has ended. A failure there is a warning.
   void sweep_after_commit(const Metadata& committed);
+  /// Between saves: this one has failed, but storage that stayed down may have kept it from being taken back. If so,
+  /// retention counts it from the next commit on.
+  void doubt(const Metadata& failed) { doubted_[failed.step.value()] = failed; }
   /// Whether no sweep is running, now or within `patience`.
   [[nodiscard]] bool idle(std::chrono::milliseconds patience) const { return !sweep_ || sweep_->done(patience); }
 
@@ -49,6 +52,7 @@ class RunOwner {
   Watchdog& watchdog_;
   std::string id_;
   GoodSteps good_;
+  GoodSteps doubted_;
   std::optional<Task> sweep_;
 };
 

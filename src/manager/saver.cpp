@@ -80,6 +80,8 @@ void Saver::give_up() {
   doing(failed->action, [&] {
     mesh_.channel().together("discard", [&] {
       if (failed->job) failed->job->discard();
+      const bool storage_failed = error.code() == ErrorCode::io || error.code() == ErrorCode::no_space;
+      if (failed->job && owner_ != nullptr && storage_failed) owner_->doubt(failed->job->metadata());
       // A later writer deletes this one's files under it, which can look like any failure.
       FirstFailure ownership;
       if (owner_ != nullptr) ownership.attempt([this] { owner_->check(); });
