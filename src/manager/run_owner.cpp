@@ -122,8 +122,19 @@ void RunOwner::sweep() {
 // the next writer deletes what is left of them before it saves anything.
 void RunOwner::roll_back(std::int64_t step, const Heartbeat& heartbeat) {
   check();
+  roll_back_failed_ = true;
   write_note(roll_back_marker(dir_), step_name(step));
   finish_roll_back(heartbeat);
+  roll_back_failed_ = false;
+}
+
+void RunOwner::prepare_to_save(const Heartbeat& heartbeat) {
+  check();
+  if (!roll_back_failed_) return;
+  // Its marker would hide the new step, and have the next writer delete it.
+  finish_roll_back(heartbeat);
+  sync_directory(dir_);
+  roll_back_failed_ = false;
 }
 
 void RunOwner::finish_roll_back(const Heartbeat& heartbeat) {

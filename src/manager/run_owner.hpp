@@ -25,6 +25,8 @@ class RunOwner {
 
   /// Throws `conflict` if a later writer has taken the folder over.
   void check() const;
+  /// `check`, and then finishes a roll-back that has failed half way.
+  void prepare_to_save(const Heartbeat& heartbeat);
 
   /// Starts to apply retention on another thread, once the sweep before has ended. A failure there is a warning.
   void sweep_after_commit(const Metadata& committed);
@@ -53,6 +55,7 @@ class RunOwner {
   std::string id_;
   GoodSteps good_;
   GoodSteps doubted_;
+  bool roll_back_failed_ = false;
   std::optional<Task> sweep_;
 };
 

@@ -24,7 +24,7 @@ void Saver::start(const std::filesystem::path& path, const State& state, SaveOpt
   try {
     channel.together("own the run folder", [&] {
       if (options_.borrow) current_->state = state;
-      if (owner_ != nullptr) owner_->check();
+      if (owner_ != nullptr) owner_->prepare_to_save([&] { channel.note_progress(); });
     });
     current_->job.emplace(mesh_, path, StateEntries::of(options_.borrow ? *current_->state : state), options,
                           options_.rewrite_frozen_every > 1 ? &frozen_ : nullptr);
