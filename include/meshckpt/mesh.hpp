@@ -66,7 +66,7 @@ class Mesh {
   /// Collective. Waits for all ranks, under the deadline. Throws on every rank if they give different names.
   void barrier(std::string_view name) const;
 
-  /// Collective. Runs `work`, which counts as the caller's own time, then waits for all ranks. If it throws on any rank,
+  /// Collective. Runs `work` as the caller's own code, then waits for all ranks. If it throws on any rank,
   /// all throw the same `Error`, with `action` as its action. For steps that may fail on some ranks only, such as
   /// building a state.
   void together(std::string_view action, const std::function<void()>& work) const;

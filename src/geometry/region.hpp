@@ -19,7 +19,7 @@ struct Region {
   [[nodiscard]] static Region of(const Box& box);
   [[nodiscard]] std::int64_t size() const noexcept;
 
-  friend auto operator<=>(const Region&, const Region&) = default;
+  friend auto operator<=>(const Region&, const Region&) = default;  // NOLINT(modernize-use-nullptr)
   static auto fields(auto& s) { return std::tie(s.start, s.count, s.step); }
 };
 

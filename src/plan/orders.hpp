@@ -18,7 +18,7 @@ struct Holder {
   /// Counts that rank's pieces of the tensor.
   std::uint32_t piece = 0;
 
-  friend auto operator<=>(const Holder&, const Holder&) = default;
+  friend auto operator<=>(const Holder&, const Holder&) = default;  // NOLINT(modernize-use-nullptr)
   static auto fields(auto& s) { return std::tie(s.rank, s.piece); }
 };
 

@@ -23,7 +23,7 @@ class RankSet {
   [[nodiscard]] bool contains(const RankSet& other) const noexcept;
   [[nodiscard]] std::vector<int> ranks() const;
 
-  friend auto operator<=>(const RankSet&, const RankSet&) = default;
+  friend auto operator<=>(const RankSet&, const RankSet&) = default;  // NOLINT(modernize-use-nullptr)
   static auto fields(auto& s) { return std::tie(s.runs_); }
 
  private:
