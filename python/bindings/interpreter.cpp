@@ -11,6 +11,7 @@ namespace {
 // Python ends a thread that takes the GIL during finalization, in the middle of whatever it was doing.
 std::atomic<bool> closed_to_threads = false;
 std::atomic<int> threads_in_python = 0;
+thread_local int entries_of_this_thread = 0;
 
 nb::object error_hook(const char* name) {
   return nb::module_::import_("meshckpt._errors").attr(name);
@@ -70,12 +71,18 @@ void close_to_threads() {
 
 InPython::InPython() noexcept {
   ++threads_in_python;
-  entered_ = (!closed_to_threads || on_main_thread()) && Py_IsInitialized() != 0;
-  if (entered_) before_ = PyGILState_Ensure();
+  // A thread that was let in may finish its call: `close_to_threads` waits for it.
+  entered_ = entries_of_this_thread > 0 || ((!closed_to_threads || on_main_thread()) && Py_IsInitialized() != 0);
+  if (!entered_) return;
+  before_ = PyGILState_Ensure();
+  ++entries_of_this_thread;
 }
 
 InPython::~InPython() {
-  if (entered_) PyGILState_Release(before_);
+  if (entered_) {
+    --entries_of_this_thread;
+    PyGILState_Release(before_);
+  }
   --threads_in_python;
 }
 

@@ -21,7 +21,7 @@ void translate_errors();
 /// Called at exit, with the GIL. Waits for the threads that are in Python, and keeps all but the main one out after.
 void close_to_threads();
 
-/// Holds the GIL, on any thread, unless the interpreter is going away.
+/// Holds the GIL, on any thread, unless the interpreter is going away. Within one that succeeded, all succeed.
 class InPython {
  public:
   InPython() noexcept;

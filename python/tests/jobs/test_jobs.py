@@ -94,6 +94,21 @@ def test_a_save_in_flight_at_exit_is_finished(start, tmp_path, first_line):
     assert (meshckpt.open(tmp_path / "run" / "step_00000001")["w"][:] == 7).all()
 
 
+def test_a_progress_callback_that_waits_for_the_gil_at_exit_does_not_fail_the_save(start, tmp_path):
+    program = """
+        sys.setswitchinterval(1000)
+        checkpointer = meshckpt.Checkpointer("run")
+        ready = threading.Event()
+        checkpointer.save(1, {"w": np.full(2**25, 7, "f4")}, progress=lambda done, total: ready.set())
+        ready.wait()
+        keep_the_gil_until = time.monotonic() + 1
+        while time.monotonic() < keep_the_gil_until:
+            pass
+    """
+    assert start(program).wait(PATIENCE) == 0
+    assert (meshckpt.open(tmp_path / "run" / "step_00000001")["w"][:] == 7).all()
+
+
 def test_a_displaced_handler_gives_a_warning_either_way(start, tmp_path):
     program = """
         signal.signal(signal.SIGUSR1, print)
