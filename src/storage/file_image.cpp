@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cstring>
-#include <limits>
 #include <new>
 
 #include "base/hash.hpp"
 #include "storage/envelope.hpp"
+#include "storage/hdf5_driver.hpp"
 
 namespace meshckpt::internal {
 
@@ -82,36 +82,14 @@ struct FileImage::Driver {
     return 0;
   }
 
-  static hdf5::Handle make(const hdf5::Scope& scope) {
-    H5FD_class_t driver{};
-#if H5_VERSION_GE(1, 13, 2)
-    driver.version = H5FD_CLASS_VERSION;
-    driver.value = 477;  // from the range that HDF5 leaves to drivers that no file refers to
-#endif
-    driver.name = "meshckpt_image";
-    driver.maxaddr = std::numeric_limits<std::int64_t>::max();
-    driver.fc_degree = H5F_CLOSE_WEAK;
-    driver.fapl_size = sizeof(void*);
-    driver.open = open;
-    driver.close = close;
-    driver.query = query;
-    driver.alloc = allocate;
-    driver.get_eoa = get_eoa;
-    driver.set_eoa = set_eoa;
-    driver.get_eof = get_eof;
-    driver.read = read;
-    driver.write = write;
-    driver.truncate = truncate;
-    const H5FD_mem_t free_lists[] = H5FD_FLMAP_DICHOTOMY;  // NOLINT(modernize-avoid-c-arrays): HDF5's initialiser
-    std::copy(std::begin(free_lists), std::end(free_lists), std::begin(driver.fl_map));
-    return hdf5::Handle(scope.check(H5FDregister(&driver), "register a file driver"));
-  }
-
-  /// HDF5 still reads a driver's description after its last file has let go of it, so it stays registered.
   static hid_t registered(const hdf5::Scope& scope) {
-    static hid_t id = H5I_INVALID_HID;
-    if (H5Iget_type(id) != H5I_VFL) id = make(scope).release();
-    return id;
+    H5FD_class_t extras{};
+    extras.fapl_size = sizeof(void*);
+    extras.alloc = allocate;
+    extras.truncate = truncate;
+    const H5FD_mem_t free_lists[] = H5FD_FLMAP_DICHOTOMY;  // NOLINT(modernize-avoid-c-arrays): HDF5's initialiser
+    std::copy(std::begin(free_lists), std::end(free_lists), std::begin(extras.fl_map));
+    return hdf5::registered_driver<Driver>(scope, "meshckpt_image", 477, extras);
   }
 };
 

@@ -2,12 +2,11 @@
 // have a Checkpointer set a sound step aside, and a close that fails makes it crash at exit.
 
 #include <algorithm>
-#include <limits>
 #include <memory>
 
 #include "base/errors.hpp"
 #include "storage/file.hpp"
-#include "storage/hdf5.hpp"
+#include "storage/hdf5_driver.hpp"
 
 namespace meshckpt::internal::hdf5 {
 namespace {
@@ -73,36 +72,14 @@ struct ReadDriver : H5FD_t {
                       std::size_t /*count*/, const void* /*data*/) {
     return -1;
   }
-
-  /// HDF5 still reads a driver's description after its last file has let go of it, so it stays registered.
-  static hid_t registered(const Scope& scope) {
-    static hid_t id = H5I_INVALID_HID;
-    if (H5Iget_type(id) == H5I_VFL) return id;
-    H5FD_class_t driver{};
-#if H5_VERSION_GE(1, 13, 2)
-    driver.version = H5FD_CLASS_VERSION;
-    driver.value = 478;  // from the range that HDF5 leaves to drivers that no file refers to
-#endif
-    driver.name = "meshckpt_read";
-    driver.maxaddr = std::numeric_limits<std::int64_t>::max();
-    driver.fc_degree = H5F_CLOSE_WEAK;
-    driver.open = open;
-    driver.close = close;
-    driver.query = query;
-    driver.get_eoa = get_eoa;
-    driver.set_eoa = set_eoa;
-    driver.get_eof = get_eof;
-    driver.read = read;
-    driver.write = write;
-    return id = scope.check(H5FDregister(&driver), "register a file driver");
-  }
 };
 
 }  // namespace
 
 Handle open_to_read(const Scope& scope, const std::filesystem::path& path) {
   const Handle access = unlocked_access(scope);
-  scope.check(H5Pset_driver(*access, ReadDriver::registered(scope), nullptr), "choose a file driver");
+  const hid_t driver = registered_driver<ReadDriver>(scope, "meshckpt_read", 478);
+  scope.check(H5Pset_driver(*access, driver, nullptr), "choose a file driver");
   return Handle(scope.check(H5Fopen(path.c_str(), H5F_ACC_RDONLY, *access), "open it"));
 }
 
