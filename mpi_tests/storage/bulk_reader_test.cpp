@@ -37,7 +37,13 @@ TEST_F(ColdFile, IsReadRightAtAnyAlignmentUpToItsEnd) {
     for (const int shift : {0, 8}) {
       const std::span<std::byte> out(memory.data() + shift, bytes);
       std::fill(out.begin(), out.end(), poison_byte);
-      reader.read(file, offset, out);
+      std::int64_t reported = 0;
+      reader.read(file, offset, out, [&, from = offset](std::int64_t filled) {
+        EXPECT_TRUE(same_bits(out.subspan(reported, filled - reported),
+                              std::span(content).subspan(from + reported, filled - reported)));
+        reported = filled;
+      });
+      EXPECT_EQ(reported, bytes);
       EXPECT_TRUE(same_bits(out, std::span(content).subspan(offset, bytes))) << offset << " into " << shift;
     }
   }
@@ -45,7 +51,8 @@ TEST_F(ColdFile, IsReadRightAtAnyAlignmentUpToItsEnd) {
 
 TEST_F(ColdFile, ThatEndsEarlyIsCorrupt) {
   const File file = File::open_to_read(path);
-  EXPECT_TRUE(fails(ErrorCode::corrupt, [&] { reader.read(file, 8 * mib, {memory.data(), 2 * mib}); }, {"truncated"}));
+  const auto read = [&] { reader.read(file, 8 * mib, {memory.data(), 2 * mib}, [](std::int64_t /*filled*/) {}); };
+  EXPECT_TRUE(fails(ErrorCode::corrupt, read, {"truncated"}));
 }
 
 }  // namespace

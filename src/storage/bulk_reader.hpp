@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "device/host_buffer.hpp"
@@ -17,12 +18,15 @@ class BulkReader {
  public:
   explicit BulkReader(bool direct_io) : direct_io_(direct_io) {}
 
-  /// As `File::read`.
-  void read(const File& file, std::int64_t offset, std::span<std::byte> out);
+  /// Gets how many bytes of the target are filled so far.
+  using Filled = std::function<void(std::int64_t bytes)>;
+
+  /// As `File::read`. It calls `filled` often enough that the latest bytes are still in the CPU's cache.
+  void read(const File& file, std::int64_t offset, std::span<std::byte> out, const Filled& filled);
 
  private:
-  /// Returns how many bytes from the start of `out` it filled.
-  [[nodiscard]] std::int64_t read_direct(const File& file, std::int64_t offset, std::span<std::byte> out);
+  /// Returns the first bytes of the range, as many as it got. They are in `out` if that is aligned.
+  [[nodiscard]] std::span<const std::byte> read_direct(const File& file, std::int64_t offset, std::span<std::byte> out);
 
   /// Turned off once a file system refuses.
   bool direct_io_;

@@ -9,6 +9,45 @@
 #include "storage/hdf5_source.hpp"
 
 namespace meshckpt::internal {
+namespace {
+
+/// Checks the blocks of spans that lie one after another in memory, as they arrive.
+class BlockChecker {
+ public:
+  BlockChecker(const Inventory& inventory, std::span<const Span> spans, std::span<const std::byte> memory)
+      : inventory_(inventory), spans_(spans), memory_(memory) {}
+
+  /// The blocks that end within the first `filled` bytes.
+  void check_until(std::int64_t filled) {
+    while (!spans_.empty()) {
+      const Span& span = spans_.front();
+      const std::int64_t bytes = std::min(inventory_.block_bytes, span.bytes() - checked_in_span_);
+      if (checked_ + bytes > filled) return;
+      check_block(inventory_.tensors[span.tensor], span.begin + checked_in_span_, memory_.subspan(checked_, bytes));
+      checked_ += bytes;
+      checked_in_span_ += bytes;
+      if (checked_in_span_ < span.bytes()) continue;
+      checked_in_span_ = 0;
+      spans_ = spans_.subspan(1);
+    }
+  }
+
+ private:
+  void check_block(const StoredTensor& stored, std::int64_t begin, std::span<const std::byte> bytes) const {
+    const std::int64_t block = begin / inventory_.block_bytes;
+    if (checksum(bytes) == inventory_.checksums.at(stored.first_block + block)) return;
+    fail_on(stored.info.name, ErrorCode::corrupt, "block {} is damaged: the checksum does not match at byte {} of {}",
+            block, stored.offset.value_or(0) + begin, inventory_.files[stored.file].path);
+  }
+
+  const Inventory& inventory_;
+  std::span<const Span> spans_;
+  std::span<const std::byte> memory_;
+  std::int64_t checked_ = 0;
+  std::int64_t checked_in_span_ = 0;
+};
+
+}  // namespace
 
 struct SourceReader::OpenFiles {
   /// Far below the usual limit on descriptors, however many files a source has.
@@ -44,14 +83,14 @@ void SourceReader::read(std::span<const Span> spans, std::span<std::byte> out) {
         const StoredTensor& next = inventory_.tensors[spans[count].tensor];
         if (next.file != first.file || next.offset != offset + bytes - spans[count].begin) break;
       }
-      bulk_.read(open_->get(inventory_, first.file), offset, out.first(bytes));
+      BlockChecker checker(inventory_, spans.first(count), out);
+      bulk_.read(open_->get(inventory_, first.file), offset, out.first(bytes), [&](std::int64_t filled) {
+        if (inventory_.kind == SourceKind::checkpoint) checker.check_until(filled);
+      });
     } else {
       decode(spans.front(), out.first(bytes));
     }
-    for (const Span& span : spans.first(count)) {
-      if (inventory_.kind == SourceKind::checkpoint) verify(span, out.first(span.bytes()));
-      out = out.subspan(span.bytes());
-    }
+    out = out.subspan(bytes);
     spans = spans.subspan(count);
   }
 }
@@ -59,17 +98,6 @@ void SourceReader::read(std::span<const Span> spans, std::span<std::byte> out) {
 void SourceReader::decode(const Span& span, std::span<std::byte> out) {
   if (!open_->decoder) open_->decoder.emplace(inventory_);
   open_->decoder->read(span.tensor, span.begin, out);
-}
-
-void SourceReader::verify(const Span& span, std::span<const std::byte> bytes) const {
-  const StoredTensor& stored = inventory_.tensors[span.tensor];
-  for (std::int64_t at = span.begin; at < span.end; at += inventory_.block_bytes) {
-    const std::int64_t block = at / inventory_.block_bytes;
-    const auto block_bytes = bytes.subspan(at - span.begin, std::min(inventory_.block_bytes, span.end - at));
-    if (checksum(block_bytes) == inventory_.checksums.at(stored.first_block + block)) continue;
-    fail_on(stored.info.name, ErrorCode::corrupt, "block {} is damaged: the checksum does not match at byte {} of {}",
-            block, stored.offset.value_or(0) + at, inventory_.files[stored.file].path);
-  }
 }
 
 Bytes SourceReader::read(const StoredBlob& blob) {

@@ -33,7 +33,6 @@ class SourceReader {
   struct OpenFiles;
 
   void decode(const Span& span, std::span<std::byte> out);
-  void verify(const Span& span, std::span<const std::byte> bytes) const;
 
   const Inventory& inventory_;
   std::unique_ptr<OpenFiles> open_;
