@@ -1,24 +1,13 @@
 #include <algorithm>
 #include <map>
 
-#include "base/wire.hpp"
-#include "plan/steps.hpp"
+#include "plan/mail.hpp"
 #include "rehearsal.hpp"
 
 namespace meshckpt::bench {
 namespace {
 
 using namespace internal;
-
-/// By the other rank.
-using Mail = std::map<int, wire::Message>;
-
-template <class T>
-Mail encode_each(std::map<int, T> items) {
-  Mail mail;
-  for (auto& [rank, item] : items) mail[rank] = wire::encode(std::exchange(item, {}));
-  return mail;
-}
 
 std::int64_t bytes_in(const PlanTensor& tensor, const Region& region, const Span& span) {
   const std::int64_t width = tensor.element_bytes();
@@ -39,8 +28,7 @@ class StepRehearsal {
   Cost tell_planners() const {
     Cost worst;
     for (const auto& [rank, inbox] : inboxes_) {
-      worst.or_worse(
-          cost_of([&, own = rank] { (void)encode_each(holdings_by_planner(plan_, held_by(own), own, job_.ranks())); }));
+      worst.or_worse(cost_of([&, own = rank] { (void)mail_holdings(plan_, held_by(own), own, job_.ranks()); }));
     }
     return worst;
   }
@@ -75,11 +63,12 @@ class StepRehearsal {
   [[nodiscard]] Mail holdings_of(const std::vector<std::uint32_t>& units) const {
     std::map<int, std::vector<Holding>> by_rank;
     for (const std::uint32_t unit : units) {
-      for (const std::uint32_t tensor : plan_.units[unit].tensors) {
+      for (std::uint32_t place = 0; place < plan_.units[unit].tensors.size(); ++place) {
+        const std::uint32_t tensor = plan_.units[unit].tensors[place];
         for (const int rank : settled_.catalog[tensor].holders.ranks()) {
           std::uint32_t piece = 0;
           for (const Region& region : job_.regions(tensor, rank)) {
-            by_rank[rank].push_back({unit, tensor, region, {rank, piece++}});
+            by_rank[rank].push_back({unit, place, region, {rank, piece++}});
           }
         }
       }
@@ -92,15 +81,7 @@ class StepRehearsal {
     Mail answers;
     const Cost cost = cost_of([&] {
       const Mail received(sent.begin(), sent.end());
-      std::map<std::uint32_t, std::vector<Holding>> by_unit;
-      for (const auto& [rank, message] : received) {
-        for (Holding& one : wire::decode<std::vector<Holding>>(message)) by_unit[one.unit].push_back(std::move(one));
-      }
-      std::map<int, Orders> orders;
-      for (const std::uint32_t unit : units) {
-        plan_.rounds[unit] = plan_unit(plan_, unit, std::move(by_unit[unit]), rules_, orders);
-      }
-      answers = encode_each(std::move(orders));
+      answers = answer_with_orders(plan_, units, received, rules_, [] {});
     });
     count_messages(planner, sent);
     count_messages(planner, answers);
@@ -117,10 +98,7 @@ class StepRehearsal {
     return cost_of([&] {
       const HeldRegions held = held_by(rank);
       const Mail received(inbox.begin(), inbox.end());
-      std::vector<Orders> orders;
-      orders.reserve(received.size());
-      for (const auto& [planner, message] : received) orders.push_back(wire::decode<Orders>(message));
-      build_steps(own, orders, held, rank);
+      follow_orders(own, received, held, rank);
       if (rules_.direction == Direction::scatter) return;
       const FileLayout& layout = settled_.layout;
       add_idle_steps(own, [&](const Unit& unit) {

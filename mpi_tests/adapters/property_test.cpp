@@ -24,7 +24,7 @@ Region draw_region(const Draw& draw, const Shape& shape) {
 }
 
 Grid pick(const Grid& grid, const Region& region) {
-  return Grid::of(region.count, [&](Shape index) {
+  return Grid::of(region.count.to_shape(), [&](Shape index) {
     for (std::size_t d = 0; d < index.size(); ++d) index[d] = region.start[d] + index[d] * region.step[d];
     return grid.at(index);
   });
@@ -36,7 +36,7 @@ View view_of_grid(Grid& grid) {
 
 /// Carries a trace out on tensors in memory, and checks that it writes each element once.
 Numbers trace_in_memory(const internal::Offer& offer, const Region& region, const std::vector<Grid>& stored) {
-  Grid result = Grid::of(region.count, [](const Shape&) { return poison_number; });
+  Grid result = Grid::of(region.count.to_shape(), [](const Shape&) { return poison_number; });
   internal::Trace trace;
   trace.follow(offer, region, view_of_grid(result));
   std::int64_t written = 0;

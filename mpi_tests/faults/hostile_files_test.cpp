@@ -122,12 +122,12 @@ TEST_F(HostileFiles, AFifoInPlaceOfAFileIsRefusedWithoutWaiting) {
 }
 
 TEST_F(HostileFiles, ATensorLargerThanItsFileTakesNoMemory) {
-  forge("/meshckpt/index", "/tensors/0/shape", {petabyte});
+  forge("/meshckpt/index", "/types/0/shape", {petabyte});
   EXPECT_TRUE(is_refused({"outside its file"}));
 }
 
 TEST_F(HostileFiles, ATensorInAFileThatIsNotListedIsRefused) {
-  forge("/meshckpt/index", "/tensors/0/file", 2);
+  forge("/meshckpt/index", "/tensors/file/0", 2);
   EXPECT_TRUE(is_refused({"outside its file"}));
 }
 

@@ -74,6 +74,22 @@ def dataset_path(name, names):
     return "/state/" + name
 
 
+def listed_tensors(index):
+    columns = index["tensors"]
+    rows = zip(columns["name"], columns["type"], columns["file"], columns["offset"], strict=True)
+    return [
+        {
+            **index["types"][number],
+            "name": name,
+            "file": file,
+            "offset": offset,
+            "dataset": index["datasets"].get(name, "/state/" + name),
+            "annotations": index["annotations"].get(name, {}),
+        }
+        for name, number, file, offset in rows
+    ]
+
+
 def size_of(tensor):
     return math.prod(tensor["shape"]) * tensor["element_bytes"]
 
@@ -85,6 +101,7 @@ class Checkpoint:
             own = {name: dataset[()].tobytes() for name, dataset in file["meshckpt"].items()}
         self.manifest = unseal(own["manifest"])
         self.index = unseal(own["index"])
+        self.listed = listed_tensors(self.index)
         parts = [f"part-{number + 1:04}.h5" for number in range(len(self.manifest["part_bytes"]))]
         self.files = [(folder / name).read_bytes() for name in ["state.h5", *parts]]
         assert [len(content) for content in self.files[1:]] == self.manifest["part_bytes"]
@@ -95,7 +112,7 @@ class Checkpoint:
         tensors = {}
         found = []
         block = self.index["block_bytes"]
-        for tensor in self.index["tensors"]:
+        for tensor in self.listed:
             data = self.files[tensor["file"]][tensor["offset"] : tensor["offset"] + size_of(tensor)]
             found += [checksum(data[start : start + block]) for start in range(0, len(data), block)]
             tensors[tensor["name"]] = data

@@ -79,7 +79,7 @@ def test_part_files_are_reached_by_relative_links(file):
 
 def test_the_index_leads_to_verified_tensors(folder):
     checkpoint = Checkpoint(folder)
-    listed = {tensor["name"]: tensor for tensor in checkpoint.index["tensors"]}
+    listed = {tensor["name"]: tensor for tensor in checkpoint.listed}
     assert list(listed) == sorted([*TENSORS, "narrowed"], key=str.encode)
     for name, (dtype, shape) in TENSORS.items():
         assert (listed[name]["dtype"], tuple(listed[name]["shape"])) == (dtype, shape)
@@ -105,7 +105,7 @@ def test_every_byte_is_checksummed_or_zero(folder, file):
     for number, content in enumerate(checkpoint.files):
         assert content[2048:2068] == b"meshckpt checkpoint\n"
         ranges = enveloped_ranges(content)
-        ranges += [(each["offset"], size_of(each)) for each in checkpoint.index["tensors"] if each["file"] == number]
+        ranges += [(each["offset"], size_of(each)) for each in checkpoint.listed if each["file"] == number]
         if number == 0:
             ranges += [
                 (own.id.get_offset(), own.nbytes) for own in (file["meshckpt/blobs"], file["meshckpt/checksums"])

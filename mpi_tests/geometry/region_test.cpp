@@ -27,7 +27,8 @@ Region random_region(test::RandomNumbers& random, const Shape& shape, int larges
   for (const std::int64_t extent : shape) {
     region.start.push_back(random.between(0, extent - 1));
     region.step.push_back(random.between(1, largest_step));
-    region.count.push_back(random.between(1, (extent - 1 - region.start.back()) / region.step.back() + 1));
+    const std::size_t d = region.count.size();
+    region.count.push_back(random.between(1, (extent - 1 - region.start[d]) / region.step[d] + 1));
   }
   return region;
 }
@@ -50,7 +51,7 @@ TEST(Region, AgreesWithAListOfItsElements) {
     const Shape inside = flat_indices(window, shape);
     Shape common;
     std::set_intersection(indices.begin(), indices.end(), inside.begin(), inside.end(), std::back_inserter(common));
-    const std::optional<Region> cut = intersect(region, {window.start, window.count});
+    const std::optional<Region> cut = intersect(region, window.box());
     ASSERT_EQ(cut.has_value(), !common.empty());
     ASSERT_EQ(cut ? flat_indices(*cut, shape) : Shape{}, common);
   }

@@ -45,7 +45,7 @@ TEST_F(StateTest, CutsAFlatRangeWithinABoxIntoPieces) {
   const TensorEntry entry = entry_of(Tensor::flat_range(DType::float32, six, {9, 9}, 1, 7, Box{{2, 5}, {4, 2}}));
   std::string pieces;
   for (const HeldPiece& piece : entry.pieces) {
-    pieces += to_string(Box{piece.region.start, piece.region.count}) + "@" +
+    pieces += to_string(piece.region.box()) + "@" +
               std::to_string(reinterpret_cast<float*>(piece.view.data) - six.data()) + " ";
   }
   EXPECT_EQ(pieces, "[2:3, 6:7]@0 [3:5, 5:7]@1 [5:6, 5:6]@5 ");

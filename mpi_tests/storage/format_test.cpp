@@ -54,13 +54,33 @@ TEST(Manifest, KeepsMetricsThatJsonHasNoNumberFor) {
 }
 
 TEST(Index, ListsADtypeAndSkipsKeysThatThisReleaseDoesNotKnow) {
-  const Index index = parse_index(R"({"block_bytes": 64, "later": 1, "tensors": [
-      {"name": "w", "dtype": "posit16", "element_bytes": 2, "shape": [33], "file": 0, "offset": 4096,
-       "dataset": "/state/w", "later": []}]})");
+  const Index index = parse_index(R"({"block_bytes": 64, "later": 1, "datasets": {}, "annotations": {},
+      "types": [{"dtype": "posit16", "element_bytes": 2, "shape": [33], "later": []}],
+      "tensors": {"name": ["w"], "type": [0], "file": [0], "offset": [4096], "later": []}})");
   ASSERT_EQ(index.tensors.size(), 1U);
   EXPECT_EQ(index.tensors[0].info.dtype_name, "posit16");
   EXPECT_FALSE(index.tensors[0].info.dtype);
   EXPECT_EQ(index.block_count, 2);
+}
+
+TEST(Index, RefusesColumnsThatDoNotFitTogether) {
+  const std::string sound = R"({"block_bytes": 64, "datasets": {"b": "/state/%b"}, "annotations": {"a": {"k": "v"}},
+      "types": [{"dtype": "int8", "element_bytes": 1, "shape": [3]}],
+      "tensors": {"name": ["a", "b"], "type": [0, 0], "file": [0, 1], "offset": [4096, 4099]}})";
+  const Index index = parse_index(sound);
+  EXPECT_EQ(index.tensors.at(0).dataset_path(), "/state/a");
+  EXPECT_EQ(index.tensors.at(1).dataset_path(), "/state/%b");
+
+  const auto is_refused = [&](const std::string& part, const std::string& replacement, const std::string& phrase) {
+    const std::string text = std::string(sound).replace(sound.find(part), part.size(), replacement);
+    return fails(ErrorCode::corrupt, [&] { (void)parse_index(text); }, {phrase});
+  };
+  for (const char* column : {"[0, 0]", "[0, 1]", "[4096, 4099]"}) EXPECT_TRUE(is_refused(column, "[0]", "length"));
+  EXPECT_TRUE(is_refused("[0, 0]", "[0, 1]", "out of range"));
+  EXPECT_TRUE(is_refused(R"(["a", "b"])", R"(["b", "a"])", "not sorted"));
+  EXPECT_TRUE(is_refused(R"({"b":)", R"({"c":)", "does not list"));
+  EXPECT_TRUE(is_refused(R"({"a":)", R"({"aa":)", "does not list"));
+  EXPECT_TRUE(is_refused("int8", std::string(65, 'x'), "too long"));
 }
 
 }  // namespace

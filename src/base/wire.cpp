@@ -1,16 +1,17 @@
 #include "base/wire.hpp"
 
+#include <algorithm>
+
 namespace meshckpt::internal::wire {
 
-void Writer::append(const void* data, std::size_t size) {
-  const auto* bytes = static_cast<const std::byte*>(data);
-  message_.insert(message_.end(), bytes, bytes + size);
+void Writer::grow(std::size_t more) {
+  // A page at a time, so that the vector's spare capacity is never touched.
+  constexpr std::size_t page = 4096;
+  buffer_.resize(used_ + more + std::min(used_ + 64, page));
 }
 
-void Reader::extract(void* data, std::size_t size) {
-  if (size > rest_.size()) fail(ErrorCode::internal, "a message is cut short; do all ranks run the same meshckpt?");
-  if (size > 0) std::memcpy(data, rest_.data(), size);
-  rest_ = rest_.subspan(size);
+void Reader::fail_cut_short() {
+  fail(ErrorCode::internal, "a message is cut short; do all ranks run the same meshckpt?");
 }
 
 }  // namespace meshckpt::internal::wire

@@ -73,13 +73,22 @@ class Writer {
     if (item) put(*item);
   }
 
-  [[nodiscard]] const Message& message() const noexcept { return message_; }
-  [[nodiscard]] Message take() noexcept { return std::move(message_); }
+  [[nodiscard]] std::span<const std::byte> message() const noexcept { return {buffer_.data(), used_}; }
+  [[nodiscard]] Message take() noexcept {
+    buffer_.resize(std::exchange(used_, 0));
+    return std::move(buffer_);
+  }
 
  private:
-  void append(const void* data, std::size_t size);
+  void append(const void* data, std::size_t size) {
+    if (size > buffer_.size() - used_) grow(size);
+    if (size > 0) std::memcpy(buffer_.data() + used_, data, size);
+    used_ += size;
+  }
+  void grow(std::size_t more);
 
-  Message message_;
+  Message buffer_;
+  std::size_t used_ = 0;
 };
 
 class Reader {
@@ -102,6 +111,9 @@ class Reader {
     } else if constexpr (PlainArray<T>) {
       item.resize(get<std::uint64_t>());
       extract(item.data(), item.size() * sizeof(typename T::value_type));
+    } else if constexpr (requires { item.emplace_back(); }) {
+      item.resize(get<std::uint64_t>());
+      for (auto& element : item) get(element);
     } else if constexpr (Collection<T>) {
       for (auto left = get<std::uint64_t>(); left > 0; --left) item.insert(item.end(), get<typename T::value_type>());
     } else {
@@ -120,7 +132,12 @@ class Reader {
   }
 
  private:
-  void extract(void* data, std::size_t size);
+  void extract(void* data, std::size_t size) {
+    if (size > rest_.size()) fail_cut_short();
+    if (size > 0) std::memcpy(data, rest_.data(), size);
+    rest_ = rest_.subspan(size);
+  }
+  [[noreturn]] static void fail_cut_short();
 
   std::span<const std::byte> rest_;
 };

@@ -29,7 +29,7 @@ class Hdf5View {
 
   void check_dataset(const StoredTensor& tensor) const {
     const TensorInfo& info = tensor.info;
-    const hdf5::Handle dataset = open(tensor.dataset.c_str());
+    const hdf5::Handle dataset = open(tensor.dataset_path().c_str());
     const hdf5::Handle space(scope_.check(H5Dget_space(*dataset), "read its shape"));
     std::array<hsize_t, H5S_MAX_RANK> extents{};
     const int rank = scope_.check(H5Sget_simple_extent_dims(*space, extents.data(), nullptr), "read its shape");
@@ -43,7 +43,8 @@ class Hdf5View {
 
   /// In state.h5, of a tensor that is in a part file.
   void check_link(const StoredTensor& tensor) const {
-    const char* path = tensor.dataset.c_str();
+    const std::string dataset = tensor.dataset_path();
+    const char* path = dataset.c_str();
     H5L_info_t link{};
     scope_.check(H5Lget_info(*file_, path, &link, *access_), "find its link");
     require(link.type == H5L_TYPE_EXTERNAL, "file");
@@ -52,7 +53,7 @@ class Hdf5View {
     const char* file = nullptr;
     const char* object = nullptr;
     scope_.check(H5Lunpack_elink_val(value.data(), value.size(), nullptr, &file, &object), "read its link");
-    require(file == format::file_name(tensor.file) && object == tensor.dataset, "file");
+    require(file == format::file_name(tensor.file) && object == dataset, "file");
   }
 
  private:

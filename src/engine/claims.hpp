@@ -25,6 +25,7 @@ class Claims {
 
   /// For a name that an adapter makes, or that of a stored tensor.
   [[nodiscard]] bool has(std::string_view name) const;
+  [[nodiscard]] bool has_stored(std::uint32_t tensor) const { return flags_[tensor] != 0; }
   [[nodiscard]] bool has(const StoredBlob& blob) const { return flags_[position_of(blob)] != 0; }
   [[nodiscard]] bool has_custom(std::size_t rule) const { return flags_[first_rule_ + rule] != 0; }
 

@@ -23,9 +23,10 @@ std::uint64_t Fingerprinter::of(const View& view) {
   for (std::int64_t begin = 0; begin < view.bytes(); begin += fingerprint_slice_bytes) {
     const std::int64_t end = std::min(begin + fingerprint_slice_bytes, view.bytes());
     if (!is_ready) {
-      const Region whole = Region::of(Box::whole(view.shape));
+      const Shape shape = view.shape.to_shape();
+      const Region whole = Region::of(Box::whole(shape));
       std::byte* at = scratch_.data();
-      for (const Box& box : boxes_of_flat_range(view.shape, begin / width, end / width)) {
+      for (const Box& box : boxes_of_flat_range(shape, begin / width, end / width)) {
         copier_.copy(view.part(whole, Region::of(box)), View::dense(at, view.dtype, box.shape));
         at += box.size() * width;
       }

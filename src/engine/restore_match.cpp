@@ -44,7 +44,9 @@ class Matcher {
 
     RestoreReport& report = work_.report;
     report.ignored = claims_.ignored();
-    for (auto* names : {&report.restored, &report.adapted, &report.kept}) std::sort(names->begin(), names->end());
+    for (auto* names : {&report.restored, &report.adapted, &report.kept}) {
+      if (!std::ranges::is_sorted(*names)) std::ranges::sort(*names);
+    }
     return std::move(work_);
   }
 
@@ -85,9 +87,17 @@ class Matcher {
     return kind == BlobKind::per_rank ? "per-rank state" : "a feed";
   }
 
+  /// Names come in order, so most are found without a search.
+  Offers::const_iterator find_offer(const std::string& name) {
+    const auto end = source_.offers.end();
+    const auto found = next_offer_ != end && next_offer_->first == name ? next_offer_ : source_.offers.find(name);
+    if (found != end) next_offer_ = std::next(found);
+    return found;
+  }
+
   /// Null if the entry keeps its value, or differs.
   OfferPtr claim_offer(const std::string& name, std::string_view kind) {
-    const auto found = source_.offers.find(name);
+    const auto found = find_offer(name);
     if (!passes_filter(name)) {
       work_.report.kept.push_back(name);
     } else if (found == source_.offers.end()) {
@@ -194,9 +204,10 @@ class Matcher {
 
   /// What no rank uses of an offer, or nothing.
   [[nodiscard]] std::optional<std::string> leftover(const std::string& name, const Offer& offer) const {
-    const bool is_made = source_.makers.contains(name);
-    if ((offer.is_tensor || is_made) && !claims_.has(name)) {
-      return is_made ? "made by an adapter, but not in the state" : "stored, but not in the state";
+    if (source_.makers.contains(name)) {
+      if (!claims_.has(name)) return "made by an adapter, but not in the state";
+    } else if (offer.is_tensor && !claims_.has_stored(offer.stored_tensor)) {
+      return "stored, but not in the state";
     }
     if (offer.is_tensor) return std::nullopt;
     for (const StoredBlob& blob : blobs_of(offer)) {
@@ -248,6 +259,7 @@ class Matcher {
   const RestoreOptions& options_;
   SourceReader reader_;
   Claims claims_;
+  Offers::const_iterator next_offer_ = source_.offers.begin();
   std::vector<Pattern> may_be_missing_;
   /// With the name in the state, then the stored one.
   std::vector<std::tuple<std::string, std::string, ValuePointer>> variables_;

@@ -92,6 +92,7 @@ void read_requests(MeshContext& mesh, const Inventory& inventory, RestoreWork& w
   Plan plan;
   {
     const Stopwatch stopwatch(report.phase_seconds["plan"]);
+    plan.tensors.reserve(inventory.tensors.size());
     // Nobody can ask for a tensor of an unknown dtype, so any will do for it.
     for (const StoredTensor& tensor : inventory.tensors) {
       plan.tensors.push_back({tensor.info.name, tensor.info.shape, tensor.info.dtype.value_or(DType::uint8)});

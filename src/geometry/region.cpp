@@ -19,7 +19,7 @@ std::int64_t indices_below(const Region& region, std::size_t dimension, std::int
 }  // namespace
 
 Region Region::of(const Box& box) {
-  return {box.start, box.shape, Shape(box.shape.size(), 1)};
+  return {box.start, box.shape, Dims(box.shape.size(), 1)};
 }
 
 std::int64_t Region::size() const noexcept {

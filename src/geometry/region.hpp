@@ -5,6 +5,7 @@
 #include <optional>
 #include <tuple>
 
+#include "geometry/dims.hpp"
 #include "meshckpt/box.hpp"
 
 namespace meshckpt::internal {
@@ -12,11 +13,13 @@ namespace meshckpt::internal {
 /// Evenly spaced elements of a tensor: along each dimension, `count` indices from `start`, `step` (at least 1) apart.
 /// A box is a region with steps of 1. Other steps let a rank ask for its rows of a mod-sharded table.
 struct Region {
-  Shape start;
-  Shape count;
-  Shape step;
+  Dims start;
+  Dims count;
+  Dims step;
 
   [[nodiscard]] static Region of(const Box& box);
+  /// For a region with steps of 1.
+  [[nodiscard]] Box box() const { return {start.to_shape(), count.to_shape()}; }
   [[nodiscard]] std::int64_t size() const noexcept;
 
   friend auto operator<=>(const Region&, const Region&) = default;  // NOLINT(modernize-use-nullptr)

@@ -6,7 +6,7 @@
 
 namespace meshckpt::internal {
 
-std::int64_t element_count(const Shape& shape) noexcept {
+std::int64_t element_count(DimsView shape) noexcept {
   std::int64_t count = 1;
   for (const std::int64_t extent : shape) count *= extent;
   return count;
@@ -38,8 +38,8 @@ void check_box(const Box& box, const Shape& shape) {
   }
 }
 
-Shape dense_strides(const Shape& shape, std::int64_t unit) {
-  Shape strides(shape.size());
+Dims dense_strides(DimsView shape, std::int64_t unit) {
+  Dims strides(shape.size());
   for (std::size_t d = shape.size(); d-- > 0;) {
     strides[d] = unit;
     unit *= std::max<std::int64_t>(shape[d], 1);
@@ -54,7 +54,7 @@ std::vector<Box> boxes_of_flat_range(const Shape& shape, std::int64_t begin, std
   }
   if (shape.empty()) return std::vector<Box>(end - begin);
 
-  const Shape strides = dense_strides(shape);
+  const Dims strides = dense_strides(shape);
   std::vector<Box> boxes;
   while (begin < end) {
     // The box runs along the outermost dimension of which a whole slab starts here and fits.
@@ -71,7 +71,7 @@ std::vector<Box> boxes_of_flat_range(const Shape& shape, std::int64_t begin, std
   return boxes;
 }
 
-std::string format_shape(const Shape& shape) {
+std::string format_shape(const Dims& shape) {
   std::string text = "[";
   for (std::size_t d = 0; d < shape.size(); ++d) text += (d > 0 ? "," : "") + std::to_string(shape[d]);
   return text + "]";

@@ -6,8 +6,8 @@
 
 namespace meshckpt::internal {
 
-View View::dense(std::byte* data, DType dtype, Shape shape, Memory memory) {
-  Shape strides = dense_strides(shape, static_cast<std::int64_t>(size_of(dtype)));
+View View::dense(std::byte* data, DType dtype, Dims shape, Memory memory) {
+  Dims strides = dense_strides(shape, static_cast<std::int64_t>(size_of(dtype)));
   return {data, dtype, std::move(shape), std::move(strides), memory};
 }
 

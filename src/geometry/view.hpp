@@ -14,12 +14,12 @@ namespace meshckpt::internal {
 struct View {
   std::byte* data = nullptr;
   DType dtype = DType::uint8;
-  Shape shape;
+  Dims shape;
   /// In bytes; may be zero or negative.
-  Shape strides;
+  Dims strides;
   Memory memory = Memory::host;
 
-  [[nodiscard]] static View dense(std::byte* data, DType dtype, Shape shape, Memory memory = Memory::host);
+  [[nodiscard]] static View dense(std::byte* data, DType dtype, Dims shape, Memory memory = Memory::host);
 
   /// The size of the elements alone, without gaps.
   [[nodiscard]] std::int64_t bytes() const;

@@ -25,11 +25,12 @@ struct Holder {
 /// "I hold these elements", or in a restore, "I want them".
 struct Holding {
   std::uint32_t unit = 0;
-  std::uint32_t tensor = 0;
+  /// The tensor, as a position in `Unit::tensors`.
+  std::uint32_t place = 0;
   Region region;
   Holder holder;
 
-  static auto fields(auto& s) { return std::tie(s.unit, s.tensor, s.region, s.holder); }
+  static auto fields(auto& s) { return std::tie(s.unit, s.place, s.region, s.holder); }
 };
 
 /// The elements of a tensor that several twins hold alike.

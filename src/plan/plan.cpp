@@ -13,7 +13,7 @@ std::int64_t PlanTensor::bytes() const {
 
 View Plan::in_chunk(const Fragment& fragment, std::byte* chunk, Memory memory) const {
   const PlanTensor& tensor = tensors[fragment.tensor];
-  Shape strides = dense_strides(tensor.shape, tensor.element_bytes());
+  Dims strides = dense_strides(tensor.shape, tensor.element_bytes());
   for (std::size_t d = 0; d < strides.size(); ++d) {
     if (fragment.region.count[d] > 1) strides[d] *= fragment.region.step[d];
   }

@@ -13,27 +13,26 @@ namespace {
 
 /// In the order of the unit's tensors.
 std::vector<TwinShard> group_twins(const Unit& unit, std::vector<Holding> holdings) {
-  std::unordered_map<std::uint32_t, std::vector<Holding>> by_tensor;
-  for (Holding& holding : holdings) by_tensor[holding.tensor].push_back(std::move(holding));
+  std::vector<Holding*> sorted;
+  sorted.reserve(holdings.size());
+  for (Holding& holding : holdings) sorted.push_back(&holding);
+  std::stable_sort(sorted.begin(), sorted.end(), [](const Holding* a, const Holding* b) {
+    return std::tie(a->place, a->region, a->holder) < std::tie(b->place, b->region, b->holder);
+  });
   std::vector<TwinShard> shards;
-  for (const std::uint32_t tensor : unit.tensors) {
-    std::vector<Holding>& held = by_tensor[tensor];
-    std::sort(held.begin(), held.end(), [](const Holding& a, const Holding& b) {
-      return std::tie(a.region, a.holder) < std::tie(b.region, b.holder);
-    });
-    for (Holding& holding : held) {
-      if (shards.empty() || shards.back().tensor != tensor || shards.back().region != holding.region) {
-        shards.push_back({tensor, std::move(holding.region), {}});
-      }
-      shards.back().holders.push_back(holding.holder);
+  for (Holding* holding : sorted) {
+    const std::uint32_t tensor = unit.tensors[holding->place];
+    if (shards.empty() || shards.back().tensor != tensor || shards.back().region != holding->region) {
+      shards.push_back({tensor, std::move(holding->region), {}});
     }
+    shards.back().holders.push_back(holding->holder);
   }
   return shards;
 }
 
 void check_tiling(const PlanTensor& tensor, std::span<const TwinShard> shards) {
   std::vector<Box> boxes;
-  for (const TwinShard& shard : shards) boxes.push_back({shard.region.start, shard.region.count});
+  for (const TwinShard& shard : shards) boxes.push_back(shard.region.box());
   if (const auto overlap = find_overlap(boxes)) {
     const auto [a, b] = std::minmax(overlap->first, overlap->second);
     fail_on(tensor.name, ErrorCode::invalid_argument,

@@ -14,13 +14,18 @@ std::int64_t append_fragments(const Plan& plan, const Span& span, std::int64_t s
   const PlanTensor& tensor = plan.tensors[span.tensor];
   const std::int64_t width = tensor.element_bytes();
   std::int64_t total = 0;
-  for (const Box& box : boxes_of_flat_range(tensor.shape, span.begin / width, span.end / width)) {
-    std::optional<Region> common = intersect(region, box);
-    if (!common) continue;
-    const std::int64_t bytes = common->size() * width;
-    const std::int64_t chunk_offset = span_offset + first_flat_index(*common, tensor.shape) * width - span.begin;
-    fragments.push_back({span.tensor, std::move(*common), bytes, chunk_offset, piece, 0});
+  const auto append = [&](const Region& common) {
+    const std::int64_t bytes = common.size() * width;
+    const std::int64_t chunk_offset = span_offset + first_flat_index(common, tensor.shape) * width - span.begin;
+    fragments.push_back({span.tensor, common, bytes, chunk_offset, piece, 0});
     total += bytes;
+  };
+  if (span.bytes() == tensor.bytes()) {
+    append(region);
+    return total;
+  }
+  for (const Box& box : boxes_of_flat_range(tensor.shape, span.begin / width, span.end / width)) {
+    if (const std::optional<Region> common = intersect(region, box)) append(*common);
   }
   return total;
 }
@@ -90,9 +95,11 @@ std::map<int, std::vector<Holding>> holdings_by_planner(const Plan& plan, const 
   std::map<int, std::vector<Holding>> holdings;
   for (std::uint32_t unit = 0; unit < plan.units.size(); ++unit) {
     const int planner = planning_rank(unit, plan.units.size(), ranks);
-    for (const std::uint32_t tensor : plan.units[unit].tensors) {
-      for (std::uint32_t piece = 0; piece < held[tensor].size(); ++piece) {
-        holdings[planner].push_back({unit, tensor, held[tensor][piece], {rank, piece}});
+    const std::vector<std::uint32_t>& tensors = plan.units[unit].tensors;
+    for (std::uint32_t place = 0; place < tensors.size(); ++place) {
+      const std::vector<Region>& regions = held[tensors[place]];
+      for (std::uint32_t piece = 0; piece < regions.size(); ++piece) {
+        holdings[planner].push_back({unit, place, regions[piece], {rank, piece}});
       }
     }
   }

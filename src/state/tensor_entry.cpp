@@ -30,8 +30,8 @@ void check_dense_buffer(const Buffer& buffer, std::int64_t elements, DType dtype
 }
 
 /// For a box that is not empty. Strides of extents of 1 may be any number, and come back as those of dense memory.
-Shape checked_byte_strides(const Box& box, const Buffer& buffer, const Shape& strides, std::int64_t width) {
-  Shape byte_strides = dense_strides(box.shape, width);
+Dims checked_byte_strides(const Box& box, const Buffer& buffer, const Shape& strides, std::int64_t width) {
+  Dims byte_strides = dense_strides(box.shape, width);
   std::int64_t reach = width;
   for (std::size_t d = 0; d < strides.size(); ++d) {
     if (box.shape[d] == 1) continue;
@@ -67,7 +67,7 @@ bool has_distinct_addresses(const View& view) {
   return true;
 }
 
-void hold_piece(TensorEntry& entry, Box box, const Buffer& buffer, std::int64_t offset, Shape byte_strides) {
+void hold_piece(TensorEntry& entry, Box box, const Buffer& buffer, std::int64_t offset, Dims byte_strides) {
   if (buffer.data() == nullptr) fail(ErrorCode::invalid_argument, "the memory of {} is a null pointer", to_string(box));
   View view{address_of(buffer) + offset, entry.dtype, box.shape, std::move(byte_strides), buffer.memory()};
   entry.writable = entry.writable && buffer.writable() && has_distinct_addresses(view);
@@ -86,7 +86,7 @@ void hold_box(TensorEntry& entry, Box box, const Buffer& buffer, const Shape& st
          entry.shape.size(), format_shape(entry.shape));
   }
   if (box.empty()) return;
-  Shape byte_strides = checked_byte_strides(box, buffer, strides, element_width(entry.dtype));
+  Dims byte_strides = checked_byte_strides(box, buffer, strides, element_width(entry.dtype));
   hold_piece(entry, std::move(box), buffer, 0, std::move(byte_strides));
 }
 

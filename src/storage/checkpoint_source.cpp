@@ -105,7 +105,7 @@ void add_index(Inventory& inventory, Index index) {
   inventory.block_bytes = index.block_bytes;
   inventory.tensors = std::move(index.tensors);
   for (const StoredTensor& tensor : inventory.tensors) {
-    const ByteRange range{tensor.offset.value_or(0), tensor.info.bytes()};
+    const ByteRange range{tensor.offset.value_or(0), tensor.bytes()};
     if (tensor.file >= inventory.files.size() || !range.fits_in(inventory.files[tensor.file].bytes)) {
       fail(ErrorCode::corrupt, "the index puts {} outside its file", tensor.info.name);
     }

@@ -36,6 +36,11 @@ inline constexpr std::int64_t max_document_bytes = std::int64_t{1} << 30;
 /// False for a file that is missing or too short.
 [[nodiscard]] bool has_stamp(const std::filesystem::path& file);
 
+/// For a name that needs no escaping.
+[[nodiscard]] inline std::string plain_dataset_path(std::string_view name) {
+  return std::string(tensor_group).append("/").append(name);
+}
+
 /// The dataset path of each of a checkpoint's sorted tensor names.
 [[nodiscard]] std::vector<std::string> dataset_paths(std::span<const std::string_view> names);
 

@@ -63,7 +63,7 @@ void require_filters(const hdf5::Scope& scope, const hdf5::PlainDataset& plain, 
 
 hdf5::PlainDataset open_listed(const hdf5::Scope& scope, hid_t file, const StoredTensor& tensor, hid_t access) {
   auto plain = hdf5::as_plain_dataset(
-      scope, hdf5::Handle(scope.check(H5Dopen2(file, tensor.dataset.c_str(), access), "open its dataset")));
+      scope, hdf5::Handle(scope.check(H5Dopen2(file, tensor.dataset_path().c_str(), access), "open its dataset")));
   if (!plain || plain->shape != tensor.info.shape || plain->dtype != tensor.info.dtype) {
     fail_on(tensor.info.name, ErrorCode::corrupt, "its dataset has changed since the file was listed");
   }

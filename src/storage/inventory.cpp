@@ -2,7 +2,13 @@
 
 #include <algorithm>
 
+#include "storage/format.hpp"
+
 namespace meshckpt::internal {
+
+std::string StoredTensor::dataset_path() const {
+  return dataset.empty() ? format::plain_dataset_path(info.name) : dataset;
+}
 
 std::optional<std::uint32_t> Inventory::find_tensor(std::string_view name) const {
   const auto found = std::partition_point(tensors.begin(), tensors.end(),

@@ -11,6 +11,7 @@
 
 #include "base/numbers.hpp"
 #include "base/wire.hpp"
+#include "geometry/shape.hpp"
 #include "meshckpt/metadata.hpp"
 
 namespace meshckpt::internal {
@@ -31,10 +32,13 @@ struct StoredTensor {
   std::uint32_t file = 0;
   /// Where its row-major, little-endian bytes start; nothing if only HDF5 can decode them.
   std::optional<std::int64_t> offset;
-  /// Its path in an HDF5 file.
+  /// Its path in an HDF5 file, or empty for /state/NAME.
   std::string dataset;
   /// The position of its first block in `Inventory::checksums`.
   std::int64_t first_block = 0;
+
+  [[nodiscard]] std::int64_t bytes() const { return element_count(info.shape) * info.element_bytes; }
+  [[nodiscard]] std::string dataset_path() const;
 
   static auto fields(auto& s) { return std::tie(s.info, s.file, s.offset, s.dataset, s.first_block); }
 };

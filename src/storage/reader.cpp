@@ -96,6 +96,10 @@ Reader internal::ReaderAccess::over(std::shared_ptr<const Inventory> inventory) 
   return reader;
 }
 
+const internal::Inventory& internal::ReaderAccess::inventory_of(const Reader& reader) {
+  return *reader.source_->inventory;
+}
+
 Reader::Reader(const std::filesystem::path& path) {
   internal::doing("read " + path.string(), [&] { source_ = Source::over(Source::list(path)); });
 }

@@ -91,9 +91,9 @@ class ImageEditor {
 
 void add_tensor(ImageEditor& editor, const StoredTensor& tensor, std::size_t file) {
   if (tensor.file != file) {
-    editor.add_external_link(tensor.dataset, tensor.file);
+    editor.add_external_link(tensor.dataset_path(), tensor.file);
   } else if (tensor.info.dtype && tensor.offset) {
-    editor.add_gap_dataset(tensor.dataset, *tensor.info.dtype, tensor.info.shape, *tensor.offset);
+    editor.add_gap_dataset(tensor.dataset_path(), *tensor.info.dtype, tensor.info.shape, *tensor.offset);
   }
 }
 

@@ -37,7 +37,7 @@ void TensorBytes::read(std::uint32_t tensor, std::int64_t begin, std::span<std::
 void TensorBytes::read(std::uint32_t tensor, const Box& box, std::span<std::byte> out) {
   if (out.empty()) return;
   const TensorInfo& info = inventory_.tensors[tensor].info;
-  const Shape strides = dense_strides(info.shape, info.element_bytes);
+  const Dims strides = dense_strides(info.shape, info.element_bytes);
 
   // A run spans the dimensions that the box holds whole, and the one before them. The others count runs.
   std::size_t outer = box.shape.size();

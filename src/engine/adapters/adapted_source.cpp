@@ -24,7 +24,7 @@ void apply_rules(Channel& channel, const std::vector<Adapter>& adapters, Adapted
     for (const std::string& name : changes.taken) note(takers, name);
     for (const auto& made : changes.made) note(source.makers, made.first);
     applied.own = run_callback(channel.watch(), applied.rule->description(),
-                               [&] { return prepare_own(applied.rule->own(), source.reader); });
+                               [&] { return prepare_own(applied.rule->own(), source.reader.value()); });
     if (applied.own) {
       applied.seen = source.offers;
       changes.apply_to(applied.seen);
@@ -47,11 +47,12 @@ std::string adaptation_digest(const AdaptedSource& source) {
 
 AdaptedSource adapt_source(Channel& channel, const std::shared_ptr<const Inventory>& inventory,
                            const std::vector<Adapter>& adapters) {
-  AdaptedSource source{ReaderAccess::over(inventory)};
+  AdaptedSource source;
   FirstFailure failure;
   std::string digest;
   failure.attempt([&] {
-    source.offers = stored_offers(source.reader);
+    if (!adapters.empty()) source.reader = ReaderAccess::over(inventory);
+    source.offers = stored_offers(*inventory);
     apply_rules(channel, adapters, source);
     digest = adaptation_digest(source);
   });

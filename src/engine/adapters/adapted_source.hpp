@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,8 @@ struct AdaptedSource {
     Offers seen;
   };
 
-  Reader reader;
+  /// Only if there are rules.
+  std::optional<Reader> reader = {};
   Offers offers = {};
   /// For each offer that is not simply the stored entry of its name, a position in `rules`.
   std::map<std::string, std::size_t, std::less<>> makers = {};

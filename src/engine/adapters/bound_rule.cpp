@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "geometry/shape.hpp"
+#include "storage/reader_access.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -14,7 +15,7 @@ struct ChangedSource {
 };
 
 Box bounding_box(const Region& region) {
-  Box box{region.start, region.count};
+  Box box = region.box();
   for (std::size_t d = 0; d < box.shape.size(); ++d) box.shape[d] = (region.count[d] - 1) * region.step[d] + 1;
   return box;
 }
@@ -99,7 +100,8 @@ class BoundRule final : public CheckpointAdapter {
 }  // namespace
 
 Adapter bind_rule(const Rule& rule, const Reader& checkpoint) {
-  auto source = std::make_shared<ChangedSource>(ChangedSource{checkpoint, stored_offers(checkpoint)});
+  auto source =
+      std::make_shared<ChangedSource>(ChangedSource{checkpoint, stored_offers(ReaderAccess::inventory_of(checkpoint))});
   Changes changes = rule.changes(source->offers);
   changes.apply_to(source->offers);
   return std::make_shared<BoundRule>(std::move(source), std::move(changes.made), prepare_own(rule.own(), checkpoint));

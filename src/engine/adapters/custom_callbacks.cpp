@@ -96,7 +96,7 @@ void CustomCallbacks::bind(const std::string& entry, const Binding& binding) {
   // As the caller's code throughout, so that a bad input is reported under the entry's name.
   run_callback(context_.mesh.channel().watch(), entry, [&] {
     for (const HeldPiece& piece : tensor.pieces) {
-      plan_piece(entry, binding, {tensor.shape, {piece.region.start, piece.region.count}}, piece.view);
+      plan_piece(entry, binding, {tensor.shape, piece.region.box()}, piece.view);
     }
   });
   // No rank calls the callback of an empty tensor, so nothing else would claim its key.
@@ -112,7 +112,7 @@ void CustomCallbacks::plan_piece(const std::string& entry, const Binding& bindin
       Resharding{binding.callback, slice, target, allows_casts(context_.options.validation)});
   for (const RestoreInput& input : binding.callback->update_restore_inputs(binding.key, slice)) {
     const auto [offer, box] = find_input(context_.source.rules[binding.rule].seen, input);
-    Array& value = last->values.emplace_back(dtype_in_memory(*offer, context_.source.reader), box.shape);
+    Array& value = last->values.emplace_back(dtype_in_memory(*offer, context_.source.reader.value()), box.shape);
     if (!box.empty()) request_offer(*offer, Region::of(box), view_of(value), context_.work);
     context_.claims.claim(input.key, *offer);
     read_.insert(input.key);

@@ -20,19 +20,20 @@ Patch Patch::padding(const Box& box, Padding padding) {
   return {.to = Region::of(box), .kind = padding == Padding::keep ? Kind::keep : Kind::zeros};
 }
 
-Offers stored_offers(const Reader& source) {
+Offers stored_offers(const Inventory& source) {
   Offers offers;
-  std::uint32_t position = 0;
-  for (const TensorInfo& info : source.tensors()) {
-    offers[info.name] = std::make_shared<Offer>(Offer{.stored_name = info.name,
-                                                      .stored_tensor = position++,
-                                                      .shape = info.shape,
-                                                      .stacking = stacking_text(info.annotations)});
+  const auto tensors = std::make_shared<std::vector<Offer>>();
+  tensors->reserve(source.tensors.size());
+  for (const StoredTensor& tensor : source.tensors) {
+    tensors->push_back({.stored_name = tensor.info.name,
+                        .stored_tensor = static_cast<std::uint32_t>(tensors->size()),
+                        .shape = tensor.info.shape,
+                        .stacking = stacking_text(tensor.info.annotations)});
+    offers.emplace_hint(offers.end(), tensor.info.name, OfferPtr(tensors, &tensors->back()));
   }
-  for (const auto& names : {source.value_names(), source.per_rank_names(), source.feed_names()}) {
-    for (const std::string& name : names) {
-      offers[name] = std::make_shared<Offer>(Offer{.stored_name = name, .is_tensor = false});
-    }
+  for (const StoredBlob& blob : source.blobs) {
+    OfferPtr& offer = offers[blob.name];
+    if (!offer) offer = std::make_shared<Offer>(Offer{.stored_name = blob.name, .is_tensor = false});
   }
   return offers;
 }

@@ -13,6 +13,7 @@
 #include "geometry/view.hpp"
 #include "meshckpt/adapters.hpp"
 #include "meshckpt/reader.hpp"
+#include "storage/inventory.hpp"
 
 namespace meshckpt::internal {
 
@@ -62,7 +63,7 @@ struct Offer {
 /// By name.
 using Offers = std::map<std::string, OfferPtr, std::less<>>;
 
-[[nodiscard]] Offers stored_offers(const Reader& source);
+[[nodiscard]] Offers stored_offers(const Inventory& source);
 
 /// Throws `invalid_argument` for a shape that no tensor can have.
 [[nodiscard]] OfferPtr made_offer(Shape shape, std::vector<OfferPtr> inputs, Offer::Patches patches);

@@ -84,7 +84,7 @@ std::optional<PatchedPart> patched_part(const Patch& patch, const Region& wanted
 std::pair<Region, View> in_terms_of_input(const Patch& patch, const PatchedPart& part) {
   Region region;
   View target = part.target;
-  target.strides.clear();
+  target.strides = {};
   for (std::size_t d = 0; d < patch.dimensions.size(); ++d) {
     const int runs_with = patch.dimensions[d];
     const bool is_fixed = runs_with == Patch::no_dimension;

@@ -1,0 +1,30 @@
+#include "plan/mail.hpp"
+
+namespace meshckpt::internal {
+
+Mail mail_holdings(const Plan& plan, const HeldRegions& held, int rank, int ranks) {
+  return encode_each(holdings_by_planner(plan, held, rank, ranks));
+}
+
+Mail answer_with_orders(Plan& plan, std::span<const std::uint32_t> units, const Mail& holdings, const PlanRules& rules,
+                        const std::function<void()>& note_progress) {
+  std::map<std::uint32_t, std::vector<Holding>> by_unit;
+  for (const auto& [rank, message] : holdings) {
+    for (Holding& one : wire::decode<std::vector<Holding>>(message)) by_unit[one.unit].push_back(std::move(one));
+  }
+  std::map<int, Orders> orders;
+  for (const std::uint32_t unit : units) {
+    plan.rounds[unit] = plan_unit(plan, unit, std::move(by_unit[unit]), rules, orders);
+    note_progress();
+  }
+  return encode_each(std::move(orders));
+}
+
+void follow_orders(Plan& plan, const Mail& orders, const HeldRegions& held, int rank) {
+  std::vector<Orders> decoded;
+  decoded.reserve(orders.size());
+  for (const auto& [planner, message] : orders) decoded.push_back(wire::decode<Orders>(message));
+  build_steps(plan, decoded, held, rank);
+}
+
+}  // namespace meshckpt::internal
