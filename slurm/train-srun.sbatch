@@ -4,7 +4,7 @@
 #   sbatch train-srun.sbatch RUN_FOLDER PROGRAM [ARGUMENT...]
 #
 # PROGRAM keeps a Checkpointer with handle_signals in RUN_FOLDER. Submit from a folder that holds requeue.sh.
-# Set the warning to at least one training step plus two saves: one may be in flight when it comes.
+# Set the warning to at least two training steps plus two saves: one may be in flight when it comes.
 #SBATCH --job-name=train
 #SBATCH --nodes=1
 #SBATCH --ntasks-per-node=4
