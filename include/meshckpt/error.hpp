@@ -42,7 +42,7 @@ class Error : public std::exception {
   [[nodiscard]] int rank() const noexcept;
   /// What was being done, such as "restore run/step_00000200"; may be empty.
   [[nodiscard]] const std::string& action() const noexcept;
-  /// "cannot ACTION: SUBJECT: CAUSE (on rank RANK)", less the parts that are empty.
+  /// "cannot ACTION: SUBJECT: CAUSE (on rank RANK)", less the parts that are empty or repeated.
   [[nodiscard]] const char* what() const noexcept override;
 
  private:

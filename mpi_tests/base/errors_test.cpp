@@ -21,6 +21,7 @@ Error as_error(const Exception& exception, ErrorCode otherwise) {
 
 TEST(Errors, SayWhatWhereAndOnWhichRank) {
   EXPECT_STREQ(Error(ErrorCode::io, "it broke", "w", 2, "save run").what(), "cannot save run: w: it broke (on rank 2)");
+  EXPECT_STREQ(Error(ErrorCode::io, "it broke", "run", -1, "save run").what(), "cannot save run: it broke");
   EXPECT_STREQ(Error(ErrorCode::io, "it broke").what(), "it broke");
   EXPECT_STREQ(Error(ErrorCode::io, "2 differ\n  a\n  b", "", 0).what(), "2 differ (on rank 0)\n  a\n  b");
 }

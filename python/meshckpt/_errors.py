@@ -47,7 +47,8 @@ class Error(Exception):
 
     def __str__(self) -> str:
         headline, newline, details = self.cause.partition("\n")
-        text = ": ".join(part for part in (self.action and f"cannot {self.action}", self.subject, headline) if part)
+        subject = "" if self.action.endswith(f" {self.subject}") else self.subject
+        text = ": ".join(part for part in (self.action and f"cannot {self.action}", subject, headline) if part)
         return text + ("" if self.rank is None else f" (on rank {self.rank})") + newline + details
 
 

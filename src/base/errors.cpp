@@ -18,7 +18,7 @@ struct Error::Details {
 Error::Error(ErrorCode code, std::string cause, std::string subject, int rank, std::string action) {
   std::string message;
   if (!action.empty()) message += "cannot " + action + ": ";
-  if (!subject.empty()) message += subject + ": ";
+  if (!subject.empty() && !action.ends_with(" " + subject)) message += subject + ": ";
   const std::size_t first_line = std::min(cause.find('\n'), cause.size());
   message += cause.substr(0, first_line);
   if (rank >= 0) message += fmt::format(" (on rank {})", rank);
