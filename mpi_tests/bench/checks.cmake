@@ -67,14 +67,17 @@ function(planning)
     expect("${call} balance" LESS 1.1)
     expect("${call} memory_bytes" GREATER 0)
   endforeach()
+  expect_refusal("not a multiple" plan --model llama-405b --ranks 100)
+endfunction()
 
+# Takes most of a minute, so the suite `scaling` runs it.
+function(largest_plan)
   run(${bench} plan --model llama-405b --ranks 16384 --sample 1 --json)
   math(EXPR limit "100 << 20")
   foreach(call save restore)
     expect("${call} balance" LESS 1.1)
     expect("${call} memory_bytes" LESS ${limit})
   endforeach()
-  expect_refusal("not a multiple" plan --model llama-405b --ranks 100)
 endfunction()
 
 # It checks every value that it restores.
