@@ -59,10 +59,15 @@ Cost cost_of(const std::function<void()>& work) {
 
 // One process plays every rank, so its resident size says nothing about one of them. The other forms of `new` and
 // `delete` call these.
-[[gnu::noinline]] void* operator new(std::size_t bytes) {
+[[gnu::noinline]] void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
   void* const block = std::malloc(std::max<std::size_t>(bytes, 1));
-  if (block == nullptr) throw std::bad_alloc();
   meshckpt::bench::count_block(block, 1);
+  return block;
+}
+
+[[gnu::noinline]] void* operator new(std::size_t bytes) {
+  void* const block = ::operator new(bytes, std::nothrow);
+  if (block == nullptr) throw std::bad_alloc();
   return block;
 }
 

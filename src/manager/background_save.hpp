@@ -55,7 +55,7 @@ class BackgroundSave {
   /// Local. Whether it would still not be over once this rank's thread has ended.
   [[nodiscard]] bool needs_later_calls() const noexcept { return setup_.channel == nullptr; }
   /// Local. This rank's work in the current stage.
-  [[nodiscard]] const Task& task() const noexcept { return *task_; }
+  [[nodiscard]] Task& task() const noexcept { return *task_; }
 
  private:
   class Sink;

@@ -105,13 +105,14 @@ void Manager::before_finalize() noexcept {
   if (status_ == Status::open && !out_of_step_) close_quietly();
   status_ = Status::closed;
   if (in_flight() == nullptr) return;
+  in_flight()->task().join();
   if (const std::optional<Error>& failure = in_flight()->task().failure()) {
     mesh_.log().error(fmt::format("a save failed after its Checkpointer was given up: {}", failure->what()));
   } else if (in_flight()->needs_later_calls()) {
     mesh_.log().warning("a save may be left unfinished, since the ranks did not close their Checkpointer together");
   }
   // Its sweep is the last thread left.
-  while (owner_ && !owner_->idle(std::chrono::seconds(1))) continue;
+  if (owner_) owner_->join_sweep();
 }
 
 bool Manager::may_be_destroyed() {

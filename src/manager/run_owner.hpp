@@ -36,6 +36,9 @@ class RunOwner {
   /// Whether no sweep is running, now or within `patience`.
   [[nodiscard]] bool idle(std::chrono::milliseconds patience) const { return !sweep_ || sweep_->done(patience); }
 
+  /// Waits until the sweep and its thread have ended.
+  void join_sweep() { sweep_.reset(); }
+
   /// These four are for when it is idle.
   [[nodiscard]] const GoodSteps& good_steps() const noexcept { return good_; }
   void roll_back(std::int64_t step, const Heartbeat& heartbeat);

@@ -22,6 +22,10 @@ Task::Task(const char* name, const std::function<void()>& work) {
 }
 
 Task::~Task() {
+  join();
+}
+
+void Task::join() {
   if (thread_.joinable()) thread_.join();
 }
 

@@ -25,6 +25,8 @@ class Task {
   }
   /// Waits, and returns what the work threw.
   [[nodiscard]] const std::optional<Error>& failure() const { return outcome_.get(); }
+  /// Waits until its thread is gone too.
+  void join();
 
  private:
   std::promise<std::optional<Error>> promise_;
