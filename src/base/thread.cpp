@@ -8,6 +8,8 @@
 namespace meshckpt::internal {
 namespace {
 
+thread_local bool is_own_thread = false;
+
 /// A new thread inherits its maker's mask.
 class BlockedSignals {
  public:
@@ -31,8 +33,13 @@ std::thread start_thread(const char* name, std::function<void()> body) {
   const BlockedSignals blocked;
   return std::thread([name, body = std::move(body)] {
     pthread_setname_np(pthread_self(), name);
+    is_own_thread = true;
     body();
   });
+}
+
+bool on_own_thread() noexcept {
+  return is_own_thread;
 }
 
 }  // namespace meshckpt::internal

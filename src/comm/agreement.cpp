@@ -58,9 +58,8 @@ bool Agreement::test() {
         break;
       case Stage::hearing_size:
         statements_.back().resize(statement_bytes_);
-        check_mpi(MPI_Ibcast(statements_.back().data(), narrow<int>(statement_bytes_), MPI_BYTE,
-                             speakers_[statements_.size() - 1], *comm_, &request_),
-                  "MPI_Ibcast");
+        call_mpi("MPI_Ibcast", MPI_Ibcast, statements_.back().data(), narrow<int>(statement_bytes_), MPI_BYTE,
+                 speakers_[statements_.size() - 1], *comm_, &request_);
         stage_ = Stage::hearing_text;
         break;
       case Stage::hearing_text:
@@ -80,13 +79,13 @@ void Agreement::vote(bool has_arrived) {
   ballot_[lowest_position] = (hash & hash_mask) | comm_.rank();
   ballot_[highest_position] = (~hash & hash_mask) | comm_.rank();
   last_vote_ = Clock::now();
-  check_mpi(MPI_Iallreduce(MPI_IN_PLACE, ballot_.data(), slot_count, MPI_INT64_T, MPI_MIN, *comm_, &request_),
-            "MPI_Iallreduce");
+  call_mpi("MPI_Iallreduce", MPI_Iallreduce, MPI_IN_PLACE, ballot_.data(), slot_count, MPI_INT64_T, MPI_MIN, *comm_,
+           &request_);
 }
 
 bool Agreement::finish_request() {
   int finished = 0;
-  check_mpi(MPI_Test(&request_, &finished, MPI_STATUS_IGNORE), "MPI_Test");
+  call_mpi("MPI_Test", MPI_Test, &request_, &finished, MPI_STATUS_IGNORE);
   return finished != 0;
 }
 
@@ -121,7 +120,7 @@ void Agreement::hear_next_speaker() {
             : wire::encode(position_);
   }
   statement_bytes_ = std::ssize(statement);
-  check_mpi(MPI_Ibcast(&statement_bytes_, 1, MPI_INT64_T, speaker, *comm_, &request_), "MPI_Ibcast");
+  call_mpi("MPI_Ibcast", MPI_Ibcast, &statement_bytes_, 1, MPI_INT64_T, speaker, *comm_, &request_);
   stage_ = Stage::hearing_size;
 }
 

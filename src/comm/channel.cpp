@@ -22,13 +22,13 @@ void for_each_part(std::span<std::byte> message, Post post) {
 
 void post_send(std::span<std::byte> message, int to, MPI_Comm comm, std::vector<MPI_Request>& requests) {
   for_each_part(message, [&](std::byte* part, int bytes) {
-    check_mpi(MPI_Isend(part, bytes, MPI_BYTE, to, message_tag, comm, &requests.emplace_back()), "MPI_Isend");
+    call_mpi("MPI_Isend", MPI_Isend, part, bytes, MPI_BYTE, to, message_tag, comm, &requests.emplace_back());
   });
 }
 
 void post_receive(std::span<std::byte> message, int from, MPI_Comm comm, std::vector<MPI_Request>& requests) {
   for_each_part(message, [&](std::byte* part, int bytes) {
-    check_mpi(MPI_Irecv(part, bytes, MPI_BYTE, from, message_tag, comm, &requests.emplace_back()), "MPI_Irecv");
+    call_mpi("MPI_Irecv", MPI_Irecv, part, bytes, MPI_BYTE, from, message_tag, comm, &requests.emplace_back());
   });
 }
 
@@ -71,8 +71,7 @@ void Channel::wait(std::span<MPI_Request> requests) {
   if (requests.empty()) return;
   wait_until([&] {
     int finished = 0;
-    check_mpi(MPI_Testall(narrow<int>(requests.size()), requests.data(), &finished, MPI_STATUSES_IGNORE),
-              "MPI_Testall");
+    call_mpi("MPI_Testall", MPI_Testall, narrow<int>(requests.size()), requests.data(), &finished, MPI_STATUSES_IGNORE);
     return finished != 0;
   });
 }
@@ -92,8 +91,8 @@ std::map<int, wire::Message> Channel::all_to_all(std::map<int, wire::Message> ou
   std::vector<std::int64_t> bytes_from(size());
   for (const auto& [to, message] : outgoing) bytes_to[to] = std::ssize(message);
   std::vector<MPI_Request> requests(1);
-  check_mpi(MPI_Ialltoall(bytes_to.data(), 1, MPI_INT64_T, bytes_from.data(), 1, MPI_INT64_T, comm(), requests.data()),
-            "MPI_Ialltoall");
+  call_mpi("MPI_Ialltoall", MPI_Ialltoall, bytes_to.data(), 1, MPI_INT64_T, bytes_from.data(), 1, MPI_INT64_T, comm(),
+           requests.data());
   wait(requests);
 
   std::map<int, wire::Message> incoming;
@@ -113,26 +112,23 @@ std::map<int, wire::Message> Channel::all_to_all(std::map<int, wire::Message> ou
 void Channel::maximum(std::span<std::int64_t> numbers) {
   MPI_Request request = MPI_REQUEST_NULL;
   if (numbers.empty()) return;
-  check_mpi(
-      MPI_Iallreduce(MPI_IN_PLACE, numbers.data(), narrow<int>(numbers.size()), MPI_INT64_T, MPI_MAX, comm(), &request),
-      "MPI_Iallreduce");
+  call_mpi("MPI_Iallreduce", MPI_Iallreduce, MPI_IN_PLACE, numbers.data(), narrow<int>(numbers.size()), MPI_INT64_T,
+           MPI_MAX, comm(), &request);
   wait({&request, 1});
 }
 
 void Channel::any(std::span<std::uint8_t> flags) {
   MPI_Request request = MPI_REQUEST_NULL;
   if (flags.empty()) return;
-  check_mpi(
-      MPI_Iallreduce(MPI_IN_PLACE, flags.data(), narrow<int>(flags.size()), MPI_UINT8_T, MPI_BOR, comm(), &request),
-      "MPI_Iallreduce");
+  call_mpi("MPI_Iallreduce", MPI_Iallreduce, MPI_IN_PLACE, flags.data(), narrow<int>(flags.size()), MPI_UINT8_T,
+           MPI_BOR, comm(), &request);
   wait({&request, 1});
 }
 
 std::vector<std::int64_t> Channel::all_gather(std::int64_t number) {
   std::vector<std::int64_t> numbers(size());
   MPI_Request request = MPI_REQUEST_NULL;
-  check_mpi(MPI_Iallgather(&number, 1, MPI_INT64_T, numbers.data(), 1, MPI_INT64_T, comm(), &request),
-            "MPI_Iallgather");
+  call_mpi("MPI_Iallgather", MPI_Iallgather, &number, 1, MPI_INT64_T, numbers.data(), 1, MPI_INT64_T, comm(), &request);
   wait({&request, 1});
   return numbers;
 }
@@ -140,11 +136,11 @@ std::vector<std::int64_t> Channel::all_gather(std::int64_t number) {
 void Channel::broadcast(wire::Message& message) {
   std::int64_t bytes = std::ssize(message);
   std::vector<MPI_Request> requests(1);
-  check_mpi(MPI_Ibcast(&bytes, 1, MPI_INT64_T, 0, comm(), requests.data()), "MPI_Ibcast");
+  call_mpi("MPI_Ibcast", MPI_Ibcast, &bytes, 1, MPI_INT64_T, 0, comm(), requests.data());
   wait(requests);
   message.resize(bytes);
   for_each_part(message, [&](std::byte* part, int part_bytes) {
-    check_mpi(MPI_Ibcast(part, part_bytes, MPI_BYTE, 0, comm(), &requests.emplace_back()), "MPI_Ibcast");
+    call_mpi("MPI_Ibcast", MPI_Ibcast, part, part_bytes, MPI_BYTE, 0, comm(), &requests.emplace_back());
   });
   wait(requests);
 }

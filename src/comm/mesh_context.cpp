@@ -7,10 +7,10 @@ int rank_in(MPI_Comm comm) {
   require_running_mpi();
   if (comm == MPI_COMM_NULL) fail(ErrorCode::invalid_argument, "the communicator is MPI_COMM_NULL");
   int is_inter = 0;
-  check_mpi(MPI_Comm_test_inter(comm, &is_inter), "MPI_Comm_test_inter");
+  call_mpi("MPI_Comm_test_inter", MPI_Comm_test_inter, comm, &is_inter);
   if (is_inter != 0) fail(ErrorCode::invalid_argument, "an intercommunicator cannot be a mesh");
   int rank = 0;
-  check_mpi(MPI_Comm_rank(comm, &rank), "MPI_Comm_rank");
+  call_mpi("MPI_Comm_rank", MPI_Comm_rank, comm, &rank);
   return rank;
 }
 
@@ -48,11 +48,11 @@ const std::vector<int>& MeshContext::nodes() {
   if (!nodes_.empty()) return nodes_;
   const Phase phase(channel().watch(), "find the nodes");
   MPI_Comm shared = MPI_COMM_NULL;
-  check_mpi(MPI_Comm_split_type(channel_->comm(), MPI_COMM_TYPE_SHARED, rank(), MPI_INFO_NULL, &shared),
-            "MPI_Comm_split_type");
+  call_mpi("MPI_Comm_split_type", MPI_Comm_split_type, channel_->comm(), MPI_COMM_TYPE_SHARED, rank(), MPI_INFO_NULL,
+           &shared);
   const Communicator node(shared);
   int lowest = rank();
-  check_mpi(MPI_Bcast(&lowest, 1, MPI_INT, 0, *node), "MPI_Bcast");
+  call_mpi("MPI_Bcast", MPI_Bcast, &lowest, 1, MPI_INT, 0, *node);
   for (const std::int64_t leader : channel_->all_gather(lowest)) nodes_.push_back(static_cast<int>(leader));
   return nodes_;
 }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/errors.hpp"
+#include "base/thread.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -30,6 +31,11 @@ void check_mpi(int result, std::string_view call) {
   fail(ErrorCode::communication, "{} failed: {}", call, std::string_view(text.data(), length));
 }
 
+std::unique_lock<std::recursive_mutex> turn_at_mpi() {
+  static auto& turn = *new std::recursive_mutex();
+  return finalizing || on_own_thread() ? std::unique_lock(turn) : std::unique_lock<std::recursive_mutex>();
+}
+
 void require_running_mpi() {
   int started = 0;
   int ended = 0;
@@ -41,13 +47,13 @@ void require_running_mpi() {
 
 bool mpi_allows_threads() {
   int level = MPI_THREAD_SINGLE;
-  check_mpi(MPI_Query_thread(&level), "MPI_Query_thread");
+  call_mpi("MPI_Query_thread", MPI_Query_thread, &level);
   return level == MPI_THREAD_MULTIPLE;
 }
 
 BeforeFinalize::BeforeFinalize(std::function<void()> action) : action_(std::move(action)), process_(::getpid()) {
-  check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, run, &key_, nullptr), "MPI_Comm_create_keyval");
-  check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key_, this), "MPI_Comm_set_attr");
+  call_mpi("MPI_Comm_create_keyval", MPI_Comm_create_keyval, MPI_COMM_NULL_COPY_FN, run, &key_, nullptr);
+  call_mpi("MPI_Comm_set_attr", MPI_Comm_set_attr, MPI_COMM_SELF, key_, this);
 }
 
 BeforeFinalize::~BeforeFinalize() {
@@ -72,15 +78,19 @@ int BeforeFinalize::run(MPI_Comm /*comm*/, int key, void* self, void* /*extra*/)
   return MPI_SUCCESS;
 }
 
-Communicator::Communicator(MPI_Comm comm) : comm_(comm), free_([this] { MPI_Comm_free(&comm_); }) {
-  check_mpi(MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
-  check_mpi(MPI_Comm_rank(comm_, &rank_), "MPI_Comm_rank");
-  check_mpi(MPI_Comm_size(comm_, &size_), "MPI_Comm_size");
+Communicator::Communicator(MPI_Comm comm)
+    : comm_(comm), free_([this] {
+        const auto turn = turn_at_mpi();
+        MPI_Comm_free(&comm_);
+      }) {
+  call_mpi("MPI_Comm_set_errhandler", MPI_Comm_set_errhandler, comm_, MPI_ERRORS_RETURN);
+  call_mpi("MPI_Comm_rank", MPI_Comm_rank, comm_, &rank_);
+  call_mpi("MPI_Comm_size", MPI_Comm_size, comm_, &size_);
 }
 
 Communicator Communicator::duplicate(MPI_Comm comm) {
   MPI_Comm copy = MPI_COMM_NULL;
-  check_mpi(MPI_Comm_dup(comm, &copy), "MPI_Comm_dup");
+  call_mpi("MPI_Comm_dup", MPI_Comm_dup, comm, &copy);
   return Communicator(copy);
 }
 

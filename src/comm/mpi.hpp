@@ -4,12 +4,24 @@
 #include <sys/types.h>
 
 #include <functional>
+#include <mutex>
 #include <string_view>
 
 namespace meshckpt::internal {
 
 /// Throws `communication` unless `result` is success.
 void check_mpi(int result, std::string_view call);
+
+/// MPICH turns its locks off as soon as `MPI_Finalize` begins, which is before the saves in flight are finished. So our
+/// own threads take turns at MPI, and the finalizing thread with them. Any other thread gets an empty lock.
+[[nodiscard]] std::unique_lock<std::recursive_mutex> turn_at_mpi();
+
+/// Makes a checked call, in its turn. On a thread of our own it must not be one that blocks.
+template <class Function, class... Arguments>
+void call_mpi(std::string_view name, Function function, Arguments... arguments) {
+  const auto turn = turn_at_mpi();
+  check_mpi(function(arguments...), name);
+}
 
 /// Throws `invalid_argument` before `MPI_Init` and after `MPI_Finalize`.
 void require_running_mpi();

@@ -105,9 +105,8 @@ void MpiTransport::receive(std::span<const Link> links, Side into, Slot& slot) {
   for (const Link& link : links) {
     std::byte* message = as_message(link.fragments, into, slot);
     if (message == nullptr) message = slot.arrivals.emplace_back(&link, slot.take_scratch(link.bytes)).second;
-    check_mpi(MPI_Irecv(message, narrow<int>(link.bytes), MPI_BYTE, link.peer, fragment_tag, channel_.comm(),
-                        &slot.requests.emplace_back()),
-              "MPI_Irecv");
+    call_mpi("MPI_Irecv", MPI_Irecv, message, narrow<int>(link.bytes), MPI_BYTE, link.peer, fragment_tag,
+             channel_.comm(), &slot.requests.emplace_back());
   }
 }
 
@@ -128,9 +127,8 @@ void MpiTransport::send(std::span<const Link> links, Side from, Slot& slot) {
   }
   if (!links.empty()) failure_.always([&] { copier_.finish(); });
   for (std::size_t i = 0; i < links.size(); ++i) {
-    check_mpi(MPI_Isend(messages[i], narrow<int>(links[i].bytes), MPI_BYTE, links[i].peer, fragment_tag,
-                        channel_.comm(), &slot.requests.emplace_back()),
-              "MPI_Isend");
+    call_mpi("MPI_Isend", MPI_Isend, messages[i], narrow<int>(links[i].bytes), MPI_BYTE, links[i].peer, fragment_tag,
+             channel_.comm(), &slot.requests.emplace_back());
   }
 }
 

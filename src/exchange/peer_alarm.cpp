@@ -15,7 +15,7 @@ PeerAlarm::PeerAlarm(Channel& channel, const std::set<int>& peers)
     : channel_(channel), peers_(peers.begin(), peers.end()), words_(peers.size()) {
   receives_.resize(peers_.size(), MPI_REQUEST_NULL);
   for (std::size_t i = 0; i < peers_.size(); ++i) {
-    check_mpi(MPI_Irecv(&words_[i], 1, MPI_CHAR, peers_[i], alarm_tag, channel_.comm(), &receives_[i]), "MPI_Irecv");
+    call_mpi("MPI_Irecv", MPI_Irecv, &words_[i], 1, MPI_CHAR, peers_[i], alarm_tag, channel_.comm(), &receives_[i]);
   }
 }
 
@@ -30,8 +30,8 @@ bool PeerAlarm::is_ringing() {
   while (!has_heard_all()) {
     int index = 0;
     int arrived = 0;
-    check_mpi(MPI_Testany(narrow<int>(receives_.size()), receives_.data(), &index, &arrived, MPI_STATUS_IGNORE),
-              "MPI_Testany");
+    call_mpi("MPI_Testany", MPI_Testany, narrow<int>(receives_.size()), receives_.data(), &index, &arrived,
+             MPI_STATUS_IGNORE);
     if (arrived == 0) break;
     ++heard_;
     ringing_ = ringing_ || words_[index] == failed_word;
@@ -43,7 +43,7 @@ void PeerAlarm::tell(bool failed) {
   if (!sends_.empty()) return;
   const char* word = failed ? &failed_word : &done_word;
   for (const int peer : peers_) {
-    check_mpi(MPI_Isend(word, 1, MPI_CHAR, peer, alarm_tag, channel_.comm(), &sends_.emplace_back()), "MPI_Isend");
+    call_mpi("MPI_Isend", MPI_Isend, word, 1, MPI_CHAR, peer, alarm_tag, channel_.comm(), &sends_.emplace_back());
   }
 }
 

@@ -1,5 +1,7 @@
 #include "manager/signals.hpp"
 
+#include <dlfcn.h>
+
 #include <array>
 #include <atomic>
 #include <csignal>
@@ -38,6 +40,14 @@ struct sigaction current_action(const WatchedSignal& signal) {
   return action;
 }
 
+/// MPICH takes SIGUSR1 in `MPI_Init`, which no job can help.
+bool is_from_mpi(const struct sigaction& action) {
+  Dl_info handler = {};
+  Dl_info mpi = {};
+  return dladdr(reinterpret_cast<void*>(action.sa_handler), &handler) != 0 &&
+         dladdr(reinterpret_cast<void*>(PMPI_Init), &mpi) != 0 && handler.dli_fbase == mpi.dli_fbase;
+}
+
 /// Installs the handler wherever it is not, and returns what is worth a warning.
 std::vector<std::string> install_handlers(int new_users) {
   const std::scoped_lock lock(handlers_mutex);
@@ -50,6 +60,7 @@ std::vector<std::string> install_handlers(int new_users) {
     ours.sa_flags = SA_RESTART;
     sigemptyset(&ours.sa_mask);
     sigaction(signal.number, &ours, &signal.earlier);
+    if (is_from_mpi(found)) continue;
     if (handler_users > 0) {
       warnings.push_back(
           fmt::format("something displaced meshckpt's handler of {}; it is installed again", signal.name));

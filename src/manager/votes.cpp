@@ -24,14 +24,13 @@ void Votes::cast(const Vote& vote) {
   const auto kind = static_cast<std::int64_t>(vote.call);
   mine.slots = {kind, ~kind, vote.step, ~vote.step, ~vote.stages_done};
   for (std::size_t i = 0; i < flags.size(); ++i) mine.slots[first_flag + i] = vote.*flags[i] ? 1 : 0;
-  check_mpi(MPI_Iallreduce(MPI_IN_PLACE, mine.slots.data(), static_cast<int>(mine.slots.size()), MPI_INT64_T, MPI_MAX,
-                           *comm_, &mine.request),
-            "MPI_Iallreduce");
+  call_mpi("MPI_Iallreduce", MPI_Iallreduce, MPI_IN_PLACE, mine.slots.data(), static_cast<int>(mine.slots.size()),
+           MPI_INT64_T, MPI_MAX, *comm_, &mine.request);
 }
 
 bool Votes::OpenVote::arrived() {
   int finished = 0;
-  check_mpi(MPI_Test(&request, &finished, MPI_STATUS_IGNORE), "MPI_Test");
+  call_mpi("MPI_Test", MPI_Test, &request, &finished, MPI_STATUS_IGNORE);
   return finished != 0;
 }
 

@@ -12,8 +12,8 @@ std::unique_ptr<Communicator> communicator_of(const RankSet& ranks, MPI_Comm com
   MPI_Group all = MPI_GROUP_NULL;
   MPI_Group some = MPI_GROUP_NULL;
   MPI_Comm made = MPI_COMM_NULL;
-  check_mpi(MPI_Comm_group(comm, &all), "MPI_Comm_group");
-  check_mpi(MPI_Group_incl(all, static_cast<int>(members.size()), members.data(), &some), "MPI_Group_incl");
+  call_mpi("MPI_Comm_group", MPI_Comm_group, comm, &all);
+  call_mpi("MPI_Group_incl", MPI_Group_incl, all, static_cast<int>(members.size()), members.data(), &some);
   const int result = MPI_Comm_create_group(comm, some, tag, &made);
   MPI_Group_free(&some);
   MPI_Group_free(&all);
@@ -25,7 +25,7 @@ hdf5::Handle mpi_access(const hdf5::Scope& scope, MPI_Comm comm, const std::map<
   hdf5::Handle access = hdf5::unlocked_access(scope);
   hdf5::use_checksummed_metadata(scope, *access);
   MPI_Info info = MPI_INFO_NULL;
-  check_mpi(MPI_Info_create(&info), "MPI_Info_create");
+  call_mpi("MPI_Info_create", MPI_Info_create, &info);
   // Otherwise ROMIO locks, reads and rewrites each range, and aborts the job on a file system without locks.
   MPI_Info_set(info, "romio_ds_write", "disable");
   for (const auto& [key, value] : hints) MPI_Info_set(info, key.c_str(), value.c_str());
@@ -114,7 +114,7 @@ void CollectiveWriter::write_round(const hdf5::Scope& scope, const Step& step, s
 
 bool CollectiveWriter::on_all_writers(bool holds) const {
   int all = holds ? 1 : 0;
-  check_mpi(MPI_Allreduce(MPI_IN_PLACE, &all, 1, MPI_INT, MPI_MIN, **writers_), "MPI_Allreduce");
+  call_mpi("MPI_Allreduce", MPI_Allreduce, MPI_IN_PLACE, &all, 1, MPI_INT, MPI_MIN, **writers_);
   return all != 0;
 }
 

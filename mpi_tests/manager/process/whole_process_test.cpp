@@ -2,6 +2,7 @@
 //
 //   whole_process_test single|multiple FOLDER
 
+#include <atomic>
 #include <csignal>
 #include <iostream>
 #include <meshckpt/meshckpt.hpp>
@@ -45,7 +46,21 @@ bool holds_ranks(const std::filesystem::path& step, const mc::Mesh& mesh) {
   return true;
 }
 
+std::atomic<bool> in_finalize = false;
+std::atomic<int> threads_in_mpi = 0;
+std::atomic<bool> met_in_finalize = false;
+
 }  // namespace
+
+// Stands before MPI's own, and lingers so that two threads would meet in it.
+int MPI_Test(MPI_Request* request, int* flag, MPI_Status* status) {
+  if (!in_finalize) return PMPI_Test(request, flag, status);
+  if (++threads_in_mpi > 1) met_in_finalize = true;
+  std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  const int result = PMPI_Test(request, flag, status);
+  --threads_in_mpi;
+  return result;
+}
 
 int main(int argc, char** argv) {
   if (argc != 3) return 2;
@@ -79,8 +94,10 @@ int main(int argc, char** argv) {
     column.assign(2, -1);
   }
   std::filesystem::current_path("/");
+  in_finalize = true;
   MPI_Finalize();
 
+  expect(!met_in_finalize, "threads take turns at MPI within MPI_Finalize, where MPICH has no locks");
   expect(holds_ranks(folder / "left open" / "step_00000001", mesh), "MPI_Finalize finishes the save of an open one");
   expect(holds_ranks(folder / "unwound" / "step_00000001", mesh), "MPI_Finalize finishes the save of an unwound one");
   left_open.close();

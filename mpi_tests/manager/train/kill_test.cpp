@@ -70,13 +70,18 @@ class Launch {
   /// SIGKILL for the ranks and their launcher. Returns once all have died.
   void kill_all() {
     if (launcher_ == 0) return;
-    kill(launcher_, SIGSTOP);
-    for (const pid_t child : children_of(launcher_)) kill(child, SIGKILL);
-    kill(std::exchange(launcher_, 0), SIGKILL);
+    kill_family(std::exchange(launcher_, 0));
     while (wait(nullptr) > 0) continue;
   }
 
  private:
+  /// MPICH's ranks are the launcher's grandchildren.
+  static void kill_family(pid_t process) {
+    kill(process, SIGSTOP);
+    for (const pid_t child : children_of(process)) kill_family(child);
+    kill(process, SIGKILL);
+  }
+
   static std::vector<pid_t> children_of(pid_t parent) {
     std::vector<pid_t> children;
     for (const std::string& name : list_directory("/proc")) {
