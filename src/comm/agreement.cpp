@@ -79,8 +79,8 @@ void Agreement::vote(bool has_arrived) {
   ballot_[lowest_position] = (hash & hash_mask) | comm_.rank();
   ballot_[highest_position] = (~hash & hash_mask) | comm_.rank();
   last_vote_ = Clock::now();
-  call_mpi("MPI_Iallreduce", MPI_Iallreduce, MPI_IN_PLACE, ballot_.data(), slot_count, MPI_INT64_T, MPI_MIN, *comm_,
-           &request_);
+  call_mpi("MPI_Iallreduce", MPI_Iallreduce, MPI_IN_PLACE, ballot_.data(), int{slot_count}, MPI_INT64_T, MPI_MIN,
+           *comm_, &request_);
 }
 
 bool Agreement::finish_request() {
