@@ -27,8 +27,11 @@ using Placement = GpuTest;
 
 TEST_F(Placement, FollowsTheNodeLocalRankAndChoosesNothing) {
   const Mesh mesh = make_mesh();
+  // With more ranks than cores, Open MPI 5 numbers those of a node in another order than the world's.
+  const char* told = std::getenv("OMPI_COMM_WORLD_LOCAL_RANK");
+  const int local_rank = told != nullptr ? std::stoi(told) : rank();
   std::thread([&] {
-    EXPECT_EQ(mesh.device(), rank() % device_count());
+    EXPECT_EQ(mesh.device(), local_rank % device_count());
     EXPECT_EQ(Gpu::chosen(), std::nullopt);
   }).join();
 }
