@@ -47,6 +47,7 @@ class Trials {
     make_path();
     workload_.fill(options_.save_layouts.front());
     const RawIo io(way, path_, total_bytes(workload_.model()));
+    prepare_to_write();
     results_.raw_writes[way].push_back(slowest_seconds([&] { io.write(workload_.memory().host_bytes()); }));
     // They take turns to go first, since the storage may keep what was just read.
     const bool direct_first = results_.raw_writes[way].size() % 2 == 0;
@@ -69,6 +70,7 @@ class Trials {
       one.samples["first_save"].push_back(slowest_seconds([&] { save(path_, state, how); }));
       remove_and_settle(path_);
     }
+    prepare_to_write();
     record(one, "save", [&] { return save(path_, state, how); });
     if (!prepare_to_read()) return;
     const State target = workload_.state(make_mesh(), one.restore_layout);
@@ -79,6 +81,7 @@ class Trials {
   void plain_hdf5(Case& one) {
     make_path();
     workload_.fill(one.save_layout);
+    prepare_to_write();
     one.samples["hdf5_save"].push_back(slowest_seconds([&] {
       write_plain_hdf5(path_ / "plain.h5", workload_.shards(one.save_layout), workload_.memory().host_bytes());
     }));
@@ -98,6 +101,8 @@ class Trials {
   void make_path() const {
     if (world_rank() == 0) std::filesystem::create_directory(path_);
   }
+
+  void prepare_to_write() const { wake_memory_for(path_.parent_path(), total_bytes(workload_.model())); }
 
   bool prepare_to_read() {
     if (!options_.measures("restore")) return false;

@@ -1,8 +1,10 @@
 #include "world.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <mpi.h>
 #include <sys/mman.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -111,6 +113,15 @@ void remove_and_settle(const std::filesystem::path& path) {
   world_barrier();
   if (world_rank() == 0) std::filesystem::remove_all(path);
   settle(path.parent_path());
+}
+
+void wake_memory_for(const std::filesystem::path& directory, std::int64_t bytes) {
+  struct statfs system {};
+  if (::statfs(directory.c_str(), &system) != 0 || system.f_type != TMPFS_MAGIC) return;
+  const std::int64_t share = bytes / world_size() * 5 / 4;
+  void* const pages = ::mmap(nullptr, share, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+  world_barrier();
+  if (pages != MAP_FAILED) ::munmap(pages, share);
 }
 
 bool drop_from_cache(const std::filesystem::path& directory) {

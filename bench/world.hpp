@@ -21,6 +21,9 @@ void world_barrier();
 /// Collective. Waits until the file system has no work left, so that the next measurement does not pay for it.
 void settle(const std::filesystem::path& directory);
 void remove_and_settle(const std::filesystem::path& path);
+/// Collective. On tmpfs, uses and frees as much memory as files of `bytes` will take. A virtual machine gives free
+/// pages back to its host at odd moments, and the trial that happened to meet those would take up to twice as long.
+void wake_memory_for(const std::filesystem::path& directory, std::int64_t bytes);
 /// Collective. Drops the files under `directory` from every node's page cache, and returns whether that worked.
 [[nodiscard]] bool drop_from_cache(const std::filesystem::path& directory);
 

@@ -3,8 +3,10 @@
 import argparse
 import json
 import math
+import mmap
 import os
 import shutil
+import subprocess
 import time
 import zlib
 from abc import ABC, abstractmethod
@@ -101,10 +103,19 @@ def sync_tree(folder: Path, drop_from_cache: bool = False) -> None:
             os.close(descriptor)
 
 
+def _wake_memory_for(folder: Path, size: int) -> None:
+    """As `wake_memory_for` in bench/world.hpp."""
+    if subprocess.check_output(["stat", "--file-system", "--format=%T", folder], text=True).strip() == "tmpfs":
+        mmap.mmap(-1, size * 5 // 4, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
+
+
 def _round_trip(
     peer: Peer, model: Model, tensors: Sequence[TensorSpec], layouts: Sequence[str], path: Path, stall: bool
 ) -> dict[str, float]:
-    figures = peer.time_saves(peer.build(model, tensors, layouts[0]), path, stall)
+    state = peer.build(model, tensors, layouts[0])
+    peer.on_first_rank(lambda: _wake_memory_for(path.parent, sum(2 * math.prod(tensor.shape) for tensor in tensors)))
+    figures = peer.time_saves(state, path, stall)
+    del state
     target = peer.empty(tensors, layouts[1])
     peer.on_first_rank(lambda: sync_tree(path, drop_from_cache=True))
     restored: State = {}
