@@ -39,7 +39,8 @@ def _lead(contenders: dict[str, dict[str, list[float]]], name: str, figure: str)
     ]
     if not peers or not name.startswith("meshckpt"):
         return ""
-    return f", **{min(peers) / median(contenders[name][figure]):#.3g}\N{MULTIPLICATION SIGN}**"
+    lead = f"{min(peers) / median(contenders[name][figure]):#.3g}".rstrip(".")
+    return f", **{lead}\N{MULTIPLICATION SIGN}**"
 
 
 def _label(pair: str) -> str:
