@@ -67,15 +67,14 @@ bool has_distinct_addresses(const View& view) {
   return true;
 }
 
-void hold_piece(TensorEntry& entry, Box box, const Buffer& buffer, std::int64_t offset, Dims byte_strides) {
+void hold_piece(TensorEntry& entry, const Box& box, const Buffer& buffer, std::int64_t offset, Dims byte_strides) {
   if (buffer.data() == nullptr) fail(ErrorCode::invalid_argument, "the memory of {} is a null pointer", to_string(box));
   View view{address_of(buffer) + offset, entry.dtype, box.shape, std::move(byte_strides), buffer.memory()};
   entry.writable = entry.writable && buffer.writable() && has_distinct_addresses(view);
-  Shape steps(box.shape.size(), 1);
-  entry.pieces.push_back({{std::move(box.start), std::move(box.shape), std::move(steps)}, std::move(view)});
+  entry.pieces.push_back({Region::of(box), std::move(view)});
 }
 
-void hold_box(TensorEntry& entry, Box box, const Buffer& buffer, const Shape& strides) {
+void hold_box(TensorEntry& entry, const Box& box, const Buffer& buffer, const Shape& strides) {
   check_box(box, entry.shape);
   if (strides.empty()) {
     check_dense_buffer(buffer, box.size(), entry.dtype, [&] {
@@ -87,7 +86,7 @@ void hold_box(TensorEntry& entry, Box box, const Buffer& buffer, const Shape& st
   }
   if (box.empty()) return;
   Dims byte_strides = checked_byte_strides(box, buffer, strides, element_width(entry.dtype));
-  hold_piece(entry, std::move(box), buffer, 0, std::move(byte_strides));
+  hold_piece(entry, box, buffer, 0, std::move(byte_strides));
 }
 
 void hold_flat_range(TensorEntry& entry, const TensorSpec::FlatRange& range) {
