@@ -20,6 +20,7 @@ struct Member {
   sem_t doorbell;
   std::size_t gpu;
   std::atomic<bool> present;
+  std::atomic<bool> has_left;
 };
 
 /// From one rank to another. The arrays are indexed by `is_send`.
@@ -203,9 +204,24 @@ void Communicator::abort() {
   launching_.reset();
   if (!groups_.empty()) machine_.wait(Point(groups_.back().end));
   sem_post(&member(rank).doorbell);
+  const std::chrono::milliseconds patience = machine_.patience;
   machine_.mutex.unlock();
   server_.join();
+  member(rank).has_left = true;
+  const bool all_left = others_leave_within(patience);
   machine_.mutex.lock();
+  if (!all_left) machine_.note_violation("a communicator ended on some of its ranks only");
+}
+
+bool Communicator::others_leave_within(std::chrono::milliseconds patience) const {
+  const auto limit = std::chrono::steady_clock::now() + patience;
+  for (int other = 0; other < size; ++other) {
+    while (member(other).present && !member(other).has_left) {
+      if (std::chrono::steady_clock::now() > limit) return false;
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+  }
+  return true;
 }
 
 }  // namespace cuda_double

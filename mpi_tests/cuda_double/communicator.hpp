@@ -39,7 +39,7 @@ class Communicator {
   [[nodiscard]] ncclResult_t result_of_call();
   /// The group reaches `stream` only later, once each peer has asked for the same connection.
   void launch(std::vector<Transfer> transfers, std::shared_ptr<Stream> stream);
-  /// Ends what is in flight without telling the peers.
+  /// Ends what is in flight without telling the peers, then waits for them to do the same, as NCCL's proxy may.
   void abort();
 
   [[nodiscard]] bool is_ready() const { return joined_ && !launching_; }
@@ -67,6 +67,7 @@ class Communicator {
   [[nodiscard]] bool run(Group& group);
   void move(Transfer& transfer);
   void serve();
+  [[nodiscard]] bool others_leave_within(std::chrono::milliseconds patience) const;
 
   Machine& machine_ = Machine::get();
   std::string name_;

@@ -11,6 +11,7 @@
 /// - Device memory faults when the host touches it, and starts as garbage.
 /// - Work on a stream runs only once something waits for it, so a missing synchronisation gives wrong bytes.
 /// - A send or a receive ends only together with its match, and a rank that aborts leaves its peers waiting.
+/// - An abort returns only once all ranks of the communicator have called it.
 /// - Misuse that real hardware might let pass is refused, and recorded as a violation.
 namespace cuda_double {
 

@@ -69,6 +69,10 @@ void close_to_threads() {
   }
 }
 
+bool is_exiting() noexcept {
+  return closed_to_threads;
+}
+
 InPython::InPython() noexcept {
   ++threads_in_python;
   // A thread that was let in may finish its call: `close_to_threads` waits for it.

@@ -20,6 +20,7 @@ void translate_errors();
 
 /// Called at exit, with the GIL. Waits for the threads that are in Python, and keeps all but the main one out after.
 void close_to_threads();
+[[nodiscard]] bool is_exiting() noexcept;
 
 /// Holds the GIL, on any thread, unless the interpreter is going away. Within one that succeeded, all succeed.
 class InPython {
@@ -64,12 +65,13 @@ class Shared {
 [[nodiscard]] LogCallback python_log();
 
 /// Deletes an object that has threads. They may want the GIL, and a forked child does not have them at all.
+/// At exit it leaves that to `MPI_Finalize`, which a failing rank skips: ending a mesh's NCCL may wait for other ranks.
 struct ThreadSafeDelete {
   pid_t owner = getpid();
 
   template <class T>
   void operator()(T* object) const {
-    if (getpid() != owner) return;
+    if (getpid() != owner || is_exiting()) return;
     const nb::gil_scoped_release released;
     delete object;
   }

@@ -60,7 +60,7 @@ class Communicator final : public Nccl {
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
 
-  /// `ncclCommDestroy` may wait for the other ranks, which a destructor must not.
+  /// `ncclCommDestroy` would wait for transfers that may never end.
   ~Communicator() override {
     if (!owned_ || comm_ == nullptr) return;
     try {

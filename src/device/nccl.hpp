@@ -19,14 +19,14 @@ struct NcclMessage {
 
 /// A communicator, and every call that meshckpt makes to NCCL. A failure throws `communication` or `out_of_memory`.
 /// One thread at a time may use NCCL, on any communicator. No call here waits for another rank, unless the caller has
-/// lent a blocking communicator.
+/// lent a blocking communicator. Destroying one may wait until the other ranks of its node destroy theirs.
 class Nccl {
  public:
   /// Loads the library. Throws `unsupported` if this build or this machine lacks it.
   static void load();
   /// What the ranks of a new communicator meet under. One of them makes it.
   [[nodiscard]] static std::string new_id();
-  /// Starts to join a communicator: poll `ready`. Destroying it aborts what it has in flight, and needs no other rank.
+  /// Starts to join a communicator: poll `ready`. Destroying it aborts what it has in flight.
   [[nodiscard]] static std::unique_ptr<Nccl> join(const Gpu& gpu, const std::string& id, int size, int rank);
   /// Wraps the caller's `ncclComm_t`, which is never aborted or destroyed.
   [[nodiscard]] static std::unique_ptr<Nccl> borrow(void* handle);

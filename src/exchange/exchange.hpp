@@ -43,7 +43,7 @@ class Exchange {
   /// Collective. Takes the buffers, and throws on all ranks if one cannot.
   explicit Exchange(Setup setup);
 
-  /// Collective over the ranks that the steps link. They go on to the end whatever fails, and return this rank's first
+  /// Collective. The ranks go on to the end whatever fails, and return this rank's first
   /// failure for the caller to agree on. A chunk for which the sink names a destination is whole only at the end.
   [[nodiscard]] std::optional<Error> gather(ChunkSink& sink);
   [[nodiscard]] std::optional<Error> scatter(ChunkSource& source);

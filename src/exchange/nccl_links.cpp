@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <exception>
 
 #include "base/hash.hpp"
 
@@ -300,9 +301,12 @@ void NcclLinks::give_up() noexcept {
   resources_.reset();
 }
 
-/// A mesh may end on any thread, but NCCL is unsafe on a second one: the memory then stays until the process ends.
+/// NCCL is unsafe on a second thread, and a rank that is unwinding must not wait for others, as an abort may. In both
+/// cases the memory stays until the process ends.
 void NcclLinks::release() noexcept {
-  if (std::this_thread::get_id() != thread_) static_cast<void>(resources_.release());
+  if (std::this_thread::get_id() != thread_ || std::uncaught_exceptions() > 0) static_cast<void>(resources_.release());
+  Watchdog::Watch watch(mesh_.watchdog());
+  const Phase phase(watch, "end a mesh's NCCL communicator, which its other ranks must do too");
   resources_.reset();
 }
 

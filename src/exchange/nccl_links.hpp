@@ -46,7 +46,7 @@ class NcclLinks {
   [[nodiscard]] bool launch(std::vector<NcclMessage> sends, std::vector<NcclMessage> receives, PeerAlarm& alarm);
   /// Throws an asynchronous error.
   void check() const;
-  /// After a failure here or on a peer: ends what is in flight. The next `open` starts afresh on all ranks.
+  /// Collective, after a failure on any rank: ends what is in flight. The next `open` starts afresh.
   void give_up() noexcept;
 
  private:

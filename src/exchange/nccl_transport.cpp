@@ -61,7 +61,7 @@ NcclTransport::NcclTransport(Channel& channel, const Plan& plan, const Binding& 
 
 NcclTransport::~NcclTransport() {
   copier_.abandon();
-  if (alarm_ && !is_broken_) links_->give_up();
+  if (alarm_) links_->give_up();
 }
 
 void NcclTransport::begin() {
@@ -70,10 +70,16 @@ void NcclTransport::begin() {
 
 void NcclTransport::end() {
   attempt([&] { copier_.finish(); });
-  if (!alarm_) return;
-  alarm_->tell(is_broken_);
-  alarm_->close();
-  alarm_.reset();
+  std::uint8_t any_broken = alarm_ && is_broken_ ? 1 : 0;
+  if (alarm_) {
+    alarm_->tell(is_broken_);
+    alarm_->close();
+    alarm_.reset();
+  }
+  if (links_ == nullptr) return;
+  // An abort may wait for the other ranks of its node to abort too, so all do it here or none.
+  channel_.any({&any_broken, 1});
+  if (any_broken != 0) links_->give_up();
 }
 
 template <class Work>
@@ -85,9 +91,7 @@ void NcclTransport::attempt(Work work) {
 void NcclTransport::break_down() {
   is_broken_ = true;
   copier_.abandon();
-  if (!alarm_) return;
-  alarm_->tell(true);
-  links_->give_up();
+  if (alarm_) alarm_->tell(true);
 }
 
 template <class Visit>

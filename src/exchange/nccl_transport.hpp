@@ -22,7 +22,7 @@ class NcclTransport final : public Transport {
  public:
   [[nodiscard]] static NcclNeeds needs_of(std::span<const Step* const> steps, const Gpu* gpu);
 
-  /// `links` is open for `steps`, or null if they have no links.
+  /// `links` is open for `steps`, or null on all ranks if NCCL carries nothing.
   NcclTransport(Channel& channel, const Plan& plan, const Binding& binding, std::span<const Step* const> steps,
                 NcclLinks* links, Copier& copier, FirstFailure& failure);
   ~NcclTransport() override;
