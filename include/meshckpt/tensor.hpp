@@ -20,32 +20,38 @@ namespace meshckpt {
 namespace internal {
 struct TensorSpec;
 
+/// What the bytes of a tensor may be declared as. That leaves out what only refers to them, as in `&vector`.
+template <class T>
+concept Element = std::is_void_v<T> ||
+    (std::is_trivially_destructible_v<T> && !std::is_pointer_v<T> && !std::ranges::view<std::remove_cv_t<T>>);
+
 /// Contiguous memory that outlives the expression: a span, or a container that is not a temporary.
 template <class R>
-concept BorrowedArray =
-    std::ranges::contiguous_range<R> && std::ranges::sized_range<R> && std::ranges::borrowed_range<R>;
+concept BorrowedArray = std::ranges::contiguous_range<R> && std::ranges::sized_range<R> &&
+    std::ranges::borrowed_range<R> && Element<std::ranges::range_value_t<R>>;
 }  // namespace internal
 
-/// A reference to the caller's memory. It converts from a pointer, a span, a container or `on_device(...)`.
+/// A reference to the caller's memory. It converts from a pointer, an array, a span, a container or `on_device(...)`.
 /// Where the size is known it is checked. Const memory can be saved, but not restored into.
 class Buffer {
  public:
   Buffer() = default;
   Buffer(std::nullptr_t) {}
 
-  template <class T>
-  Buffer(T* data) : data_(data), writable_(!std::is_const_v<T>) {}
+  /// By reference, so that an array does not decay and lose its size.
+  template <internal::Element T>
+  Buffer(T* const& data) : data_(data), writable_(!std::is_const_v<T>) {}
 
   template <internal::BorrowedArray R>
-  requires(!std::is_array_v<std::remove_reference_t<R>>) Buffer(R&& array) : Buffer(std::ranges::data(array)) {
+  Buffer(R&& array) : Buffer(std::ranges::data(array)) {
     bytes_ = std::ranges::size(array) * sizeof(std::ranges::range_value_t<R>);
   }
 
-  template <class T>
+  template <internal::Element T>
   Buffer(DeviceSpan<T> span) : Buffer(span.data, span.size * sizeof(T), Memory::device) {}
 
   /// Untyped memory. Without `bytes`, the size is not checked.
-  template <class T>
+  template <internal::Element T>
   Buffer(T* data, std::optional<std::size_t> bytes, Memory memory)
       : data_(data), bytes_(bytes), memory_(memory), writable_(!std::is_const_v<T>) {}
 

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -26,7 +27,7 @@ class Value {
   /// None.
   Value() = default;
   template <std::integral T>
-  Value(T number) {
+  requires(sizeof(T) <= sizeof(std::int64_t)) Value(T number) {
     if constexpr (std::same_as<T, bool>) {
       *this = from_bool(number);
     } else if constexpr (std::signed_integral<T>) {
@@ -36,6 +37,10 @@ class Value {
     }
   }
   Value(double number);
+  /// `__int128` and `long double` would lose digits. For a wider integer, see `integer`.
+  template <std::convertible_to<double> T>
+  requires(!std::is_class_v<T> && sizeof(T) > sizeof(double)) Value(T number)
+  = delete;
   Value(std::string text);
   Value(const char* text);
   Value(Bytes bytes);

@@ -66,6 +66,14 @@ TEST_F(StateTest, WantsDenseBuffersOfExactlyTheRightSize) {
   EXPECT_TRUE(is_refused(Tensor::flat_range(DType::float32, six, {9}, 0, 5), "the range [0, 5)"));
 }
 
+TEST_F(StateTest, TakesElementsAndNotWhatRefersToThem) {
+  static_assert(std::convertible_to<void*, Buffer> && std::convertible_to<const float*, Buffer>);
+  static_assert(!std::convertible_to<std::vector<float>*, Buffer> && !std::convertible_to<std::span<float>*, Buffer>);
+  static_assert(!std::convertible_to<float**, Buffer> && !std::convertible_to<std::vector<std::string>&, Buffer>);
+  float five[5] = {};  // NOLINT(modernize-avoid-c-arrays)
+  EXPECT_TRUE(is_refused(two_by_three(five, {}), "has 20 bytes"));
+}
+
 TEST_F(StateTest, WantsStridesThatStayInsideTheBuffer) {
   EXPECT_EQ(entry_of(two_by_three(six, {1, 2})).pieces[0].view.strides, (Shape{4, 8}));
   EXPECT_EQ(entry_of(two_by_three(&six[3], {-3, 1})).pieces[0].view.strides, (Shape{-12, 4}));

@@ -78,6 +78,8 @@ TEST(Value, HoldsIntegersOfAnySize) {
 }
 
 TEST(Value, NeverConvertsSilently) {
+  __extension__ using Wide = unsigned __int128;
+  static_assert(!std::constructible_from<Value, Wide> && !std::constructible_from<Value, long double>);
   EXPECT_TRUE(test::fails(ErrorCode::mismatch, [] { (void)Value(1).as_double(); }, {"is an integer, not a real"}));
   EXPECT_TRUE(test::fails(ErrorCode::mismatch, [] { (void)Value().items(); }));
   EXPECT_TRUE(test::fails(ErrorCode::mismatch, [] { (void)Value(-1).as_uint64(); }));
