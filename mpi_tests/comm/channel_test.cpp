@@ -60,6 +60,23 @@ TEST(Deadline, DoesNotEndAJobWhileAnyRankMakesProgress) {
   EXPECT_GT(Clock::now() - began, 1500ms);
 }
 
+TEST(Deadline, AVoteThatIsStillOutOutlivesItsMesh) {
+  std::optional<Mesh> mesh(std::in_place, MPI_COMM_WORLD, std::vector<Axis>{{"x", -1}}, MeshOptions{.deadline = 800ms});
+  std::this_thread::sleep_for(120ms);
+  const auto vote_and_leave = [&] {
+    MeshContext::of(*mesh).channel().note_progress();
+    mesh.reset();
+  };
+  if (rank() == 0) vote_and_leave();
+  // These take the memory that the mesh has freed.
+  std::vector<std::string> heap;
+  for (std::size_t size = 16; size < 1024; size += 8) heap.insert(heap.end(), 8, std::string(size, 'x'));
+  barrier();
+  if (rank() != 0) vote_and_leave();
+  for (int round = 0; round < 20; ++round) barrier();
+  for (const std::string& text : heap) ASSERT_EQ(text.find_first_not_of('x'), std::string::npos);
+}
+
 TEST(Deadline, DoesNotCountTheCallersOwnCode) {
   Watchdog watchdog(300ms, rank());
   Watchdog::Watch watch(watchdog);

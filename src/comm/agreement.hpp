@@ -29,6 +29,8 @@ class Agreement {
   void arrive(std::string position, const std::optional<Error>& failure);
   /// After `arrive`: whether all have arrived. Throws the failure of the lowest rank that had one.
   [[nodiscard]] bool test();
+  /// Whether MPI still writes into this object.
+  [[nodiscard]] bool is_open() const noexcept { return request_ != MPI_REQUEST_NULL; }
 
  private:
   enum class Stage { working, voting, hearing_size, hearing_text };
