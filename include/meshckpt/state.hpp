@@ -28,8 +28,8 @@ class Savable {
   [[nodiscard]] virtual Bytes get_state() const = 0;
   virtual void set_state(std::span<const std::byte> state) = 0;
 
-  /// Called in place of `set_state` under `OnResize::read_all`, with what every rank of the saving job stored.
-  /// The default throws.
+  /// Under `OnResize::read_all`, called in place of `set_state` if another number of ranks saved, with what each of
+  /// them stored. The default throws.
   virtual void set_states(const std::map<int, Bytes>& state_by_rank);
 };
 

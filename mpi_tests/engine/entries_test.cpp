@@ -104,6 +104,17 @@ TEST_F(Entries, PerRankStateOfAnotherJobSizeNeedsAChoice) {
   EXPECT_EQ(counter.next, -1);
 }
 
+TEST_F(Entries, TheChoiceForAnotherJobSizeDoesNotApplyToTheSame) {
+  Counter counter(rank());
+  const State state = State(mesh).add_per_rank("rng", counter);
+  save(path, state);
+  for (const OnResize choice : {OnResize::skip, OnResize::read_all}) {
+    counter.next = -1;
+    restore(path, state, {.per_rank = choice});
+    EXPECT_EQ(counter.next, rank());
+  }
+}
+
 TEST_F(Entries, FeedsSurviveAJobThatShrinksAndGrows) {
   if (ranks() == 1) GTEST_SKIP();
   const auto start_of = [](int feed) { return std::int64_t{10} * feed; };

@@ -149,7 +149,7 @@ class Matcher {
   }
 
   void match_per_rank(const std::string& name, std::span<const StoredBlob> blobs, Savable& object) {
-    if (options_.per_rank != OnResize::read_all && inventory_.metadata.ranks == channel_.size()) {
+    if (inventory_.metadata.ranks == channel_.size()) {
       return note_filled_if(match_keyed(name, blobs, channel_.rank(), object), name);
     }
     for (const StoredBlob& blob : blobs) claims_.claim(blob);
