@@ -16,7 +16,7 @@
 /// backslash escapes. In the names made from it, `*`, `?` and `#` stand for what the next such wildcard matched, and
 /// `{2}` for what the second wildcard matched. A negative dimension counts from the last.
 ///
-/// Nothing here throws: a bad rule fails the restore on every rank, before any of the state changes.
+/// Making one never throws: a bad rule fails the restore on every rank, before any of the state changes.
 namespace meshckpt::adapters {
 
 /// Renames entries of any kind, values and `Savable`s too.
@@ -69,5 +69,19 @@ enum class Padding {
 /// patterns with the same `*` and `#`, such as "model.*" and "optimizer.*.exp_avg". A variable may lack a slot. A slot
 /// that is a scalar or a value, such as a step count, takes the new name and is otherwise unchanged.
 [[nodiscard]] Adapter with_slots(Adapter adapter, std::string variables, std::vector<std::string> slots);
+
+/// An entry that a restore can ask for.
+struct Entry {
+  std::string name = {};
+  bool is_tensor = true;
+  /// Of a tensor. If it is resized to the shape in the state, the shape before that.
+  Shape shape = {};
+  /// The stored entries that it is made of.
+  std::vector<std::string> stored_names = {};
+};
+
+/// Local. The entries of `source` as a restore sees them through `adapters`, sorted by name: to try rules out, or to
+/// build a state that fits. It reads no tensor, and asks no adapter of the caller's own. Throws for a bad rule.
+[[nodiscard]] std::vector<Entry> preview(const Reader& source, const std::vector<Adapter>& adapters);
 
 }  // namespace meshckpt::adapters

@@ -22,6 +22,17 @@ TEST(Rules, ResizePadsSomeDimensionsAndCropsOthers) {
                          ErrorCode::mismatch, {"[5,6,2]", "[60]"}));
 }
 
+TEST(Rules, APreviewListsWhatARestoreCanAskFor) {
+  const Reader source(
+      save_model({{"a", Grid::counting({2, 3})}, {"b", Grid::counting({4, 3})}, {"c", Grid::counting({1})}}));
+  const auto entries = adapters::preview(source, {adapters::concatenate({"a", "b"}, "joined", 0)});
+  ASSERT_EQ(entries.size(), 2U);
+  EXPECT_EQ(std::tie(entries[0].name, entries[0].stored_names), std::tuple("c", Names{"c"}));
+  EXPECT_EQ(std::tie(entries[1].name, entries[1].shape, entries[1].stored_names),
+            std::tuple("joined", Shape{6, 3}, Names{"a", "b"}));
+  EXPECT_TRUE(fails(ErrorCode::mismatch, [&] { (void)adapters::preview(source, {adapters::drop("z")}); }));
+}
+
 TEST(Rules, PatternsCoverLayersAndExperts) {
   Model stored;
   Model by_layer;

@@ -221,6 +221,10 @@ void use_adapters(const mc::Mesh& mesh, const std::filesystem::path& path) {
   CHECK(through({split("flat", {"a", "b"}, 0, {1, 3}), concatenate({"a", "b"}, "out", 0)}, {4, 2}) == all);
   CHECK(through({unstack("flat", "row#", 0), stack("row#", "out", 0)}, {4, 2}) == all);
   CHECK(through({with_slots(mc::adapters::rename("flat", "out"), "*", {"slot/*"})}, {4, 2}) == all);
+  for (const Entry& entry : preview(mc::Reader(path), {transpose("flat")})) {
+    if (entry.name == "flat")
+      CHECK(entry.is_tensor && entry.shape == mc::Shape{2, 4} && entry.stored_names.size() == 1);
+  }
 
   const mc::StackedTable table{.name = "flat", .rows = 4, .columns = 2, .offset = 0, .rotation = 0};
   const mc::TableStacking stacking{.shards = 2, .rows_per_shard = 2, .columns = 2, .tables = {table}};

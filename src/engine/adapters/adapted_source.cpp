@@ -4,11 +4,13 @@
 #include "base/text.hpp"
 #include "storage/reader_access.hpp"
 
-namespace meshckpt::internal {
+namespace meshckpt {
+namespace internal {
 namespace {
 
 /// Applies rules side by side: each sees the stored entries.
-void apply_rules(Channel& channel, const std::vector<Adapter>& adapters, AdaptedSource& source) {
+void apply_rules(const std::vector<Adapter>& adapters, AdaptedSource& source,
+                 const std::function<Adapter(const Rule&)>& prepare) {
   Changes all;
   decltype(source.makers) takers;
   for (const Adapter& adapter : adapters) {
@@ -23,8 +25,7 @@ void apply_rules(Channel& channel, const std::vector<Adapter>& adapters, Adapted
     Changes changes = applied.rule->changes(source.offers);
     for (const std::string& name : changes.taken) note(takers, name);
     for (const auto& made : changes.made) note(source.makers, made.first);
-    applied.own = run_callback(channel.watch(), applied.rule->description(),
-                               [&] { return prepare_own(applied.rule->own(), source.reader.value()); });
+    applied.own = prepare(*applied.rule);
     if (applied.own) {
       applied.seen = source.offers;
       changes.apply_to(applied.seen);
@@ -53,7 +54,10 @@ AdaptedSource adapt_source(Channel& channel, const std::shared_ptr<const Invento
   failure.attempt([&] {
     if (!adapters.empty()) source.reader = ReaderAccess::over(inventory);
     source.offers = stored_offers(*inventory);
-    apply_rules(channel, adapters, source);
+    apply_rules(adapters, source, [&](const Rule& rule) {
+      return run_callback(channel.watch(), rule.description(),
+                          [&] { return prepare_own(rule.own(), source.reader.value()); });
+    });
     digest = adaptation_digest(source);
   });
   channel.agree("apply the adapters", failure.error(), digest);
@@ -65,4 +69,17 @@ void fail_two_rules(const std::string& name, const std::string& first, const std
           printable(first), printable(second));
 }
 
-}  // namespace meshckpt::internal
+}  // namespace internal
+
+std::vector<adapters::Entry> adapters::preview(const Reader& source, const std::vector<Adapter>& adapters) {
+  internal::AdaptedSource adapted{.offers = internal::stored_offers(internal::ReaderAccess::inventory_of(source))};
+  internal::apply_rules(adapters, adapted, [](const internal::Rule&) { return nullptr; });
+  std::vector<Entry> entries;
+  for (const auto& [name, offer] : adapted.offers) {
+    Entry& entry = entries.emplace_back(Entry{name, offer->is_tensor, offer->shape});
+    for (const internal::Offer* stored : stored_behind(*offer)) entry.stored_names.push_back(stored->stored_name);
+  }
+  return entries;
+}
+
+}  // namespace meshckpt
