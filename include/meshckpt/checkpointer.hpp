@@ -117,14 +117,15 @@ class Checkpointer {
   /// that step. In a run with no step it returns nothing, and leaves `state` as it is.
   ///
   /// If the latest step is corrupt it warns, takes the one before, and (unless read-only) renames the corrupt one to
-  /// `step_N.damaged-ID`. It throws if no step is good, for any other error, and if the older step lacks an entry
-  /// that the failed attempt touched.
+  /// `step_N.damaged-ID`. It throws if no step is good, for any other error, and if the older step lacks a tensor
+  /// that the failed attempt touched. A `corrupt` that the caller's code throws about something else is no damage.
   std::optional<std::int64_t> restore(const State& state, const RestoreOptions& options = {});
   /// The same, but `make_state` is called on all ranks before each attempt, with the path of the step to be read.
   std::optional<std::int64_t> restore(const std::function<State(const std::filesystem::path&)>& make_state,
                                       const RestoreOptions& options = {});
 
-  /// Collective. Deletes every step after `step`, which must exist. A crash leaves all of them or none.
+  /// Collective. Deletes every step after `step`. A crash leaves all of them or none. It first reads the whole of
+  /// `step`, and deletes nothing if that is missing or corrupt.
   void roll_back(std::int64_t step);
 
   /// Collective. The committed steps, ascending, as rank 0 sees them now. These do not wait for the save in flight.
@@ -169,7 +170,8 @@ class Checkpointer {
   /// `close` does nothing, and the other collective calls throw.
   void close();
   /// Local. Closes without waiting for any other rank, for a rank that is failing. A save in flight no longer reads the
-  /// caller's memory or calls its `progress`. It goes on, and `MPI_Finalize` waits for it.
+  /// caller's memory or calls its `progress` or `log`: messages go to standard error. It goes on, and `MPI_Finalize`
+  /// waits for it. So does the next writer that the same ranks open on this folder.
   void abandon() noexcept;
 
  private:

@@ -199,6 +199,31 @@ TEST_F(Background, AnUnwindingRankWaitsForNobody) {
   EXPECT_TRUE(stored_whole(1));
 }
 
+TEST_F(Background, TheNextWriterFinishesASaveThatAllRanksAbandoned) {
+  const auto slow_disk = [](const Progress&) { std::this_thread::sleep_for(5ms); };
+  for (const std::int64_t step : {1, 2}) {
+    Checkpointer failing(mesh, small());
+    train_to(step);
+    failing.save(step, state, {.progress = slow_disk});
+    failing.abandon();
+    poison();
+    EXPECT_EQ(Checkpointer(mesh, small()).restore(state), step);
+    EXPECT_TRUE(holds(step));
+  }
+}
+
+TEST_F(Background, AnAbandonedSaveNoLongerCallsTheLog) {
+  const auto messages = std::make_shared<std::atomic<int>>(0);
+  const Mesh logged(MPI_COMM_WORLD, {{"x", -1}}, {.log = [messages](LogLevel, std::string_view) { ++*messages; }});
+  write_run({1});
+  Checkpointer failing(logged, {.dir = dir, .keep_last_n = 1});
+  failing.save(2, State(logged).add("counter", &counter));
+  failing.abandon();
+  const int before = *messages;
+  EXPECT_EQ(Checkpointer(mesh, {.dir = dir}).latest_step(), 2);
+  EXPECT_EQ(*messages, before);
+}
+
 TEST_F(Background, TheCallerRunsItsOwnCollectivesAndSavesMeanwhile) {
   Checkpointer checkpointer(mesh, small());
   Gate disk;

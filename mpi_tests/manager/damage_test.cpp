@@ -101,6 +101,59 @@ TEST_F(Damage, AFallbackMayLeaveWhatTheFailedAttemptLeft) {
   EXPECT_TRUE(head.holds_pattern(9));
 }
 
+TEST_F(Damage, AFallbackMayLackValuesAndObjectsSinceTheyAreSetLast) {
+  write_run({1});
+  std::int64_t added = 5;
+  TextSavable noise;
+  State wider = state;
+  wider.add("added", &added).add_per_rank("noise", noise);
+  Checkpointer checkpointer(mesh, {.dir = dir, .background = false});
+  checkpointer.save(2, wider);
+  damage(2);
+  added = 6;
+  EXPECT_EQ(checkpointer.restore(wider, {.may_be_missing = {"added", "noise"}}), 1);
+  EXPECT_TRUE(holds(1));
+  EXPECT_EQ(added, 6);
+}
+
+TEST_F(Damage, TheCallersOwnCorruptDataSetsNoStepAside) {
+  struct Undecodable : TextSavable {
+    void set_state(std::span<const std::byte> bytes) override { (void)Value::decode(bytes.first(0)); }
+  } undecodable;
+  write_run({1, 2});
+  Checkpointer checkpointer(mesh, {.dir = dir});
+  const State picky = State(mesh).add_per_rank("generator", undecodable);
+  const auto make_state = [&](const std::filesystem::path& path) {
+    return path == step_path(2) ? throw Error(ErrorCode::corrupt, "another file") : state;
+  };
+  EXPECT_TRUE(fails_everywhere(ErrorCode::corrupt,
+                               [&] { checkpointer.restore(picky, {.validation = Validation::contains_state}); },
+                               {"cannot restore " + step_path(2).string() + ": generator"}));
+  EXPECT_TRUE(fails_everywhere(ErrorCode::callback, [&] { checkpointer.restore(make_state); }, {"another file"}));
+  EXPECT_EQ(checkpointer.steps(), (Steps{1, 2}));
+}
+
+TEST_F(Damage, ADamagedTensorThatTheCallerReadsIsTheStepsDamage) {
+  write_run({1, 2});
+  damage(2, "model/tiny");
+  const auto make_state = [&](const std::filesystem::path& path) {
+    Bytes tiny_bytes(70);
+    Reader(path).read("model/tiny", Box::whole({5, 7}), tiny_bytes);
+    return state;
+  };
+  EXPECT_EQ(Checkpointer(mesh, {.dir = dir}).restore(make_state), 1);
+}
+
+TEST_F(Damage, RollingBackToADamagedStepDeletesNothing) {
+  write_run({1, 2, 3});
+  on_rank_zero([&] { std::filesystem::resize_file(step_path(1) / "state.h5", 100); });
+  damage(2, "optimizer/rows");
+  Checkpointer checkpointer(mesh, {.dir = dir});
+  EXPECT_TRUE(fails_everywhere(ErrorCode::corrupt, [&] { checkpointer.roll_back(1); }));
+  EXPECT_TRUE(fails_everywhere(ErrorCode::corrupt, [&] { checkpointer.roll_back(2); }, {"optimizer/rows"}));
+  EXPECT_EQ(checkpointer.steps(), (Steps{1, 2, 3}));
+}
+
 TEST_F(Damage, TheStateIsBuiltAnewForEachAttempt) {
   write_run({1, 2, 3});
   damage(2);

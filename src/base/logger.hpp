@@ -1,7 +1,7 @@
 #pragma once
 
+#include <memory>
 #include <string_view>
-#include <utility>
 
 #include "meshckpt/log.hpp"
 
@@ -10,7 +10,10 @@ namespace meshckpt::internal {
 /// Sends messages to the caller's callback, or those that need attention to standard error.
 class Logger {
  public:
-  explicit Logger(LogCallback callback = {}) : callback_(std::move(callback)) {}
+  explicit Logger(LogCallback callback = {});
+
+  /// Once it returns, neither this logger nor any copy of it uses the callback.
+  void drop_callback() noexcept;
 
   void info(std::string_view message) const noexcept { log(LogLevel::info, message); }
   void warning(std::string_view message) const noexcept { log(LogLevel::warning, message); }
@@ -19,7 +22,8 @@ class Logger {
  private:
   void log(LogLevel level, std::string_view message) const noexcept;
 
-  LogCallback callback_;
+  struct Sink;
+  std::shared_ptr<Sink> sink_;
 };
 
 }  // namespace meshckpt::internal

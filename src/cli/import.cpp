@@ -87,7 +87,7 @@ Status run_import(const Request& request, Team& team) {
       .overwrite = request.force, .writer = Writer::direct, .attributes = source.inventory.metadata.attributes};
   const StateEntries state = describe_share(conversion.tensors(), team, options.storage.block_bytes);
   stop_cleanly_on_signals();
-  SaveJob job(mesh, target, state, options);
+  SaveJob job(mesh, target, state, options, mesh.log());
   write_import(job, mesh.channel(), conversion, team);
   commit_blocking(job, mesh.channel());
 

@@ -1,5 +1,7 @@
 #include "engine/restore_job.hpp"
 
+#include <algorithm>
+
 #include "base/stopwatch.hpp"
 #include "engine/restore_match.hpp"
 #include "exchange/device_setup.hpp"
@@ -33,6 +35,15 @@ void require_step(const Metadata& metadata, std::optional<std::int64_t> step) {
        metadata.step ? fmt::format("step {}", *metadata.step) : "no step");
 }
 
+std::vector<std::string> tensors_to_fill(const StateEntries& state, const RestoreReport& report) {
+  std::vector<std::string> tensors;
+  for (const auto* names : {&report.restored, &report.adapted}) {
+    std::ranges::copy_if(*names, std::back_inserter(tensors),
+                         [&](const std::string& name) { return state.tensors.contains(name); });
+  }
+  return tensors;
+}
+
 /// Runs collective `work`, which reads the files of `inventory`. If the checkpoint is replaced meanwhile, its checksums
 /// refuse the new bytes, and that must not pass for damage.
 template <class Work>
@@ -62,7 +73,7 @@ std::shared_ptr<const Inventory> share_inventory(Channel& channel, const std::fi
 }
 
 RestoreReport restore_state(const std::filesystem::path& path, const State& state, const RestoreOptions& options,
-                            std::vector<std::string>* touched) {
+                            RestoreTrail& trail) {
   const std::string action = "restore " + path.string();
   return doing(action, [&] {
     const Clock::time_point began = Clock::now();
@@ -77,11 +88,13 @@ RestoreReport restore_state(const std::filesystem::path& path, const State& stat
     RestoreReport& report = work.report;
     report.phase_seconds["metadata"] = Seconds(Clock::now() - began).count();
 
-    if (touched != nullptr) {
-      for (const auto* names : {&report.restored, &report.adapted})
-        touched->insert(touched->end(), names->begin(), names->end());
+    try {
+      unless_replaced(channel, path, *inventory, [&] { read_requests(mesh, *inventory, work, options); });
+    } catch (...) {
+      trail.touched = tensors_to_fill(StateEntries::of(state), report);
+      throw;
     }
-    unless_replaced(channel, path, *inventory, [&] { read_requests(mesh, *inventory, work, options); });
+    trail.all_verified = true;
     {
       const Stopwatch stopwatch(report.phase_seconds["apply"]);
       channel.together("restored", [&] {
@@ -96,7 +109,8 @@ RestoreReport restore_state(const std::filesystem::path& path, const State& stat
 }  // namespace internal
 
 RestoreReport restore(const std::filesystem::path& path, const State& state, const RestoreOptions& options) {
-  return internal::restore_state(path, state, options, nullptr);
+  internal::RestoreTrail unused;
+  return internal::restore_state(path, state, options, unused);
 }
 
 }  // namespace meshckpt

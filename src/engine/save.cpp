@@ -11,7 +11,7 @@ SaveReport save(const std::filesystem::path& path, const State& state, const Sav
     const Clock::time_point began = Clock::now();
     MeshContext& mesh = MeshContext::of(state.mesh());
     const Phase phase(mesh.channel().watch(), action);
-    SaveJob job(mesh, path, StateEntries::of(state), options);
+    SaveJob job(mesh, path, StateEntries::of(state), options, mesh.log());
     write_blocking(job, mesh, options);
     commit_blocking(job, mesh.channel());
     job.report().seconds = Seconds(Clock::now() - began).count();

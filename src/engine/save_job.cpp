@@ -37,8 +37,8 @@ void with_room(const std::filesystem::path& target, const std::filesystem::path&
 }  // namespace
 
 SaveJob::SaveJob(MeshContext& mesh, const std::filesystem::path& path, const StateEntries& state,
-                 const SaveOptions& options, const FrozenParts* earlier)
-    : log_(mesh.log()), is_root_(mesh.rank() == 0), overwrite_(options.overwrite) {
+                 const SaveOptions& options, Logger log, const FrozenParts* earlier)
+    : log_(std::move(log)), is_root_(mesh.rank() == 0), overwrite_(options.overwrite) {
   const Stopwatch stopwatch(report_.phase_seconds["plan"]);
   const auto began = std::chrono::system_clock::now();
   Channel& channel = mesh.channel();

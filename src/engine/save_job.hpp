@@ -27,12 +27,13 @@ class SaveJob {
   ///
   /// With `earlier`, frozen tensors are hashed, and linked from there if no rank finds a change.
   SaveJob(MeshContext& mesh, const std::filesystem::path& path, const StateEntries& state, const SaveOptions& options,
-          const FrozenParts* earlier = nullptr);
+          Logger log, const FrozenParts* earlier = nullptr);
   SaveJob(const SaveJob&) = delete;
   SaveJob& operator=(const SaveJob&) = delete;
   ~SaveJob() = default;
 
   [[nodiscard]] const Plan& plan() const noexcept { return save_->plan; }
+  [[nodiscard]] const std::filesystem::path& unfinished_directory() const noexcept { return partial_; }
   /// Those that this save must take.
   [[nodiscard]] const StepList& steps() const noexcept { return steps_; }
   /// The caller's memory; valid while `state` is.

@@ -1,5 +1,6 @@
 #include "manager/background_save.hpp"
 
+#include "base/hash.hpp"
 #include "base/stopwatch.hpp"
 
 namespace meshckpt::internal {
@@ -167,6 +168,12 @@ void BackgroundSave::await_task(Channel& channel) const {
     const bool got_further = before != seen;
     if (got_further || stage_ == publishing || !needs_later_calls()) channel.note_progress();
   }
+}
+
+std::int64_t BackgroundSave::position() const {
+  const std::string name =
+      fmt::format("{} {}", setup_.job.unfinished_directory().filename().string(), static_cast<int>(stage_));
+  return static_cast<std::int64_t>(checksum(name) | 1U);
 }
 
 void BackgroundSave::let_go() noexcept {

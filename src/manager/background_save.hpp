@@ -54,6 +54,8 @@ class BackgroundSave {
   void let_go() noexcept;
   /// Local. Whether it would still not be over once this rank's thread has ended.
   [[nodiscard]] bool needs_later_calls() const noexcept { return setup_.channel == nullptr; }
+  /// Local, and not 0. Equal on two ranks if they are in the same stage of the same save.
+  [[nodiscard]] std::int64_t position() const;
   /// Local. This rank's work in the current stage.
   [[nodiscard]] Task& task() const noexcept { return *task_; }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/verify.hpp"
+
 namespace meshckpt::internal {
 
 bool Manager::save(std::int64_t step, const StateSource& source, const StepOptions& options) {
@@ -131,8 +133,7 @@ void Manager::finish_save() {
     throw;
   }
   if (mesh_.rank() == 0) {
-    mesh_.log().info(
-        fmt::format("saved {} in {:.3g} s", run_.path(last_report_->step).string(), last_report_->seconds));
+    log_.info(fmt::format("saved {} in {:.3g} s", run_.path(last_report_->step).string(), last_report_->seconds));
   }
 }
 
@@ -141,8 +142,7 @@ void Manager::answer_preemption(std::int64_t step) {
   mesh_.channel().together("preempted", [&] {
     // The step is safe, so this does not fail the call.
     FirstFailure failure;
-    if (owner_ && !failure.attempt([&] { owner_->note_preemption(step); }))
-      mesh_.log().warning(failure.error()->what());
+    if (owner_ && !failure.attempt([&] { owner_->note_preemption(step); })) log_.warning(failure.error()->what());
   });
   preemption_.answer();
   preempting_ = false;
@@ -181,8 +181,7 @@ std::optional<std::int64_t> Manager::adopt(std::optional<RestoredStep> restored)
     mesh_.channel().together("set damaged steps aside", [&] {
       if (!owner_) return;
       for (const std::int64_t step : restored->damaged) {
-        mesh_.log().warning(
-            fmt::format("step {} is corrupt, and is kept as {}", step, owner_->set_aside(step).string()));
+        log_.warning(fmt::format("step {} is corrupt, and is kept as {}", step, owner_->set_aside(step).string()));
       }
     });
     reload_marks();
@@ -200,6 +199,8 @@ void Manager::roll_back(std::int64_t step) {
     Channel& channel = mesh_.channel();
     channel.agree("roll back", std::nullopt, fmt::format("step {}", step));
     run_.require_step(step);
+    // It is about to be the only way back to where the later steps were.
+    if (run_.steps().back() > step) verify_checkpoint(channel, run_.path(step), [](std::string_view) { return true; });
     if (marks_.current > step) marks_.current.reset();
     saver_->forget_frozen();
     channel.together("rolled back", [&] {

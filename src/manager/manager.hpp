@@ -82,9 +82,13 @@ class Manager : public std::enable_shared_from_this<Manager> {
   [[nodiscard]] bool may_be_destroyed();
   /// Keeps this alive while its thread or its votes are busy, and destroys those kept earlier that no longer are.
   static void park(std::shared_ptr<Manager> manager);
+  /// Collective. Finishes a save to this folder that all of these ranks, and no others, have abandoned at one point.
+  void finish_abandoned_save();
 
   Mesh handle_;
   MeshContext& mesh_;
+  /// Apart from the mesh's, since an abandoned save may outlive what the callback refers to.
+  Logger log_;
   CheckpointerOptions options_;
   const PolicyRules& policy_;
   PreemptionSources preemption_;

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <array>
 #include <exception>
 #include <mutex>
 #include <vector>
@@ -18,28 +19,41 @@ CheckpointerOptions with_absolute_dir(CheckpointerOptions options) {
   return options;
 }
 
+struct Parking {
+  std::mutex mutex;
+  std::vector<std::shared_ptr<Manager>> managers;
+};
+
+/// Never destroyed: at exit, what is left here may still be waiting for a rank that has died.
+Parking& parking() {
+  static auto& only = *new Parking();
+  return only;
+}
+
 }  // namespace
 
 Manager::Manager(const Mesh& mesh, const CheckpointerOptions& options)
     : handle_(mesh),
       mesh_(MeshContext::of(handle_)),
+      log_(mesh_.options().log),
       options_(with_absolute_dir(options)),
       policy_(PolicyRules::of(options_.save_policy)),
-      preemption_(options_, mesh_.log()),
+      preemption_(options_, log_),
       run_(mesh_, options_.dir),
       process_(::getpid()) {
   doing("open the run folder " + options.dir.string(), [&] {
     Channel& channel = mesh_.channel();
     agree_on_options(channel, options);
+    if (!options_.read_only) finish_abandoned_save();
     park(nullptr);
     votes_.emplace(mesh_);
     if (!options_.read_only) {
       channel.together("take the run folder over", [&] {
         if (!channel.is_root()) return;
-        owner_ = std::make_unique<RunOwner>(options_.dir, retention_of(options_), mesh_.log(), mesh_.watchdog(),
+        owner_ = std::make_unique<RunOwner>(options_.dir, retention_of(options_), log_, mesh_.watchdog(),
                                             [&] { channel.note_progress(); });
       });
-      saver_ = std::make_unique<Saver>(mesh_, options_, owner_.get());
+      saver_ = std::make_unique<Saver>(mesh_, options_, log_, owner_.get());
       reload_marks();
     }
     hook_.emplace([this] { before_finalize(); });
@@ -78,6 +92,7 @@ void Manager::abandon() noexcept {
   status_ = Status::abandoned;
   preemption_.release_signals();
   if (in_flight() != nullptr) in_flight()->let_go();
+  log_.drop_callback();
   park(shared_from_this());
 }
 
@@ -95,7 +110,7 @@ void Manager::end() noexcept {
 void Manager::close_quietly() noexcept {
   FirstFailure failure;
   if (!failure.attempt([this] { close(); }) && mesh_.rank() == 0) {
-    mesh_.log().error(fmt::format("a Checkpointer was not closed, so nobody was told: {}", failure.error()->what()));
+    log_.error(fmt::format("a Checkpointer was not closed, so nobody was told: {}", failure.error()->what()));
   }
 }
 
@@ -107,9 +122,9 @@ void Manager::before_finalize() noexcept {
   if (in_flight() == nullptr) return;
   in_flight()->task().join();
   if (const std::optional<Error>& failure = in_flight()->task().failure()) {
-    mesh_.log().error(fmt::format("a save failed after its Checkpointer was given up: {}", failure->what()));
+    log_.error(fmt::format("a save failed after its Checkpointer was given up: {}", failure->what()));
   } else if (in_flight()->needs_later_calls()) {
-    mesh_.log().warning("a save may be left unfinished, since the ranks did not close their Checkpointer together");
+    log_.warning("a save may be left unfinished, since the ranks did not close their Checkpointer together");
   }
   // Its sweep is the last thread left.
   if (owner_) owner_->join_sweep();
@@ -122,12 +137,39 @@ bool Manager::may_be_destroyed() {
 }
 
 void Manager::park(std::shared_ptr<Manager> manager) {
-  static std::mutex mutex;
-  // Never destroyed: at exit, what is left here may still be waiting for a rank that has died.
-  static auto& parked = *new std::vector<std::shared_ptr<Manager>>();
-  const std::scoped_lock lock(mutex);
+  const std::scoped_lock lock(parking().mutex);
+  std::vector<std::shared_ptr<Manager>>& parked = parking().managers;
   if (manager) parked.push_back(std::move(manager));
-  FirstFailure().attempt([] { std::erase_if(parked, [](const auto& other) { return other->may_be_destroyed(); }); });
+  FirstFailure().attempt([&] { std::erase_if(parked, [](const auto& other) { return other->may_be_destroyed(); }); });
+}
+
+// A job that catches an error and opens its run again must not delete its own newest step by taking the folder over.
+void Manager::finish_abandoned_save() {
+  Channel& channel = mesh_.channel();
+  std::shared_ptr<Manager> earlier;
+  {
+    const std::scoped_lock lock(parking().mutex);
+    for (const std::shared_ptr<Manager>& other : parking().managers) {
+      std::error_code unknown;
+      if (other->in_flight() != nullptr && other->mesh_.shape().ranks() == channel.size() &&
+          std::filesystem::equivalent(other->options_.dir, options_.dir, unknown)) {
+        earlier = other;
+      }
+    }
+    std::erase(parking().managers, earlier);
+  }
+  const std::int64_t position = earlier ? earlier->in_flight()->position() : 0;
+  std::array<std::int64_t, 2> extremes = {position, ~position};
+  channel.together("look for an abandoned save", [&] { channel.maximum(extremes); });
+  if (!earlier) return;
+  if (extremes[0] == ~extremes[1]) {
+    FirstFailure failure;
+    if (!failure.attempt([&] { earlier->finish_save(); }) && channel.is_root()) {
+      log_.error(fmt::format("a save failed after its Checkpointer was given up: {}", failure.error()->what()));
+    }
+    if (earlier->owner_) earlier->owner_->join_sweep();
+  }
+  park(std::move(earlier));
 }
 
 }  // namespace meshckpt::internal

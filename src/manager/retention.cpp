@@ -42,9 +42,10 @@ void check_retention(const Retention& rules) {
   require((rules.keep_best.n == 0) == rules.keep_best.metric.empty(), "keep_best needs both n and a metric");
 }
 
-GoodSteps read_good_steps(const RunListing& listing) {
+GoodSteps read_good_steps(const RunListing& listing, const std::function<void()>& heartbeat) {
   GoodSteps good;
   for (const StepFolder& folder : listing.committed) {
+    if (heartbeat) heartbeat();
     const auto read = [&] {
       Inventory inventory = read_inventory(folder.path, Detail::summary);
       if (inventory.kind == SourceKind::checkpoint) good.emplace(folder.step, std::move(inventory.metadata));

@@ -32,7 +32,7 @@ void check_retention(const Retention& rules);
 using GoodSteps = std::map<std::int64_t, Metadata>;
 
 /// The committed steps whose metadata can be read. It calls HDF5, so it is not for a background thread.
-[[nodiscard]] GoodSteps read_good_steps(const RunListing& listing);
+[[nodiscard]] GoodSteps read_good_steps(const RunListing& listing, const std::function<void()>& heartbeat = {});
 
 [[nodiscard]] bool is_better(double value, double other, Better better) noexcept;
 /// The steps that have `metric` and not as NaN, the best first.

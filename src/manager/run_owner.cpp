@@ -71,7 +71,7 @@ RunOwner::RunOwner(std::filesystem::path dir, Retention rules, Logger log, Watch
   clear_leftovers();
   remove_note(dir_ / preemption_note);
   finish_roll_back(heartbeat);
-  good_ = read_good_steps(list_run(dir_));
+  good_ = read_good_steps(list_run(dir_), heartbeat);
 }
 
 void RunOwner::check() const {

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "engine/restore_job.hpp"
+#include "engine/verify.hpp"
 #include "manager/callers_state.hpp"
 #include "manager/retention.hpp"
 #include "storage/format.hpp"
@@ -40,16 +41,14 @@ class RunReader::Attempts {
   std::optional<RestoredStep> try_step(std::int64_t step) {
     const std::filesystem::path path = run_.path(step);
     std::optional<RestoreReport> report;
-    std::vector<std::string> touched;
+    RestoreTrail trail;
     try {
-      std::optional<State> built;
-      const State& state =
-          callers_state(run_.mesh_, [&]() -> const State& { return built.emplace(make_state_(path)); });
-      report = restore_state(path, state, options_, &touched);
+      report = restore_state(path, state_for(path), options_, trail);
     } catch (const Error& error) {
+      if (trail.all_verified) throw;
       failures_.push_back(diagnose(step, with_action(error, "restore " + path.string())));
       if (failures_.back().code() == ErrorCode::corrupt) damaged_.push_back(step);
-      spoiled_.insert(touched.begin(), touched.end());
+      spoiled_.insert(trail.touched.begin(), trail.touched.end());
       return std::nullopt;
     }
     require_overwritten(*report, path);
@@ -75,6 +74,18 @@ class RunReader::Attempts {
   }
 
  private:
+  /// The caller's code may read the step, or anything else. So the step is asked whether a `corrupt` is about it.
+  [[nodiscard]] State state_for(const std::filesystem::path& path) const {
+    std::optional<State> built;
+    try {
+      return callers_state(run_.mesh_, [&]() -> const State& { return built.emplace(make_state_(path)); });
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::corrupt) throw;
+      verify_checkpoint(run_.mesh_.channel(), path, [&](std::string_view name) { return name == error.subject(); });
+      throw Error(ErrorCode::callback, error.cause(), error.subject(), error.rank(), error.action());
+    }
+  }
+
   /// `not_found` for a step that has gone, whatever its going looked like; `corrupt` for a damaged one. Throws the
   /// rest.
   [[nodiscard]] Error diagnose(std::int64_t step, const Error& error) const {
@@ -128,7 +139,8 @@ RunReader::Steps RunReader::list() const {
 
 std::optional<std::int64_t> RunReader::best_step(const std::string& metric, Better better) const {
   return mesh_.channel().from_root("find the best step", [&]() -> std::optional<std::int64_t> {
-    const std::vector<std::int64_t> ranked = rank_steps(read_good_steps(list_run(dir_)), metric, better);
+    const GoodSteps good = read_good_steps(list_run(dir_), [&] { mesh_.channel().note_progress(); });
+    const std::vector<std::int64_t> ranked = rank_steps(good, metric, better);
     if (ranked.empty()) return std::nullopt;
     return ranked.front();
   });

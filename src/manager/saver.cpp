@@ -2,8 +2,8 @@
 
 namespace meshckpt::internal {
 
-Saver::Saver(MeshContext& mesh, const CheckpointerOptions& options, RunOwner* owner)
-    : mesh_(mesh), options_(options), owner_(owner) {
+Saver::Saver(MeshContext& mesh, const CheckpointerOptions& options, Logger log, RunOwner* owner)
+    : mesh_(mesh), options_(options), log_(std::move(log)), owner_(owner) {
   if (!options.background) return;
   std::uint8_t lacks_threads = mpi_allows_threads() ? 0 : 1;
   mesh.channel().together("compare thread levels", [&] { mesh.channel().any({&lacks_threads, 1}); });
@@ -26,7 +26,7 @@ void Saver::start(const std::filesystem::path& path, const State& state, SaveOpt
       if (options_.borrow) current_->state = state;
       if (owner_ != nullptr) owner_->prepare_to_save([&] { channel.note_progress(); });
     });
-    current_->job.emplace(mesh_, path, StateEntries::of(options_.borrow ? *current_->state : state), options,
+    current_->job.emplace(mesh_, path, StateEntries::of(options_.borrow ? *current_->state : state), options, log_,
                           options_.rewrite_frozen_every > 1 ? &frozen_ : nullptr);
     options_.background ? start_background(options) : save_blocking(options);
   } catch (...) {

@@ -15,8 +15,8 @@ namespace meshckpt::internal {
 /// Runs the saves of one `Checkpointer`, one at a time, and keeps what they reuse. For the caller's thread.
 class Saver {
  public:
-  /// Collective. `owner` is rank 0's, and null elsewhere. All three must outlive this.
-  Saver(MeshContext& mesh, const CheckpointerOptions& options, RunOwner* owner);
+  /// Collective. `owner` is rank 0's, and null elsewhere. All that is referred to must outlive this.
+  Saver(MeshContext& mesh, const CheckpointerOptions& options, Logger log, RunOwner* owner);
 
   /// Collective. Takes a save as far as the `save` call must. Unless it throws, `finish` must come before the next.
   void start(const std::filesystem::path& path, const State& state, SaveOptions options);
@@ -46,6 +46,7 @@ class Saver {
 
   MeshContext& mesh_;
   const CheckpointerOptions& options_;
+  Logger log_;
   RunOwner* owner_;
   std::unique_ptr<Channel> background_channel_;
   HostBuffer staging_memory_;
