@@ -136,16 +136,29 @@ AdapterHandle restack_adapter(const nb::dict& given) {
   return {adapters::restack_tables(std::move(stacks))};
 }
 
+std::vector<Adapter> adapters_of(const std::vector<AdapterHandle>& handles) {
+  std::vector<Adapter> all(handles.size());
+  std::ranges::transform(handles, all.begin(), &AdapterHandle::adapter);
+  return all;
+}
+
 AdapterHandle chain_adapter(const std::vector<AdapterHandle>& handles) {
-  std::vector<Adapter> steps(handles.size());
-  std::ranges::transform(handles, steps.begin(), &AdapterHandle::adapter);
-  return {adapters::chain(std::move(steps))};
+  return {adapters::chain(adapters_of(handles))};
+}
+
+nb::list preview_fields(const Reader& source, const std::vector<AdapterHandle>& handles) {
+  nb::list entries;
+  for (const adapters::Entry& it : adapters::preview(source, adapters_of(handles))) {
+    entries.append(nb::make_tuple(it.name, it.is_tensor, it.shape, it.stored_names));
+  }
+  return entries;
 }
 
 }  // namespace
 
 void bind_adapters(nb::module_& module) {
   bind_stacking(module);
+  module.def("preview", &preview_fields);
   nb::class_<AdapterHandle>(module, "Adapter")
       .def_static("custom", [](nb::object it) { return AdapterHandle{std::make_shared<PythonAdapter>(std::move(it))}; })
       .def_static("rename", handle_of(adapters::rename))

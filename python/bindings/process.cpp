@@ -88,6 +88,9 @@ void bind_process(nb::module_& module) {
   module.def("prepare_exit", &prepare_exit);
   module.def("install_signal_handlers", [] { install_signal_handlers(python_log()); });
   module.def("shield_worker", &shield_worker);
+  module.def("cuda_version", &cuda_version);
+  module.def("nccl_version", &nccl_version);
+  module.def("device_count", &device_count);
 }
 
 }  // namespace meshckpt::python

@@ -8,6 +8,7 @@ from types import ModuleType
 
 from . import _core, adapters
 from ._checkpointer import Checkpointer, KeepBest, keep_all
+from ._cuda import cuda_version, device_count, nccl_version
 from ._custom_adapters import CheckpointAdapter, ReshardCallback, RestoreInput
 from ._engine import restore, save
 from ._errors import Error, ErrorCode
@@ -67,11 +68,14 @@ __all__ = [
     "any_of",
     "at_steps",
     "best_metric",
+    "cuda_version",
+    "device_count",
     "every_n_seconds",
     "every_n_steps",
     "every_n_steps_and_last",
     "install_signal_handlers",
     "keep_all",
+    "nccl_version",
     "open",
     "restore",
     "save",

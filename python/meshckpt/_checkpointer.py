@@ -14,7 +14,7 @@ from . import _core
 from ._engine import action_on
 from ._errors import Error
 from ._mesh import Mesh, world_mesh
-from ._options import CheckpointerOptions, Metrics, ProgressCallback, RestoreOptions, plain_metrics
+from ._options import CheckpointerOptions, Metrics, ProgressCallback, RestoreOptions, plain_attributes, plain_metrics
 from ._policies import Better, is_higher
 from ._process import before_exit
 from ._reader import PathLike, Reader
@@ -103,18 +103,26 @@ class Checkpointer:
 
         Only then is `state` looked at, and are its objects asked for their state.
         """
+        notes, mistake = self._notes(metrics, attributes)
+
+        def checked_state() -> Any:
+            if mistake:
+                raise mistake
+            return evaluated(state)
 
         def make_state() -> _core.State:
             self._session.release_if_staged()
-            native = Tree.for_save(self._mesh, f"save step {step}", state).native
+            native = Tree.for_save(self._mesh, f"save step {step}", checked_state).native
             self._session.borrowed.append(native)
             return native
 
-        options = {"force": force, "metrics": plain_metrics(metrics), "attributes": attributes, "progress": progress}
         try:
-            return self._native.save(step, make_state, options)
+            saved = self._native.save(step, make_state, {"force": force, "progress": progress, **notes})
         finally:
             self._session.release_if_staged()
+        if mistake:
+            warnings.warn(f"{mistake}: a save would fail", RuntimeWarning, stacklevel=2)
+        return saved
 
     def restore(self, state: Any, **options: Unpack[RestoreOptions]) -> tuple[int | None, Any]:
         """Collective. Fills `state` from `step` or else the latest good step; returns that step and the restored state.
@@ -236,6 +244,15 @@ class Checkpointer:
         if isinstance(given.get("preempt_at"), datetime):
             given["preempt_at"] = given["preempt_at"].timestamp()
         return _core.CheckpointerOptions(os.fsdecode(dir), given)
+
+    def _notes(self, metrics: Metrics | None, attributes: Mapping[str, str] | None) -> tuple[Any, Error | None]:
+        """A mistake is returned, to be raised once all ranks can hear of it."""
+        try:
+            return {"metrics": plain_metrics(metrics), "attributes": plain_attributes(attributes)}, None
+        except Error as mistake:
+            if self._mesh.size == 1:
+                raise
+            return {}, mistake
 
     def _restore(self, state: Any, options: RestoreOptions, next_within: float | None) -> tuple[int | None, Any]:
         attempt: list[Tree] = []

@@ -42,6 +42,8 @@ class Mesh:
         `axes` gives each axis its size, and -1 takes the ranks that are left; by default there is one axis, "ranks".
         A call that makes no progress for `deadline` seconds prints its phase and ends the process with status 124.
         """
+        if comm == "world":
+            require_one_job()
         handle = _handle_of(comm)
         self._alone = handle == _core.self_handle()
         self._require_one_job()

@@ -4,51 +4,22 @@ from __future__ import annotations
 
 import copy
 import operator
-from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from . import _core
+from ._arrays import numpy_dtype
 from ._containers import Accessor, Branch, branch_of, child_name
 from ._errors import concerning
 from ._mesh import Mesh
-from ._reader import Reader
-from ._tensor import Mark, Placement, Tensor
+from ._stored import Names, Stored
+from ._tensor import Mark, Placement, Tensor, whole_tensor
 from ._values import Unpacker, pack, unpack_bytes
 from ._whole import Feed, PerRank
-
-
-class Names:
-    def __init__(self, names: Iterable[str]) -> None:
-        self._set = set(names)
-        self._sorted = sorted(self._set)
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._set
-
-    def under(self, parent: str) -> Iterator[str]:
-        """Those that continue `parent` after a "/"."""
-        prefix = f"{parent}/" if parent else ""
-        for position in range(bisect_left(self._sorted, prefix), len(self._sorted)):
-            if not self._sorted[position].startswith(prefix):
-                return
-            yield self._sorted[position]
-
-    def any_under(self, parent: str) -> bool:
-        return next(self.under(parent), None) is not None
-
-
-class Stored:
-    """What the checkpoint that is about to be restored holds."""
-
-    def __init__(self, reader: Reader, wanted: Callable[[str], object] | None, adapted: bool) -> None:
-        self.reader = reader
-        self.wanted = wanted or (lambda _: True)
-        self.adapted = adapted
-        """Whether adapters may supply names that are not stored."""
-        self.values = Names(reader.value_names)
-        self.names = Names([*reader.tensors, *reader.value_names])
 
 
 @dataclass
@@ -80,6 +51,8 @@ class Outcome:
 
 class Node:
     name: str
+    may_be_plain = False
+    """Whether it takes plain data from a checkpoint. JAX's transformations turn Python numbers into scalar arrays."""
 
     def save(self, entries: Entries) -> None:
         raise NotImplementedError
@@ -144,10 +117,13 @@ class MarkedNode(Node):
 class ValueNode(Node):
     """Plain data. A container of it is one value, so that its structure comes from the checkpoint."""
 
+    may_be_plain = True
+
     def __init__(self, name: str, value: Any) -> None:
         self.name = name
         self._value = value
         self._by_key: Node | None = None
+        self._scalar: NDArray[Any] | None = None
 
     def save(self, entries: Entries) -> None:
         with concerning(self.name):
@@ -159,6 +135,10 @@ class ValueNode(Node):
             children = [ValueNode(child_name(self.name, k), v) for k, v in zip(*branch[:2], strict=True)]
             self._by_key = BranchNode(self.name, branch, children)
             self._by_key.request(entries, stored)
+        elif isinstance(self._value, int | float | complex | np.number | np.bool_) and self._is_scalar_in(stored):
+            with concerning(self.name):
+                self._scalar = np.empty((), numpy_dtype(stored.tensors[self.name].original_dtype_name))
+                entries.native.add_tensor(self.name, whole_tensor(self._scalar))
         else:
             entries.native.add_value(self.name, None)
 
@@ -167,8 +147,13 @@ class ValueNode(Node):
             return self._by_key.finish(outcome)
         if self.name not in outcome.filled:
             return self._value
+        if self._scalar is not None:
+            return self._scalar[()] if isinstance(self._value, np.generic) else self._scalar.item()
         with concerning(self.name):
             return outcome.unpacker.unpack(outcome.native.value(self.name), self._value)
+
+    def _is_scalar_in(self, stored: Stored) -> bool:
+        return self.name in stored.tensors and not stored.tensors[self.name].shape
 
 
 class BranchNode(Node):
@@ -176,18 +161,26 @@ class BranchNode(Node):
         self.name = name
         self._branch = branch
         self._children = list(children)
+        self._plain: Node | None = None
+        self.may_be_plain = bool(self._children) and all(child.may_be_plain for child in self._children)
 
     def save(self, entries: Entries) -> None:
         for child in self._children:
             child.save(entries)
 
     def request(self, entries: Entries, stored: Stored) -> None:
+        if self.may_be_plain and stored.is_one_value(self.name):
+            self._plain = ValueNode(self.name, self._branch.rebuild(list(self._branch.children), False))
+            self._plain.request(entries, stored)
+            return
         if self.name in stored.values and stored.names.any_under(self.name):
             entries.native.add_value(self.name, None)  # the container was empty on some rank, and that is no loss
         for child in self._children:
             child.request(entries, stored)
 
     def finish(self, outcome: Outcome) -> Any:
+        if self._plain:
+            return self._plain.finish(outcome)
         children = [child.finish(outcome) for child in self._children]
         with concerning(self.name):
             return self._branch.rebuild(children, outcome.in_place)

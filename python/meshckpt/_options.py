@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Literal, SupportsFloat, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, TypedDict
 
-from ._errors import concerning
+from ._errors import Error
 
 if TYPE_CHECKING:
     from ._checkpointer import KeepBest
     from ._custom_adapters import Adapter
     from ._policies import SavePolicy
 
-Metrics = Mapping[str, SupportsFloat]
+Metrics = Mapping[str, SupportsFloat | None]
 ProgressCallback = Callable[[int, int], object]
 """Gets the bytes done and the bytes in all, of this rank. What it raises fails the call on all ranks."""
 
@@ -94,9 +94,21 @@ class CheckpointerOptions(_WriteOptions, total=False):
 
 
 def plain_metrics(metrics: Metrics | None) -> dict[str, float]:
-    """A metric may be a NumPy, PyTorch or JAX scalar."""
-    plain = {}
-    for name, value in (metrics or {}).items():
-        with concerning(f"metric {name}"):
-            plain[name] = float(value.item() if hasattr(value, "item") else value)
-    return plain
+    """A metric may be a NumPy, PyTorch or JAX scalar, or None on a rank that lacks it."""
+    return {name: _metric(name, value) for name, value in (metrics or {}).items() if value is not None}
+
+
+def _metric(name: str, value: Any) -> float:
+    if not isinstance(name, str):
+        raise Error("invalid_argument", "its name is not a str", f"metric {name!r}")
+    try:
+        return float(value.item() if hasattr(value, "item") else value)
+    except Exception as raised:
+        raise Error("invalid_argument", f"it is not one number: {raised}", f"metric {name}") from raised
+
+
+def plain_attributes(attributes: Mapping[str, str] | None) -> dict[str, str]:
+    for name, text in (attributes or {}).items():
+        if not isinstance(name, str) or not isinstance(text, str):
+            raise Error("invalid_argument", "its name and its text must each be a str", f"attribute {name}")
+    return dict(attributes or {})

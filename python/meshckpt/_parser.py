@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -70,7 +71,8 @@ class Parser:
         return self.branch(branch, name)
 
     def _tensor(self, tensor: Tensor, name: str) -> Node:
-        inner = ArrayNode(name, tensor.data, tensor._placement) if tensor._placement else self.parse(tensor.data, name)
+        data, place = tensor.data, tensor._place
+        inner = ArrayNode(name, data, functools.partial(place, data)) if place else self.parse(data, name)
         if not isinstance(inner, ArrayNode):
             raise Error("invalid_argument", f"a Tensor is made of an array, not of a {type(tensor.data).__name__}")
         return MarkedNode(tensor, inner)

@@ -27,20 +27,25 @@ _importer = os.getpid()
 
 def require_one_job() -> None:
     """Raises if this process has peers that MPI does not know, who would all write as if each were alone."""
+    # Before MPI starts: under srun or mpirun, all of torchrun's children would claim its one rank.
+    if "TORCHELASTIC_RUN_ID" in os.environ and (children := _count_in("LOCAL_WORLD_SIZE")) > 1:
+        raise _not_one_job(f"torchrun has started {children} processes that MPI does not know", _LAUNCHERS["WORLD_SIZE"])
     ranks = _core.start_mpi()
     counts = [count for framework in frameworks() if (count := framework.process_count())]
     if ranks == 1:
-        for variable, remedy in _LAUNCHERS.items():
-            text = os.environ.get(variable, "")
-            if text.isdecimal() and int(text) > 1:
-                counts.append((variable, int(text), remedy))
+        counts += [(variable, _count_in(variable), remedy) for variable, remedy in _LAUNCHERS.items()]
     for counter, processes, remedy in counts:
         if processes not in (1, ranks):
-            raise Error(
-                "invalid_argument",
-                f"{counter} counts {processes} processes in this job, but MPI counts {ranks}: {remedy}. "
-                'A process that is meant to work alone takes Mesh(comm="self")',
-            )
+            raise _not_one_job(f"{counter} counts {processes} processes in this job, but MPI counts {ranks}", remedy)
+
+
+def _count_in(variable: str) -> int:
+    text = os.environ.get(variable, "")
+    return max(int(text), 1) if text.isdecimal() else 1
+
+
+def _not_one_job(cause: str, remedy: str) -> Error:
+    return Error("invalid_argument", f'{cause}: {remedy}. A process that is meant to work alone takes Mesh(comm="self")')
 
 
 def _uncaught_exception() -> BaseException | None:

@@ -14,31 +14,33 @@ if TYPE_CHECKING:
 
 Mark = Callable[[_core.Tensor], _core.Tensor]
 Placement = Callable[["Mesh"], _core.Tensor]
+_PlacementOfData = Callable[[Any, "Mesh"], _core.Tensor]
 
 
 class Tensor:
     """This rank's share of one global tensor, for arrays that do not know themselves how they are sharded.
 
-    It refers to the caller's arrays, and a restore fills those. `dtype` takes their elements as another type of the
-    same width, such as uint16 as "bfloat16". A mistake here fails the save or the restore, on all ranks.
+    `data` is the caller's array, which a restore fills, and may be set to another. `dtype` takes its elements as
+    another type of the same width, such as uint16 as "bfloat16". A mistake here fails the call, on all ranks.
     """
 
     def __init__(self, data: Any, *, dtype: Any = None) -> None:
         """Wraps any array that could stand in a state by itself, a DTensor or a `jax.Array` too, to mark it."""
         self.data = data
-        self._placement: Placement | None = None if dtype is None else lambda _: whole_tensor(data, dtype_name(dtype))
+        self._place: _PlacementOfData | None = (
+            None if dtype is None else lambda it, _: whole_tensor(it, dtype_name(dtype))
+        )
         self._marks: tuple[Mark, ...] = ()
 
     @staticmethod
     def sharded(data: Any, shape: Sequence[int], layout: LayoutLike, *, dtype: Any = None) -> Tensor:
         """The shard that `layout` gives this rank on the mesh of the call: `mesh.local_box(shape, layout)`."""
-        return _placed(data, lambda mesh: _from_boxes(shape, [(mesh.local_box(shape, layout), data)], dtype))
+        return _placed(data, lambda it, mesh: _from_boxes(shape, [(mesh.local_box(shape, layout), it)], dtype))
 
     @staticmethod
     def pieces(shape: Sequence[int], pieces: Iterable[tuple[Box, Any]], *, dtype: Any = None) -> Tensor:
         """Any number of boxes, each with its array. On save, the boxes of all ranks must cover the tensor."""
-        held = list(pieces)
-        return _placed(held, lambda _: _from_boxes(shape, held, dtype))
+        return _placed(list(pieces), lambda it, _: _from_boxes(shape, it, dtype))
 
     @staticmethod
     def flat_range(
@@ -46,9 +48,9 @@ class Tensor:
     ) -> Tensor:
         """Elements [begin, end) in row-major order, as ZeRO keeps them: of the box `within`, or of the whole tensor."""
 
-        def place(_: Mesh) -> _core.Tensor:
+        def place(it: Any, _: Mesh) -> _core.Tensor:
             box = (within.start, within.shape) if within else None
-            return _core.Tensor.flat_range(borrow(data, _name_if_given(dtype)), shape, begin, end, box)
+            return _core.Tensor.flat_range(borrow(it, _name_if_given(dtype)), shape, begin, end, box)
 
         return _placed(data, place)
 
@@ -77,9 +79,9 @@ def whole_tensor(array: Any, dtype: str | None = None) -> _core.Tensor:
     return _core.Tensor.pieces(memory.dtype(), shape, [([0] * len(shape), memory)])
 
 
-def _placed(data: Any, placement: Placement) -> Tensor:
+def _placed(data: Any, place: _PlacementOfData) -> Tensor:
     tensor = Tensor(data)
-    tensor._placement = placement
+    tensor._place = place
     return tensor
 
 

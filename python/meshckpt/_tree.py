@@ -10,10 +10,11 @@ from ._containers import accessor_of, branch_of
 from ._custom_adapters import native_adapter
 from ._errors import Error
 from ._mesh import Mesh
-from ._nodes import Entries, Names, Outcome, Stored
+from ._nodes import Entries, Outcome
 from ._options import RestoreOptions
 from ._parser import Parser
 from ._reader import Reader
+from ._stored import Names, Stored
 from ._values import Unpacker
 
 
@@ -50,7 +51,7 @@ class Tree:
 
         def collect() -> Tree:
             tree = Tree(mesh, action, state)
-            tree._root.request(tree._entries, Stored(reader, options.get("filter"), bool(options.get("adapters"))))
+            tree._root.request(tree._entries, Stored(reader, options))
             return tree
 
         return mesh.together(action, collect)._with_positions_checked()

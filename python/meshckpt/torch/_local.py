@@ -19,7 +19,9 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
         raise Error("invalid_argument", "a tensor on the meta device has no memory: call to_empty on the model first")
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
         raise Error("unsupported", "a sparse, quantized or nested tensor cannot be stored: store its dense parts")
-    if hasattr(tensor, "__tensor_flatten__") or hasattr(tensor, "local_shards"):
+    if hasattr(tensor, "__tensor_flatten__"):
+        return dense(_only_inner(tensor.detach()))  # as in a state dict, which leaves fp8's precomputed scale behind
+    if hasattr(tensor, "local_shards"):
         return dense(_only_inner(tensor))
     return tensor.detach()
 

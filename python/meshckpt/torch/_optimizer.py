@@ -13,8 +13,9 @@ import torch
 
 from .._containers import child_name
 from .._errors import Error, concerning
-from .._nodes import Entries, Node, Outcome, Stored, ValueNode
+from .._nodes import Entries, Node, Outcome, ValueNode
 from .._reader import StoredTensor
+from .._stored import Stored
 from .._values import pack
 from ._parameters import Parameter, name_parameters
 from ._slots import describe_slot, new_slot, new_slot_like, slot_node
@@ -130,7 +131,7 @@ class OptimizerNode(Node):
 
     def _slots_to_fill(self, parameter: Parameter, entries: Entries, stored: Stored) -> dict[str, Any]:
         """Exactly the stored slots: in the optimizer's own tensors where it has them, and else in new ones."""
-        own, tensors = self._own_slots(parameter), stored.reader.tensors
+        own, tensors = self._own_slots(parameter), stored.tensors
         if self._settings[parameter.key].name not in stored.values:
             return own or (self._slots_for_adapters(parameter, stored) if stored.adapted else {})
         slots = {key: slot for key, slot in own.items() if not stored.wanted(self._slot_name(parameter, key))}
@@ -148,10 +149,10 @@ class OptimizerNode(Node):
         return slots
 
     def _slots_for_adapters(self, parameter: Parameter, stored: Stored) -> dict[str, Any]:
-        """Under its present name the parameter is not stored, so it asks for the slots that the others have."""
+        """Only an adapter of the caller's own can supply the parameter, so it asks for the slots of the others."""
         kinds: dict[str, StoredTensor | None] = {}
         for name in stored.names.under(child_name(self.name, "state")):
-            kinds.setdefault(name.rpartition("/")[2], stored.reader.tensors.get(name))
+            kinds.setdefault(name.rpartition("/")[2], stored.tensors.get(name))
         return {key: None if other is None else new_slot_like(other, parameter) for key, other in kinds.items()}
 
     def _filled_slots(self, parameter: Parameter, outcome: Outcome) -> dict[str, Any]:
@@ -166,10 +167,10 @@ class OptimizerNode(Node):
         """Finds groups that do not fit before anything changes, and the settings of groups that are empty here."""
         names = {it.key: self._settings[it.key].name for it in self._parameters}
         readable = {key: name for key, name in names.items() if name in stored.values and stored.wanted(name)}
-        self._settings_by_group({key: stored.reader[name] for key, name in readable.items()})
+        self._settings_by_group({key: stored.value(name) for key, name in readable.items()})
         empty = {position for position, group in enumerate(self._state["param_groups"]) if not group["params"]}
         for name in stored.values.under(child_name(self.name, "param_groups")) if empty else ():
-            if stored.wanted(name) and (settings := stored.reader[name])[_POSITION] in empty:
+            if stored.wanted(name) and (settings := stored.value(name))[_POSITION] in empty:
                 self._empty_groups.setdefault(settings.pop(_POSITION), settings)
 
     def _settings_by_group(self, by_key: dict[int | str, dict[str, Any]]) -> dict[int, dict[str, Any]]:

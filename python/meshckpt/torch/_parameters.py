@@ -57,7 +57,8 @@ def name_parameters(
         parameter.entry = parameter.entry or next((it for it in places if it in arrays), None)
         if parameter.tensor is None and parameter.entry:
             parameter.tensor = arrays[parameter.entry]
-    return parameters, True
+    # Names that the state does not have may be those within one stage, and so as ambiguous as their integer keys.
+    return parameters, all(it.entry or isinstance(it.key, str) for it in parameters)
 
 
 def _name_by_memory(parameters: list[Parameter], parent: str, arrays: dict[str, Any]) -> bool:

@@ -28,7 +28,7 @@ def slot_node(name: str, slot: Any) -> Node:
 def new_slot(
     key: str, stored: StoredTensor, parameter: Parameter, stored_parameter: StoredTensor | None, entries: Entries
 ) -> torch.Tensor:
-    """Memory for a stored slot that the optimizer does not have yet.
+    """Zeros for a stored slot that the optimizer does not have yet: an adapter may leave some as they are.
 
     A slot that was stored with the shape or dtype of its parameter gets the parameter's present one. So the engine
     reports a changed model as a mismatch, or adapts and casts the slot along with it.
@@ -36,26 +36,26 @@ def new_slot(
     dtype = getattr(torch, numpy_dtype(stored.original_dtype_name).name)
     tensor = parameter.tensor
     if not stored.shape and (key == "step" or tensor is None or tensor.ndim > 0):
-        return torch.empty((), dtype=dtype, device="cpu")  # load_state_dict moves it where the optimizer wants it
+        return torch.zeros((), dtype=dtype, device="cpu")  # load_state_dict moves it where the optimizer wants it
     if tensor is None:
         if any(map(is_dtensor, entries.arrays.values())):
             raise Error(
                 "invalid_argument",
                 "a bare state dict does not say how its slots are sharded: put the optimizer itself in the state",
             )
-        return torch.empty(stored.shape, dtype=dtype, device="cpu")
+        return torch.zeros(stored.shape, dtype=dtype, device="cpu")
     if stored_parameter is not None and stored_parameter.original_dtype_name == stored.original_dtype_name:
         dtype = tensor.dtype
     if stored.shape == tuple(tensor.shape) or (stored_parameter is not None and stored_parameter.shape == stored.shape):
-        return torch.empty_like(tensor.detach(), dtype=dtype)
-    return tensor.detach().new_empty(stored.shape, dtype=dtype)
+        return torch.zeros_like(tensor.detach(), dtype=dtype)
+    return tensor.detach().new_zeros(stored.shape, dtype=dtype)
 
 
 def new_slot_like(other: StoredTensor, parameter: Parameter) -> torch.Tensor:
     """For a parameter that only an adapter can supply: a slot of the kind that `other` is for another parameter."""
     if not other.shape or parameter.tensor is None:
-        return torch.empty(other.shape, dtype=getattr(torch, numpy_dtype(other.original_dtype_name).name), device="cpu")
-    return torch.empty_like(parameter.tensor.detach())
+        return torch.zeros(other.shape, dtype=getattr(torch, numpy_dtype(other.original_dtype_name).name), device="cpu")
+    return torch.zeros_like(parameter.tensor.detach())
 
 
 def describe_slot(slot: Any, rank: int, ranks: int) -> str:

@@ -156,3 +156,16 @@ def test_feeds_survive_a_job_that_shrinks_and_grows(world, first_three, path):
         run(first_three, [world.rank, 3] if world.rank < 2 else [2], 3)
     world.barrier("shrunk")
     assert run(world, [world.rank], 1) == [10 * world.rank + 5]
+
+
+def test_a_rank_may_lack_a_metric_and_a_bad_one_fails_all(mesh, path):
+    last = mesh.rank == 3
+    with Checkpointer(path, mesh=mesh, save_policy=meshckpt.every_n_steps(2)) as checkpointer:
+        checkpointer.save(2, {"w": WHOLE}, metrics={"loss": 1.5 if last else None})
+        with pytest.warns(RuntimeWarning, match="metric loss"):
+            assert not checkpointer.save(3, {"w": WHOLE}, metrics={"loss": "high"})
+        with fails("invalid_argument", "metric loss", "rank 3", on=mesh):
+            checkpointer.save(4, {"w": WHOLE}, metrics={"loss": "high" if last else 1})
+        with fails("invalid_argument", "attribute run", "rank 3", on=mesh):
+            checkpointer.save(4, {"w": WHOLE}, attributes={"run": 7 if last else "7"})
+    assert meshckpt.open(path / "step_00000002").metadata.metrics == {"loss": 1.5}

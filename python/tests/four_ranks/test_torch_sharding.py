@@ -90,6 +90,15 @@ def test_integer_keys_are_refused_when_ranks_hold_different_parameters(world, pa
         meshckpt.torch.load({"model": stage, "optim": torch.optim.Adam(stage.parameters()).state_dict()}, path)
 
 
+def test_integer_keys_are_refused_also_with_names_that_all_stages_share(world, path):
+    stage = nn.Linear(200, 200, bias=False)
+    optimizer = torch.optim.Adam(stage.named_parameters())
+    stage.weight.grad = torch.full((200, 200), 1.0 + world.rank)
+    optimizer.step()
+    with fails("invalid_argument", "keyed by integers", on=world):
+        meshckpt.torch.save({f"stage{world.rank}": stage, "optim": optimizer.state_dict()}, path)
+
+
 def test_models_with_equal_keys_on_different_ranks_keep_their_own_slots(world, path):
     model, fresh_model = nn.Linear(200, 200), nn.Linear(200, 200)
     optimizer, fresh = stepped(model, world.rank), torch.optim.Adam(fresh_model.parameters())

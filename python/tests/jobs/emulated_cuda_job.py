@@ -11,6 +11,8 @@ HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
 DLPACK_CUDA = 2
 
 cuda = ctypes.CDLL(sys.argv[1])
+assert meshckpt.cuda_version()
+assert meshckpt.device_count() > 0
 capsule_pointer = ctypes.pythonapi.PyCapsule_GetPointer
 capsule_pointer.restype, capsule_pointer.argtypes = ctypes.c_void_p, [ctypes.py_object, ctypes.c_char_p]
 

@@ -188,6 +188,9 @@ def test_under_torchrun_nothing_is_written_unless_a_process_says_that_it_is_alon
                 return "in place of torchrun" in str(error)
 
         assert refused(lambda: meshckpt.Checkpointer("run"))
+        assert not meshckpt._core.mpi_is_started()
+        del os.environ["TORCHELASTIC_RUN_ID"]
+        assert refused(lambda: meshckpt.Checkpointer("run"))
         dist.init_process_group("gloo")
         del os.environ["WORLD_SIZE"]
         assert refused(lambda: meshckpt.torch.save({"w": np.ones(2)}, "run"))

@@ -175,3 +175,19 @@ def test_layouts_and_slices_parse_and_print():
     assert str(Slice.parse("2 4 1,1:-")) == "2 4 1,1:-"
     with fails("invalid_argument", "data"):
         Layout(["data", "data"])
+
+
+def test_a_tensor_follows_its_data(tmp_path):
+    tensors = {
+        "sharded": Tensor.sharded(np.zeros(3, "f4"), [3], "-"),
+        "flat": Tensor.flat_range(np.zeros(3, "f4"), [3], 0, 3),
+        "viewed": Tensor(np.zeros(3, "f4"), dtype="float32"),
+    }
+    for tensor in tensors.values():
+        tensor.data = pattern(3)
+    meshckpt.save(tmp_path / "c", tensors)
+    for tensor in tensors.values():
+        tensor.data = np.ones(3, "f4")
+    meshckpt.restore(tmp_path / "c", tensors)
+    for tensor in tensors.values():
+        assert_same(tensor.data, pattern(3))

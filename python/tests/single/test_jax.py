@@ -46,6 +46,30 @@ def test_any_sharding_restores_to_any_other(tmp_path, saved, dtype):
         assert_same(np.asarray(restored), whole)
 
 
+def test_numbers_that_became_arrays_under_jit_restore_and_so_does_the_reverse(tmp_path):
+    def initial():
+        return {"train": TrainState({"w": jnp.ones(2)}, (), 0, "a"), "schedule": Moments(0, {"lr": 0.5})}
+
+    meshckpt.jax.save(jax.jit(lambda tree: jax.tree.map(lambda it: it + 1, tree))(initial()), tmp_path / "traced")
+    restored = meshckpt.jax.restore(tmp_path / "traced", initial())
+    assert_same((restored["train"].step, restored["schedule"]), (1, Moments(1, {"lr": 1.5})))
+
+    meshckpt.jax.save(initial(), tmp_path / "plain")
+    restored = meshckpt.jax.restore(tmp_path / "plain", jax.eval_shape(initial))
+    assert_same((restored["train"].step, restored["schedule"]), (0, Moments(0, {"lr": 0.5})))
+
+
+def test_an_array_is_weakly_typed_if_it_was_when_saved(tmp_path):
+    saved = {"weak": jnp.asarray(1e-3), "strong": jnp.float32(2), "count": jnp.asarray(3)}
+    for kind in (AxisType.Auto, AxisType.Explicit):
+        saved[kind.name] = jax.device_put(jnp.full((4, 2), 1.5), sharding("x", kind=kind))
+    meshckpt.jax.save(saved, tmp_path / "c")
+    restored = meshckpt.jax.restore(tmp_path / "c", {**saved, "weak": jnp.float32(0), "strong": jnp.asarray(0.0)})
+    for name, array in saved.items():
+        assert (restored[name].weak_type, restored[name].sharding) == (name != "strong", array.sharding)
+        assert_same(np.asarray(restored[name]), np.asarray(array))
+
+
 def test_a_pytree_comes_back_new_and_the_target_stays(tmp_path):
     def state(fill):
         weights = jax.device_put(jnp.full((4, 2), fill, "f4"), sharding("x"))

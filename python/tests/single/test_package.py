@@ -31,6 +31,8 @@ def test_the_command_comes_with_the_package(tmp_path):
     command = [script] if script.exists() else [sys.executable, "-m", "meshckpt"]
     shown = subprocess.run([*command, "show", "c"], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "model/w" in shown.stdout
+    version = subprocess.check_output([*command, "--version"], text=True)
+    assert all(it in version for it in (meshckpt.cuda_version(), meshckpt.nccl_version()) if it)
     assert subprocess.run([*command, "show", "nothing"], cwd=tmp_path, capture_output=True).returncode == 2
 
 

@@ -172,6 +172,61 @@ def test_one_rule_adapts_a_weight_and_the_slots_of_a_fresh_optimizer(trained):
     assert_same_tensors(snapshot(model, optimizer), {k.replace("embed", "tokens"): v for k, v in expected.items()})
 
 
+def test_padding_that_keeps_finds_zeros_in_new_slots(trained):
+    path, _ = trained
+    model, optimizer = make(1, rows=64)
+    rows = model[0].weight[5:].clone()
+    grow = adapters.with_slots(adapters.resize("model/embed.weight", padding="keep"), "model/*", ["optim/state/*/exp_avg"])
+    grow = adapters.chain([grow, adapters.resize("optim/state/embed.weight/exp_avg_sq", padding="keep")])
+    torch.use_deterministic_algorithms(True)  # torch.empty then gives NaN
+    try:
+        meshckpt.torch.load({"model": model, "optim": optimizer}, path, adapters=[grow])
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert torch.equal(model[0].weight[5:], rows)
+    assert not any(optimizer.state[model[0].weight][slot][5:].any() for slot in ("exp_avg", "exp_avg_sq"))
+
+
+@pytest.mark.parametrize("name", ["AdamW", "Adafactor"])
+def test_renamed_parameters_get_exactly_their_own_slots(tmp_path, name):
+    model, optimizer = make(0, getattr(torch.optim, name))
+    expected = train(model, optimizer)
+    meshckpt.torch.save({"model": model, "optim": optimizer}, tmp_path / "c")
+    model, optimizer = make(1, getattr(torch.optim, name))
+    places = ("model/", "optim/state/", "optim/param_groups/")
+    rules = [adapters.rename(f"{place}*", f"{place}net.*") for place in places]
+    meshckpt.torch.load({"model": nn.ModuleDict({"net": model}), "optim": optimizer}, tmp_path / "c", adapters=rules)
+    assert_same_tensors(snapshot(model, optimizer), expected)
+    assert model.unused not in optimizer.state
+
+
+class ScaledWeightDouble(torch.Tensor):
+    """A test double for the weights of fp8 training, which lose their precomputed scale when detached."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __new__(cls, weight):
+        wrapper = torch.Tensor._make_wrapper_subclass(cls, weight.shape, dtype=weight.dtype)
+        wrapper.weight, wrapper.scale = weight, None
+        return wrapper
+
+    def __tensor_flatten__(self):
+        return ["weight"] if self.scale is None else ["weight", "scale"], None
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, args, kwargs=None):
+        assert function is torch.ops.aten.detach.default
+        return cls(args[0].weight)
+
+
+def test_a_wrapped_weight_with_a_precomputed_scale_is_stored_as_the_weight(tmp_path):
+    model = nn.Module()
+    model.w = nn.Parameter(ScaledWeightDouble(torch.arange(3.0)))
+    model.w.scale = torch.ones(())
+    meshckpt.torch.save({"model": model, "optim": torch.optim.SGD(model.parameters())}, tmp_path / "c")
+    assert list(meshckpt.open(tmp_path / "c")["model/w"][:]) == [0, 1, 2]
+
+
 def test_float32_slots_of_bfloat16_weights_are_not_rounded(tmp_path):
     def pair():
         model = nn.Linear(2, 2, bias=False, dtype=torch.bfloat16)
