@@ -2,6 +2,7 @@
 
 #include "harness/harness.hpp"
 #include "plan/delegates.hpp"
+#include "plan/steps.hpp"
 #include "planned_job.hpp"
 
 namespace meshckpt::test {
@@ -114,6 +115,28 @@ TEST(Planner, ASmallTensorOfManyBlocksIsComparedAndComesFromOneGroup) {
   EXPECT_EQ(owned_bytes(plans[1]), 16 * kib);
   EXPECT_EQ(bytes_with_other_owners(plans[0]), 16 * kib);
   EXPECT_EQ(bytes_with_other_owners(plans[1]), 0);
+}
+
+TEST(Planner, WritersStartInDifferentFilesButMeetInOneOrder) {
+  Plan plan;
+  for (std::uint32_t unit = 0; unit < 6; ++unit) {
+    plan.units.push_back({.file = unit / 2});
+    plan.steps.emplace_back().unit = unit;
+  }
+  plan.steps[1].owners.emplace_back();
+  plan.steps[4].holders.emplace_back();
+  const auto units_of = [&](std::size_t writer) {
+    std::vector<const Step*> steps;
+    for (const Step& step : plan.steps) steps.push_back(&step);
+    stagger_files(plan, steps, writer);
+    std::string units;
+    for (const Step* step : steps) units += std::to_string(step->unit);
+    return units;
+  };
+  EXPECT_EQ(units_of(0), "012345");
+  EXPECT_EQ(units_of(1), "213540");
+  EXPECT_EQ(units_of(2), "510243");
+  EXPECT_EQ(units_of(3), "012345");
 }
 
 TEST(Planner, TinyTensorsMoveTogether) {

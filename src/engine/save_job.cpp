@@ -3,6 +3,7 @@
 #include "base/stopwatch.hpp"
 #include "engine/twin_check.hpp"
 #include "exchange/device_setup.hpp"
+#include "plan/steps.hpp"
 #include "storage/collective_writer.hpp"
 #include "storage/commit.hpp"
 #include "storage/format.hpp"
@@ -73,6 +74,10 @@ SaveJob::SaveJob(MeshContext& mesh, const std::filesystem::path& path, const Sta
 
   const std::span<const Step> steps = save_->plan.steps;
   steps_ = list_steps(linked_ ? steps.first(save_->unfrozen_steps) : steps);
+  if (!settings.collective && options.storage.part_files > 1 && !steps.empty()) {
+    const std::vector<int> writers = save_->writers_of(save_->plan.units[steps.back().unit]).ranks();
+    stagger_ = std::ranges::lower_bound(writers, mesh.rank()) - writers.begin();
+  }
   writer_.emplace(*save_, partial_, report_,
                   settings.collective
                       ? std::make_unique<CollectiveWriter>(*save_, partial_, channel.comm(), options.storage.mpi_hints)
@@ -115,6 +120,11 @@ void SaveJob::create_directory(Channel& channel, const FrozenParts* link_from) {
   });
   partial_ = partial_path(target_, id);
   linked_ = linked;
+}
+
+StepList SaveJob::in_writing_order(StepList steps) const {
+  if (stagger_) stagger_files(save_->plan, steps, *stagger_);
+  return steps;
 }
 
 void SaveJob::fill_in_files() {
@@ -167,7 +177,8 @@ void write_blocking(SaveJob& job, MeshContext& mesh, const SaveOptions& options)
       for (const Step* step : job.steps()) job.writer().open(*step);
     });
     ProgressMeter meter(options.progress, owned_bytes(job.steps()));
-    Exchange exchange({mesh, channel, job.plan(), job.binding(), job.steps(), options.stream, job.report(), &meter});
+    const StepList steps = job.in_writing_order(job.steps());
+    Exchange exchange({mesh, channel, job.plan(), job.binding(), steps, options.stream, job.report(), &meter});
     const std::optional<Error> failure = exchange.gather(job.writer());
     channel.together("written", [&] {
       if (failure) throw Error(*failure);

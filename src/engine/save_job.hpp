@@ -36,6 +36,8 @@ class SaveJob {
   [[nodiscard]] const std::filesystem::path& unfinished_directory() const noexcept { return partial_; }
   /// Those that this save must take.
   [[nodiscard]] const StepList& steps() const noexcept { return steps_; }
+  /// Some of them, in the order that suits the files.
+  [[nodiscard]] StepList in_writing_order(StepList steps) const;
   /// The caller's memory; valid while `state` is.
   [[nodiscard]] const Binding& binding() const noexcept { return binding_; }
   /// What the checkpoint says about itself; whole on rank 0.
@@ -77,6 +79,8 @@ class SaveJob {
   FileImage main_file_;
   std::uint64_t frozen_fingerprint_ = 0;
   bool linked_ = false;
+  /// This rank's place among the writers of its files, if each is to start in another.
+  std::optional<std::size_t> stagger_;
   std::optional<CheckpointWriter> writer_;
 };
 

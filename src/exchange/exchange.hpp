@@ -16,7 +16,7 @@
 
 namespace meshckpt::internal {
 
-/// Some steps of a plan, in its order.
+/// Some steps of a plan. Those that link ranks are in its order.
 using StepList = std::vector<const Step*>;
 
 [[nodiscard]] StepList list_steps(std::span<const Step> steps);

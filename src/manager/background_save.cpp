@@ -47,8 +47,8 @@ BackgroundSave::BackgroundSave(Setup setup, const SaveOptions& options)
 void BackgroundSave::gather_in_save(void* stream) {
   SaveJob& job = setup_.job;
   Channel& channel = setup_.mesh.channel();
-  Exchange exchange(
-      {setup_.mesh, channel, job.plan(), job.binding(), staging_.gathered_in_save(), stream, job.report()});
+  const StepList steps = job.in_writing_order(staging_.gathered_in_save());
+  Exchange exchange({setup_.mesh, channel, job.plan(), job.binding(), steps, stream, job.report()});
   Sink sink(*this, channel.watch());
   channel.agree("gathered", exchange.gather(sink));
 }
@@ -71,7 +71,7 @@ void BackgroundSave::stage_and_create(Watchdog::Watch& watch, const std::functio
 }
 
 void BackgroundSave::write_chunks(Watchdog::Watch& watch, const std::function<void()>& on_progress) {
-  for (const Step* step : staging_.written_later()) {
+  for (const Step* step : setup_.job.in_writing_order(staging_.written_later())) {
     setup_.job.writer().write(*step, staging_.chunk(*step));
     meter_.advance(step->chunk_bytes, watch);
     on_progress();

@@ -135,4 +135,22 @@ void add_idle_steps(Plan& plan, const std::function<bool(const Unit&)>& takes_pa
   take_steps(plan, std::move(steps));
 }
 
+void stagger_files(const Plan& plan, std::span<const Step*> steps, std::size_t writer) {
+  std::vector<const Step*> free;
+  std::vector<std::ptrdiff_t> file_starts;
+  for (const Step* step : steps) {
+    if (step->has_links()) continue;
+    if (free.empty() || plan.units[step->unit].file != plan.units[free.back()->unit].file) {
+      file_starts.push_back(std::ssize(free));
+    }
+    free.push_back(step);
+  }
+  if (free.empty()) return;
+  std::rotate(free.begin(), free.begin() + file_starts[writer % file_starts.size()], free.end());
+  auto next = free.begin();
+  for (const Step*& step : steps) {
+    if (!step->has_links()) step = *next++;
+  }
+}
+
 }  // namespace meshckpt::internal

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <span>
 #include <vector>
 
 #include "plan/orders.hpp"
@@ -23,5 +24,9 @@ void build_steps(Plan& plan, const std::vector<Orders>& orders, const HeldRegion
 /// Gives this rank a step, idle if need be, in every round of the units that `takes_part` accepts.
 /// A collective write needs its idle ranks too.
 void add_idle_steps(Plan& plan, const std::function<bool(const Unit&)>& takes_part);
+
+/// Has the n-th writer of some files start in the n-th of them, since many file systems let one process at a time write
+/// to a file. Steps that link ranks stay where they are. Not for the collective writer, whose ranks go in step.
+void stagger_files(const Plan& plan, std::span<const Step*> steps, std::size_t writer);
 
 }  // namespace meshckpt::internal
