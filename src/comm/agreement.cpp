@@ -81,11 +81,13 @@ void Agreement::vote(bool has_arrived) {
   last_vote_ = Clock::now();
   call_mpi("MPI_Iallreduce", MPI_Iallreduce, MPI_IN_PLACE, ballot_.data(), int{slot_count}, MPI_INT64_T, MPI_MIN,
            *comm_, &request_);
+  comm_.set_pending(true);
 }
 
 bool Agreement::finish_request() {
   int finished = 0;
   call_mpi("MPI_Test", MPI_Test, &request_, &finished, MPI_STATUS_IGNORE);
+  comm_.set_pending(finished == 0);
   return finished != 0;
 }
 

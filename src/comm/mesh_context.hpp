@@ -35,6 +35,10 @@ class MeshContext {
   /// Collective the first time. For every rank, the lowest rank on its node.
   [[nodiscard]] const std::vector<int>& nodes();
 
+  /// From now on the ranks may let go of this mesh at different times, so its end must wait for none of them.
+  void expect_uneven_end() noexcept { ends_unevenly_ = true; }
+  [[nodiscard]] bool ends_unevenly() const noexcept { return ends_unevenly_; }
+
   /// The one object of type `T` that a later layer keeps with this mesh; null until that layer sets it.
   template <class T>
   [[nodiscard]] std::shared_ptr<T>& cache() {
@@ -50,6 +54,7 @@ class MeshContext {
   std::unique_ptr<Channel> channel_;
   std::optional<MeshShape> shape_;
   std::vector<int> nodes_;
+  bool ends_unevenly_ = false;
   std::map<std::type_index, std::shared_ptr<void>> caches_;
 };
 

@@ -81,7 +81,7 @@ int BeforeFinalize::run(MPI_Comm /*comm*/, int key, void* self, void* /*extra*/)
 Communicator::Communicator(MPI_Comm comm)
     : comm_(comm), free_([this] {
         const auto turn = turn_at_mpi();
-        MPI_Comm_free(&comm_);
+        if (!is_pending_) MPI_Comm_free(&comm_);
       }) {
   call_mpi("MPI_Comm_set_errhandler", MPI_Comm_set_errhandler, comm_, MPI_ERRORS_RETURN);
   call_mpi("MPI_Comm_rank", MPI_Comm_rank, comm_, &rank_);

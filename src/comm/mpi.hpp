@@ -57,11 +57,14 @@ class Communicator {
   [[nodiscard]] MPI_Comm operator*() const noexcept { return comm_; }
   [[nodiscard]] int rank() const noexcept { return rank_; }
   [[nodiscard]] int size() const noexcept { return size_; }
+  /// While a collective call is pending it is not freed: Open MPI would go on with that call in freed memory.
+  void set_pending(bool pending) noexcept { is_pending_ = pending; }
 
  private:
   MPI_Comm comm_;
   int rank_ = 0;
   int size_ = 0;
+  bool is_pending_ = false;
   BeforeFinalize free_;
 };
 

@@ -301,10 +301,11 @@ void NcclLinks::give_up() noexcept {
   resources_.reset();
 }
 
-/// NCCL is unsafe on a second thread, and a rank that is unwinding must not wait for others, as an abort may. In both
+/// NCCL is unsafe on a second thread, and a rank that is failing must not wait for others, as an abort may. In both
 /// cases the memory stays until the process ends.
 void NcclLinks::release() noexcept {
-  if (std::this_thread::get_id() != thread_ || std::uncaught_exceptions() > 0) static_cast<void>(resources_.release());
+  const bool is_failing = std::uncaught_exceptions() > 0 || mesh_.ends_unevenly();
+  if (std::this_thread::get_id() != thread_ || is_failing) static_cast<void>(resources_.release());
   Watchdog::Watch watch(mesh_.watchdog());
   const Phase phase(watch, "end a mesh's NCCL communicator, which its other ranks must do too");
   resources_.reset();

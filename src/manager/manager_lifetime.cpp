@@ -93,6 +93,7 @@ void Manager::abandon() noexcept {
   preemption_.release_signals();
   if (in_flight() != nullptr) in_flight()->let_go();
   log_.drop_callback();
+  mesh_.expect_uneven_end();
   park(shared_from_this());
 }
 

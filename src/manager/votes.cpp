@@ -26,6 +26,7 @@ void Votes::cast(const Vote& vote) {
   for (std::size_t i = 0; i < flags.size(); ++i) mine.slots[first_flag + i] = vote.*flags[i] ? 1 : 0;
   call_mpi("MPI_Iallreduce", MPI_Iallreduce, MPI_IN_PLACE, mine.slots.data(), static_cast<int>(mine.slots.size()),
            MPI_INT64_T, MPI_MAX, *comm_, &mine.request);
+  comm_.set_pending(true);
 }
 
 bool Votes::OpenVote::arrived() {
@@ -42,6 +43,7 @@ Vote Votes::count() {
   }
   const auto slots = open_.front().slots;
   open_.pop_front();
+  comm_.set_pending(!open_.empty());
 
   if (slots[call] != ~slots[not_call]) {
     throw Error(ErrorCode::invalid_argument,
@@ -61,7 +63,9 @@ Vote Votes::count() {
 }
 
 bool Votes::quiet() {
-  return std::ranges::all_of(open_, &OpenVote::arrived);
+  const bool all_arrived = std::ranges::all_of(open_, &OpenVote::arrived);
+  comm_.set_pending(!all_arrived);
+  return all_arrived;
 }
 
 }  // namespace meshckpt::internal

@@ -93,6 +93,10 @@ int main(int argc, char** argv) {
   } catch (const std::runtime_error&) {
     column.assign(2, -1);
   }
+  mc::Checkpointer voting(mesh, {.dir = "voting", .save_policy = mc::at_steps({})});
+  if (mesh.rank() == 1) std::this_thread::sleep_for(std::chrono::milliseconds(600));
+  voting.save(1, state);
+  voting.abandon();  // its vote is still under way in MPI_Finalize
   std::filesystem::current_path("/");
   in_finalize = true;
   MPI_Finalize();
