@@ -117,7 +117,7 @@ class Checkpointer {
   /// that step. In a run with no step it returns nothing, and leaves `state` as it is.
   ///
   /// If the latest step is corrupt it warns, takes the one before, and (unless read-only) renames the corrupt one to
-  /// `step_N.damaged-ID`. It throws if no step is good, for any other error, and if the older step lacks a tensor
+  /// `step_N.damaged-ID`. It throws if no step is good, for any other error, and if the older step lacks an entry
   /// that the failed attempt touched. A `corrupt` that the caller's code throws about something else is no damage.
   std::optional<std::int64_t> restore(const State& state, const RestoreOptions& options = {});
   /// The same, but `make_state` is called on all ranks before each attempt, with the path of the step to be read.

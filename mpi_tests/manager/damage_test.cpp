@@ -129,7 +129,12 @@ TEST_F(Damage, TheCallersOwnCorruptDataSetsNoStepAside) {
   EXPECT_TRUE(fails_everywhere(ErrorCode::corrupt,
                                [&] { checkpointer.restore(picky, {.validation = Validation::contains_state}); },
                                {"cannot restore " + step_path(2).string() + ": generator"}));
-  EXPECT_TRUE(fails_everywhere(ErrorCode::callback, [&] { checkpointer.restore(make_state); }, {"another file"}));
+  EXPECT_TRUE(fails_everywhere(ErrorCode::corrupt, [&] { checkpointer.restore(make_state); }, {"another file"}));
+  bool first = true;
+  const auto once = [&](const Progress&) {
+    if (std::exchange(first, false)) throw Error(ErrorCode::corrupt, "a third file");
+  };
+  EXPECT_TRUE(fails_everywhere(ErrorCode::corrupt, [&] { checkpointer.restore(state, {.progress = once}); }));
   EXPECT_EQ(checkpointer.steps(), (Steps{1, 2}));
 }
 
@@ -142,6 +147,23 @@ TEST_F(Damage, ADamagedTensorThatTheCallerReadsIsTheStepsDamage) {
     return state;
   };
   EXPECT_EQ(Checkpointer(mesh, {.dir = dir}).restore(make_state), 1);
+}
+
+TEST_F(Damage, SoIsOneThatItReadsWhenAllElseIsRead) {
+  struct ReadsTheStep : TextSavable {
+    std::filesystem::path step;
+    void set_state(std::span<const std::byte> /*bytes*/) override {
+      Bytes tiny_bytes(70);
+      Reader(step).read("model/tiny", Box::whole({5, 7}), tiny_bytes);
+    }
+  } late;
+  write_run({1, 2});
+  damage(2, "model/tiny");
+  const auto make_state = [&](const std::filesystem::path& path) {
+    late.step = path;
+    return State(mesh).add_per_rank("generator", late);
+  };
+  EXPECT_EQ(Checkpointer(mesh, {.dir = dir}).restore(make_state, {.validation = Validation::contains_state}), 1);
 }
 
 TEST_F(Damage, RollingBackToADamagedStepDeletesNothing) {

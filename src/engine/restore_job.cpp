@@ -1,7 +1,5 @@
 #include "engine/restore_job.hpp"
 
-#include <algorithm>
-
 #include "base/stopwatch.hpp"
 #include "engine/restore_match.hpp"
 #include "exchange/device_setup.hpp"
@@ -35,13 +33,10 @@ void require_step(const Metadata& metadata, std::optional<std::int64_t> step) {
        metadata.step ? fmt::format("step {}", *metadata.step) : "no step");
 }
 
-std::vector<std::string> tensors_to_fill(const StateEntries& state, const RestoreReport& report) {
-  std::vector<std::string> tensors;
-  for (const auto* names : {&report.restored, &report.adapted}) {
-    std::ranges::copy_if(*names, std::back_inserter(tensors),
-                         [&](const std::string& name) { return state.tensors.contains(name); });
-  }
-  return tensors;
+std::vector<std::string> entries_to_fill(const RestoreReport& report) {
+  std::vector<std::string> names = report.restored;
+  names.insert(names.end(), report.adapted.begin(), report.adapted.end());
+  return names;
 }
 
 /// Runs collective `work`, which reads the files of `inventory`. If the checkpoint is replaced meanwhile, its checksums
@@ -73,7 +68,7 @@ std::shared_ptr<const Inventory> share_inventory(Channel& channel, const std::fi
 }
 
 RestoreReport restore_state(const std::filesystem::path& path, const State& state, const RestoreOptions& options,
-                            RestoreTrail& trail) {
+                            std::vector<std::string>& touched) {
   const std::string action = "restore " + path.string();
   return doing(action, [&] {
     const Clock::time_point began = Clock::now();
@@ -88,18 +83,19 @@ RestoreReport restore_state(const std::filesystem::path& path, const State& stat
     RestoreReport& report = work.report;
     report.phase_seconds["metadata"] = Seconds(Clock::now() - began).count();
 
+    bool all_read = false;
     try {
       unless_replaced(channel, path, *inventory, [&] { read_requests(mesh, *inventory, work, options); });
-    } catch (...) {
-      trail.touched = tensors_to_fill(StateEntries::of(state), report);
-      throw;
-    }
-    trail.all_verified = true;
-    {
+      all_read = true;
       const Stopwatch stopwatch(report.phase_seconds["apply"]);
       channel.together("restored", [&] {
         for (const RestoreWork::Action& last : work.final_actions) run_callback(channel.watch(), last.name, last.run);
       });
+    } catch (...) {
+      touched = entries_to_fill(report);
+      const auto is_set_last = [&](const std::string& name) { return !StateEntries::of(state).tensors.contains(name); };
+      if (!all_read) std::erase_if(touched, is_set_last);
+      throw;
     }
     report.seconds = Seconds(Clock::now() - began).count();
     return std::move(report);
@@ -109,7 +105,7 @@ RestoreReport restore_state(const std::filesystem::path& path, const State& stat
 }  // namespace internal
 
 RestoreReport restore(const std::filesystem::path& path, const State& state, const RestoreOptions& options) {
-  internal::RestoreTrail unused;
+  std::vector<std::string> unused;
   return internal::restore_state(path, state, options, unused);
 }
 

@@ -15,16 +15,8 @@ namespace meshckpt::internal {
 [[nodiscard]] std::shared_ptr<const Inventory> share_inventory(Channel& channel, const std::filesystem::path& path,
                                                                Detail detail);
 
-/// How far a restore has come, for a caller that would try another source if it fails.
-struct RestoreTrail {
-  /// This rank's tensors that may have changed.
-  std::vector<std::string> touched;
-  /// Equal on all ranks. From then on, a failure is not the source's.
-  bool all_verified = false;
-};
-
-/// `meshckpt::restore`.
+/// `meshckpt::restore`. If it throws, `touched` has the entries of this rank that may have changed.
 RestoreReport restore_state(const std::filesystem::path& path, const State& state, const RestoreOptions& options,
-                            RestoreTrail& trail);
+                            std::vector<std::string>& touched);
 
 }  // namespace meshckpt::internal

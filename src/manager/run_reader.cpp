@@ -41,14 +41,16 @@ class RunReader::Attempts {
   std::optional<RestoredStep> try_step(std::int64_t step) {
     const std::filesystem::path path = run_.path(step);
     std::optional<RestoreReport> report;
-    RestoreTrail trail;
+    std::vector<std::string> touched;
     try {
-      report = restore_state(path, state_for(path), options_, trail);
+      std::optional<State> built;
+      const State& state =
+          callers_state(run_.mesh_, [&]() -> const State& { return built.emplace(make_state_(path)); });
+      report = restore_state(path, state, options_, touched);
     } catch (const Error& error) {
-      if (trail.all_verified) throw;
       failures_.push_back(diagnose(step, with_action(error, "restore " + path.string())));
       if (failures_.back().code() == ErrorCode::corrupt) damaged_.push_back(step);
-      spoiled_.insert(trail.touched.begin(), trail.touched.end());
+      spoiled_.insert(touched.begin(), touched.end());
       return std::nullopt;
     }
     require_overwritten(*report, path);
@@ -74,15 +76,14 @@ class RunReader::Attempts {
   }
 
  private:
-  /// The caller's code may read the step, or anything else. So the step is asked whether a `corrupt` is about it.
-  [[nodiscard]] State state_for(const std::filesystem::path& path) const {
-    std::optional<State> built;
+  /// The caller's code may have read this step or anything else, so what a `corrupt` names is read once more.
+  [[nodiscard]] bool is_confirmed(const Error& error, const std::filesystem::path& path) const {
     try {
-      return callers_state(run_.mesh_, [&]() -> const State& { return built.emplace(make_state_(path)); });
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::corrupt) throw;
       verify_checkpoint(run_.mesh_.channel(), path, [&](std::string_view name) { return name == error.subject(); });
-      throw Error(ErrorCode::callback, error.cause(), error.subject(), error.rank(), error.action());
+      return false;
+    } catch (const Error& again) {
+      if (again.code() != ErrorCode::corrupt && again.code() != ErrorCode::not_found) throw;
+      return true;
     }
   }
 
@@ -90,13 +91,14 @@ class RunReader::Attempts {
   /// rest.
   [[nodiscard]] Error diagnose(std::int64_t step, const Error& error) const {
     const std::filesystem::path path = run_.path(step);
+    const bool is_damage = error.code() == ErrorCode::corrupt && is_confirmed(error, path);
     const bool lost_its_file = run_.mesh_.channel().from_root("examine a step", [&] {
       std::error_code unknown;
       return !std::filesystem::exists(path / format::main_file, unknown) && !unknown && std::filesystem::exists(path);
     });
     if (!has_step(run_.steps(), step))
       return {ErrorCode::not_found, "it was deleted meanwhile", {}, -1, error.action()};
-    if (error.code() == ErrorCode::corrupt) return error;
+    if (is_damage) return error;
     if (lost_its_file)
       return {ErrorCode::corrupt, fmt::format("it has no {}", format::main_file), {}, -1, error.action()};
     throw Error(error);
