@@ -83,5 +83,22 @@ TEST(Index, RefusesColumnsThatDoNotFitTogether) {
   EXPECT_TRUE(is_refused("int8", std::string(65, 'x'), "too long"));
 }
 
+TEST(ChecksumTable, IsReadInBoundedPiecesWhateverItsPadding) {
+  constexpr std::int64_t writers = 1000;
+  std::vector<std::uint64_t> table;
+  std::vector<std::uint64_t> expected;
+  for (std::int64_t writer = 0; writer < writers; ++writer) {
+    const std::vector<BlockChecksum> own = {{writer, expected.emplace_back(7 * writer + 1)}};
+    for (const std::uint64_t word : make_checksum_segment(own)) table.push_back(word);
+    table.resize(table.size() + 1019);  // so that one segment lies across the end of a piece
+  }
+  table.insert(table.begin(), 126, 0);
+  const auto read = [&](std::int64_t first, std::span<std::uint64_t> out) {
+    EXPECT_LE(out.size_bytes(), 1U << 20);
+    std::copy_n(table.begin() + first, out.size(), out.begin());
+  };
+  EXPECT_EQ(parse_checksum_table(std::ssize(table), read, writers), expected);
+}
+
 }  // namespace
 }  // namespace meshckpt::test

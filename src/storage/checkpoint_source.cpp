@@ -128,9 +128,11 @@ Inventory read_checkpoint_files(const fs::path& directory, Detail detail) {
   add_index(inventory, std::move(index));
   if (detail == Detail::listing) return inventory;
 
-  std::vector<std::uint64_t> table(own.checksums.bytes / sizeof(std::uint64_t));
-  main.read(own.checksums.offset, std::as_writable_bytes(std::span(table)));
-  inventory.checksums = parse_checksum_table(table, block_count);
+  constexpr std::int64_t word = sizeof(std::uint64_t);
+  const auto read_words = [&](std::int64_t first, std::span<std::uint64_t> out) {
+    main.read(own.checksums.offset + first * word, std::as_writable_bytes(out));
+  };
+  inventory.checksums = parse_checksum_table(own.checksums.bytes / word, read_words, block_count);
   return inventory;
 }
 

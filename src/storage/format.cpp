@@ -72,7 +72,7 @@ std::vector<std::string> dataset_paths(std::span<const std::string_view> names) 
   paths.reserve(names.size());
   for (const std::string_view name : names) {
     const bool plain = fits_hdf5(name) && !is_also_a_group(name, names);
-    paths.push_back(fmt::format("{}/{}", tensor_group, plain ? std::string(name) : escaped_link(name)));
+    paths.push_back(plain ? plain_dataset_path(name) : plain_dataset_path(escaped_link(name)));
   }
   return paths;
 }
