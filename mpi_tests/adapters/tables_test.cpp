@@ -82,6 +82,29 @@ TEST(StackedTables, OneRuleRestacksTheSlotsToo) {
   EXPECT_TRUE(restores_as(save_model(stored), {.adapters = {rule}}, expected));
 }
 
+TEST(StackedTables, ResizingAStackDoesNotPassForRestackingIt) {
+  const auto path = save_model(stack_model(eight_shards));
+  const Model wanted = stack_model(TableStacking::pack(3, eight_shards.tables));
+  const Adapter to_size = adapters::chain({adapters::resize("stack", 0, 54), adapters::resize("stack", 1, 4)});
+  for (const Adapter& rule : {adapters::resize("stack"), to_size}) {
+    EXPECT_TRUE(is_refused(path, {.adapters = {rule}}, wanted, ErrorCode::mismatch, {"restack_tables"}));
+  }
+  EXPECT_TRUE(restores_as(path, {.adapters = {adapters::resize("stack")}}, stack_model(eight_shards)));
+}
+
+TEST(StackedTables, ASlotMustBeStackedAsItsVariableIs) {
+  TableStacking rotated = eight_shards;
+  rotated.tables[0].rotation = 3;
+  Model alike = stack_model(eight_shards);
+  Model unlike = alike;
+  alike["stack/m"] = alike["stack"];
+  unlike["stack/m"] = stack_model(rotated)["stack"];
+  const RestoreOptions options = {
+      .adapters = {adapters::with_slots(adapters::restack_tables({{"stack", eight_shards}}), "*", {"*/m"})}};
+  EXPECT_TRUE(is_refused(save_model(unlike), options, alike, ErrorCode::mismatch, {"stack/m", "another way"}));
+  EXPECT_TRUE(is_refused(save_model(alike), options, unlike, ErrorCode::mismatch, {"stack/m", "another way"}));
+}
+
 TEST(StackedTables, EachBlockIsReadOnceAcrossTheJob) {
   const Model tables{{"one", Grid::counting({3001, 8})}, {"two", Grid::counting({1500, 8}, 100000)}};
   const TableStacking before = TableStacking::pack(4, {{"one", 3001, 8}, {"two", 1500, 8, 0, 1}});

@@ -9,6 +9,24 @@
 #include "geometry/shape.hpp"
 
 namespace meshckpt::internal {
+namespace {
+
+bool comes_from_stack(const Offer& offer) {
+  return !offer.stacking.empty() ||
+         std::ranges::any_of(offer.inputs, [](const OfferPtr& input) { return comes_from_stack(*input); });
+}
+
+std::optional<std::string> stacking_misfit(const Offer& offer, const std::string& wanted) {
+  if (wanted.empty() || wanted == offer.stacking) return std::nullopt;
+  if (!offer.slot_stacking.empty()) {
+    if (are_stacked_alike("a slot", wanted, offer.slot_stacking, offer.shape)) return std::nullopt;
+    return "its tables are stacked another way than those of its variable";
+  }
+  if (!comes_from_stack(offer)) return std::nullopt;
+  return "its tables are stacked another way  (to restack it, use the restack_tables adapter)";
+}
+
+}  // namespace
 
 std::string list_differences(const Differences& differences, std::span<const std::string> unused) {
   // The search for a like name is slow, and a few suggestions show the pattern.
@@ -43,9 +61,7 @@ std::optional<std::string> tensor_misfit(const Inventory& inventory, const Offer
       return contrast("  (to cast it, validate up to dtype)");
     }
   }
-  const std::string stacking = stacking_text(tensor.annotations);
-  if (stacking.empty() || offer.stacking.empty() || stacking == offer.stacking) return std::nullopt;
-  return "its tables are stacked another way  (to restack it, use the restack_tables adapter)";
+  return stacking_misfit(offer, stacking_text(tensor.annotations));
 }
 
 }  // namespace meshckpt::internal

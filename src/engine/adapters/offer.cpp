@@ -65,6 +65,7 @@ OfferPtr resized(OfferPtr input, const Shape& shape, Padding padding) {
 
 OfferPtr with_shape(const OfferPtr& offer, const Shape& shape) {
   if (!offer->elastic || offer->shape.size() != shape.size()) return offer;
+  if (offer->shape == shape) return offer->inputs.front();
   return resized(offer->inputs.front(), shape, *offer->elastic);
 }
 

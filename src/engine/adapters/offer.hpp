@@ -54,6 +54,8 @@ struct Offer {
   Shape shape = {};
   /// The stored form of its `TableStacking`, or empty.
   std::string stacking = {};
+  /// For a slot that was stacked along with its variable, the same of that variable.
+  std::string slot_stacking = {};
   std::vector<OfferPtr> inputs = {};
   Patches patches = {};
   /// If set, it is its one input resized to whatever is asked for, and `with_shape` must come before `trace`.

@@ -4,6 +4,7 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "engine/adapters/rule.hpp"
+#include "engine/adapters/stacking_text.hpp"
 #include "geometry/shape.hpp"
 #include "meshckpt/adapters.hpp"
 
@@ -112,10 +113,14 @@ class SlotFollower {
         fail(ErrorCode::mismatch, "the slot {} is {}, but its variable is {}", printable(name),
              format_shape(slot->shape), format_shape(made.shape));
       }
+      if (!slot->stacking.empty() &&
+          (made.stacking.empty() || !are_stacked_alike(name, slot->stacking, made.stacking, made.shape))) {
+        fail(ErrorCode::mismatch, "the slot {} is stacked another way than its variable", printable(name));
+      }
       return slot;
     }
     auto copy = std::make_shared<Offer>(made);
-    copy->stacking.clear();  // it names the tables of the variable
+    copy->slot_stacking = std::exchange(copy->stacking, {});  // it names the tables of the variable
     for (OfferPtr& input : copy->inputs) input = rebuilt(*input);
     return copy;
   }

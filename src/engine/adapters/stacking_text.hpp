@@ -16,6 +16,9 @@ inline constexpr const char* stacking_annotation = "meshckpt.table_stacking";
 /// Stackings that put every element in the same place have the same text.
 [[nodiscard]] std::string stacking_text(const TableStacking& stacking);
 
+/// Whether two stackings of `shape` differ in the names of their tables at most.
+[[nodiscard]] bool are_stacked_alike(std::string_view name, std::string_view a, std::string_view b, const Shape& shape);
+
 /// Throws `corrupt` unless `text` is a sound stacking of `shape`.
 [[nodiscard]] TableStacking parse_stacking(std::string_view name, std::string_view text, const Shape& shape);
 

@@ -117,6 +117,15 @@ TableStacking parse_stacking(std::string_view name, std::string_view text, const
   }
 }
 
+bool are_stacked_alike(std::string_view name, std::string_view a, std::string_view b, const Shape& shape) {
+  const auto without_names = [&](std::string_view text) {
+    TableStacking stacking = parse_stacking(name, text, shape);
+    for (StackedTable& table : stacking.tables) table.name.clear();
+    return stacking_text(stacking);
+  };
+  return without_names(a) == without_names(b);
+}
+
 }  // namespace meshckpt::internal
 
 namespace meshckpt {
