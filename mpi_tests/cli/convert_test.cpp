@@ -146,7 +146,9 @@ TEST(Export, ReplacesOnlyWithForceAndOnlyWeights) {
             (Words{"config.json", "model-00001-of-00001.safetensors", "model.safetensors.index.json"}));
 
   EXPECT_TRUE(command({"export", "new", "old", "--force"}).is(2, {"into a checkpoint"}));
-  EXPECT_TRUE(command({"export", "new", "old/state.h5", "--force"}).is(2, {"not a folder"}));
+  for (const char* verb : {"export", "import"}) EXPECT_TRUE(command({verb, "new", "old/a/b"}).is(2, {"into a check"}));
+  EXPECT_TRUE(command({"export", "new", "old/state.h5", "--force"}).is(2, {"into a checkpoint"}));
+  EXPECT_TRUE(command({"export", "new", "out/config.json", "--force"}).is(2, {"not a folder"}));
   EXPECT_TRUE(command({"verify", "old"}).is(0));
 }
 
@@ -159,6 +161,18 @@ TEST(Import, ReplacesOnlyWithForceAndOnlyACheckpoint) {
   EXPECT_TRUE(command({"import", "model", "saved/state.h5", "--force"}).is(0));
   EXPECT_EQ(names_in("saved"), Words{"new"});
   EXPECT_TRUE(command({"import", "model", "model", "--force"}).is(2, {"never replaced"}));
+}
+
+TEST(Import, OfACheckpointKeepsAnnotationsAndOriginalDtypes) {
+  const std::vector<float> w = {1, 2};
+  const Tensor tensor = Tensor::sharded(w, {2}, {}).stored_as(DType::bfloat16);
+  save_weights("noted", {}, {}, [&](State& state) { state.add("w", tensor.annotated("unit", "m")); });
+  save_weights("bare", {}, {}, [&](State& state) { state.add("w", tensor); });
+  ASSERT_TRUE(command({"import", "noted", "copy"}).is(0));
+  EXPECT_EQ(command({"show", "copy", "--json"}).json("/tensors"),
+            command({"show", "noted", "--json"}).json("/tensors"));
+  EXPECT_EQ(command({"diff", "copy", "bare", "--json"}).json("/differences"),
+            R"([{"a":{"unit":"m"},"b":{},"kind":"annotations","name":"w"}])");
 }
 
 TEST(Import, ReadsPlainHdf5ThatOnlyHdf5CanDecode) {

@@ -24,10 +24,10 @@ TEST(Diff, ReportsStructureAndValues) {
             R"([{"a":"float32","b":"int32","kind":"dtype","name":"cast"},)"
             R"({"at":[1],"differing":1,"elements":2,"kind":"elements","largest":0.5,"name":"cast","with_nan":0},)"
             R"({"a":"float32[1]","b":null,"kind":"only_in_a","name":"gone"},)"
-            R"({"a":"[1]","b":"[2]","kind":"shape","name":"grown"},)"
+            R"({"a":[1],"b":[2],"kind":"shape","name":"grown"},)"
             R"({"a":null,"b":"uint8[0]","kind":"only_in_b","name":"new"},)"
             R"({"kind":"per_rank","name":"rng","ranks":[0]},)"
-            R"({"a":"1","b":"2","kind":"value","name":"tokens"}])");
+            R"({"a":1,"b":2,"kind":"value","name":"tokens"}])");
   EXPECT_TRUE(command({"diff", "a", "b"}).is(1, {"1 -> 2", "largest difference: 0.5, in cast", "7 differences"}));
 }
 

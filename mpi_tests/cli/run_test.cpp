@@ -37,6 +37,14 @@ TEST(Ls, ListsStepsWithSizeTimeAndMetrics) {
   EXPECT_EQ(command({"ls", "run/step_00000001", "--json"}).json("/steps/0/step"), "1");
 }
 
+TEST(Ls, ListsAStepWhoseLinkLeadsNowhere) {
+  save_run({1});
+  std::filesystem::create_symlink("purged", scratch() / "run/step_00000001");
+  const Outcome listed = command({"ls", "run", "--json"});
+  EXPECT_TRUE(listed.is(2));
+  EXPECT_EQ(listed.json("/steps/1/status"), R"("unreadable")");
+}
+
 TEST(Ls, FindsDamagedMetadataAndOnRequestDamagedTensors) {
   save_run({1, 1, 1, 1});
   truncate_step(0);
@@ -69,6 +77,7 @@ TEST(Gc, AppliesEachRuleAndADryRunDeletesNothing) {
     return command(flags).json("/kept");
   };
   EXPECT_EQ(kept({"--keep-last-n", "3", "--keep-every-n-steps", "2"}), "[0,2,4,6,7,8,9]");
+  EXPECT_EQ(kept({"--keep-last-n", "1", "--keep-period", "00000010"}), "[0,9]");
   EXPECT_EQ(kept({"--keep-period", "3"}), "[0,3,6,8,9]");
   EXPECT_EQ(kept({"--keep-last-n", "1", "--keep-every-n-seconds", "3600"}), "[0,9]");
   EXPECT_EQ(kept({"--keep-last-n", "1", "--keep-best", "2", "--metric", "loss"}), "[1,5,9]");
@@ -92,7 +101,9 @@ TEST(Gc, RefusesRulesThatWouldLoseStepsByMistake) {
   EXPECT_TRUE(command({"gc", "run", "--keep-best", "1", "--metric", "los"}).is(2, {"no step has", "loss"}));
   EXPECT_TRUE(command({"gc", "run", "--keep-best", "1"}).is(2, {"--metric"}));
   EXPECT_TRUE(command({"gc", "run", "--keep-last-n", "-1"}).is(2));
-  EXPECT_TRUE(command({"gc", "run", "--keep-last-n", "1", "--keep-period", ""}).is(2));
+  for (const char* number : {"", "0", "0x10", "1.5", "99999999999999999999"}) {
+    EXPECT_TRUE(command({"gc", "run", "--keep-last-n", "1", "--keep-period", number}).is(2, {"above 0"})) << number;
+  }
   EXPECT_TRUE(command({"gc", "run/step_00000001", "--keep-last-n", "1"}).is(2, {"one checkpoint"}));
   EXPECT_EQ(list_directory(scratch() / "run").size(), 3U);
 }

@@ -62,6 +62,17 @@ TEST(SafetensorsSource, AHeaderLengthThatSpellsAnotherSignatureMisleadsNobody) {
   }
 }
 
+TEST(SafetensorsSource, ShardsMayHaveTheIndexOfAVariant) {
+  const fs::path folder = sharded_folder(scratch() / "model");
+  fs::rename(folder / index_name, folder / "model.safetensors.index.fp16.json");
+  EXPECT_EQ(contents_of(folder), (Contents{{"a", "first"}, {"b", "second"}}));
+}
+
+TEST(SafetensorsSource, AnotherJsonFileIsNotADamagedIndex) {
+  write_file(scratch() / "config.json", R"({"model_type":"gpt2"})");
+  EXPECT_TRUE(source_refused(scratch() / "config.json", ErrorCode::invalid_argument, {"not a checkpoint"}));
+}
+
 TEST(SafetensorsSource, AFolderStandsForItsOnlyModel) {
   write_file(scratch() / "adapter_model.safetensors", safetensors_file({text_tensor("w", "x")}));
   write_file(scratch() / "._adapter_model.safetensors", "left by macOS");

@@ -4,6 +4,7 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
+#include <charconv>
 #include <cstdio>
 
 #include "base/errors.hpp"
@@ -62,6 +63,17 @@ class Grammar {
   static CLI::Option* add_text(CLI::App& app, const char* name, std::optional<std::string>& text, const char* help) {
     return app.add_option_function<std::string>(
         name, [&text](const std::string& given) { text = given; }, help);
+  }
+
+  /// CLI11 would read a step's own spelling, 00001000, as octal, and an empty argument as 0, which turns a rule off.
+  template <class Number>
+  static CLI::Option* add_rule(CLI::App& app, const char* name, Number& number, const char* help) {
+    const auto parse = [name, &number](const std::string& text) {
+      const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+      if (error == std::errc() && end == text.data() + text.size() && number > 0) return;
+      throw CLI::ValidationError(name, fmt::format("\"{}\" is not a decimal number above 0", text));
+    };
+    return app.add_option_function<std::string>(name, parse, help)->type_name("N");
   }
 
   void share_work(CLI::App& app) {
@@ -151,15 +163,12 @@ class Grammar {
                                 "  meshckpt gc run --keep-best 2 --metric loss\n\n"
                                 "Without a --keep flag all steps stay. It is safe beside a running job.");
     add_path(app, "RUN", request_.path, run_help);
-    CLI::Option* best = app.add_option("--keep-best", rules_.keep_best.n, "Keep the N best steps by --metric");
+    CLI::Option* best = add_rule(app, "--keep-best", rules_.keep_best.n, "Keep the N best steps by --metric");
     const std::vector<CLI::Option*> rules = {
-        best, app.add_option("--keep-last-n", rules_.keep_last_n, "Keep the newest N steps (default 2)"),
-        app.add_option("--keep-every-n-steps", rules_.keep_every_n_steps, "Keep older steps at least N apart"),
-        app.add_option("--keep-period", rules_.keep_period, "Keep the steps that are multiples of N"),
-        app.add_option("--keep-every-n-seconds", rules_.keep_every_n_seconds, "Keep older steps N seconds apart")};
-    // CLI11 would read an empty argument, as from a variable that is not set, as 0, which turns a rule off.
-    const auto refuse_empty = [](const std::string& text) { return text.empty() ? "the number is missing" : ""; };
-    for (CLI::Option* rule : rules) rule->type_name("N")->check(refuse_empty);
+        best, add_rule(app, "--keep-last-n", rules_.keep_last_n, "Keep the newest N steps (default 2)"),
+        add_rule(app, "--keep-every-n-steps", rules_.keep_every_n_steps, "Keep older steps at least N apart"),
+        add_rule(app, "--keep-period", rules_.keep_period, "Keep the steps that are multiples of N"),
+        add_rule(app, "--keep-every-n-seconds", rules_.keep_every_n_seconds, "Keep older steps N seconds apart")};
     CLI::Option* metric = app.add_option("--metric", rules_.keep_best.metric, "The metric of --keep-best");
     best->needs(metric->type_name("NAME")->needs(best));
     app.add_flag_callback(

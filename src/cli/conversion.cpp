@@ -8,6 +8,7 @@
 #include "cli/output.hpp"
 #include "geometry/cast.hpp"
 #include "geometry/shape.hpp"
+#include "storage/format.hpp"
 
 namespace meshckpt::internal::cli {
 namespace {
@@ -111,6 +112,17 @@ void Conversion::print_report(const Request& request, std::string_view verb, std
   }
   print_line(fmt::format("{} {} ({}) from {} to {}", verb, counted(std::ssize(tensors_), "tensor"), format_bytes(bytes),
                          source_.path, request.other_path.string()));
+}
+
+void refuse_within_checkpoint(const std::filesystem::path& folder, const std::filesystem::path& given) {
+  for (std::filesystem::path at = folder; at.has_relative_path(); at = at.parent_path()) {
+    bool is_checkpoint = false;
+    // Somebody else's state.h5, further up, may not be readable.
+    FirstFailure().attempt([&] { is_checkpoint = format::has_stamp(at / format::main_file); });
+    if (!is_checkpoint) continue;
+    fail_on(given.string(), ErrorCode::already_exists,
+            "that would write into a checkpoint, which never changes: choose another path");
+  }
 }
 
 }  // namespace meshckpt::internal::cli

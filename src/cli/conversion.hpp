@@ -47,4 +47,8 @@ class Conversion {
   Bytes before_cast_;
 };
 
+/// Throws if `folder` is a checkpoint or lies in one. A checkpoint never changes, and is deleted with all that is in
+/// it.
+void refuse_within_checkpoint(const std::filesystem::path& folder, const std::filesystem::path& given);
+
 }  // namespace meshckpt::internal::cli

@@ -37,6 +37,14 @@ Difference changed(const std::string& name, std::string_view kind, const std::st
   return {name, kind, fmt::format("{} -> {}", abridged(a), abridged(b)), {{"a", a}, {"b", b}}};
 }
 
+/// For what JSON holds in another form than text.
+Difference changed(const std::string& name, std::string_view kind, const std::string& a, const std::string& b,
+                   Json::Members details) {
+  Difference difference = changed(name, kind, a, b);
+  difference.details = std::move(details);
+  return difference;
+}
+
 Difference of_elements(const TensorInfo& info, const ElementDifference& found) {
   const std::int64_t elements = element_count(info.shape);
   const bool measured = found.largest_at >= 0;
@@ -106,7 +114,16 @@ class Differ {
   void compare_tensor(std::uint32_t position, const TensorInfo& b) {
     const TensorInfo& a = a_.tensors[position].info;
     if (!same_dtype(a, b)) found_.push_back(changed(a.name, "dtype", a.dtype_name, b.dtype_name));
-    if (a.shape != b.shape) found_.push_back(changed(a.name, "shape", format_shape(a.shape), format_shape(b.shape)));
+    if (a.shape != b.shape) {
+      found_.push_back(changed(a.name, "shape", format_shape(a.shape), format_shape(b.shape),
+                               {{"a", Json::array_of(a.shape)}, {"b", Json::array_of(b.shape)}}));
+    }
+    // Other sources cannot hold any.
+    if (a.annotations != b.annotations && a_.kind == SourceKind::checkpoint && b_.kind == SourceKind::checkpoint) {
+      const Json in_a = Json::object_of(a.annotations);
+      const Json in_b = Json::object_of(b.annotations);
+      found_.push_back(changed(a.name, "annotations", in_a.text(), in_b.text(), {{"a", in_a}, {"b", in_b}}));
+    }
     const auto elements = comparison_.differences.find(position);
     if (elements != comparison_.differences.end()) found_.push_back(of_elements(a, elements->second));
   }
@@ -115,7 +132,10 @@ class Differ {
     const std::set<std::int64_t> keys = differing_keys(a, b);
     if (keys.empty()) return;
     if (a[0].kind == BlobKind::value) {
-      found_.push_back(changed(a[0].name, "value", value_text(a_reader_, a[0]), value_text(b_reader_, b[0])));
+      Json::Members values;
+      const std::string in_a = describe_value(a_reader_, a[0], "a", values);
+      const std::string in_b = describe_value(b_reader_, b[0], "b", values);
+      found_.push_back(changed(a[0].name, "value", in_a, in_b, std::move(values)));
       return;
     }
     const std::string owners = a[0].kind == BlobKind::feed ? "feeds" : "ranks";
@@ -124,8 +144,11 @@ class Differ {
                       Json::Members{{owners, Json::array_of(keys)}}});
   }
 
-  static std::string value_text(SourceReader& reader, const StoredBlob& blob) {
+  /// Adds it to `values` too, unless it is large.
+  static std::string describe_value(SourceReader& reader, const StoredBlob& blob, const char* key,
+                                    Json::Members& values) {
     const std::optional<Value> value = read_small_value(reader, blob);
+    if (value) values.emplace_back(key, Json::of_value(*value));
     return value ? to_string(*value) : fmt::format("({})", format_bytes(blob.bytes));
   }
 

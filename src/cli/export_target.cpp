@@ -7,9 +7,9 @@
 #include <cstdio>
 #include <set>
 
+#include "cli/conversion.hpp"
 #include "storage/commit.hpp"
 #include "storage/file.hpp"
-#include "storage/format.hpp"
 #include "storage/safetensors_format.hpp"
 
 namespace meshckpt::internal::cli {
@@ -92,9 +92,7 @@ void ExportTarget::remove_staging() const {
 
 void ExportTarget::check() const {
   const auto refuse = [&](std::string_view why) { fail_on(path_.string(), ErrorCode::already_exists, "{}", why); };
-  if (format::has_stamp((kind_ == Kind::file ? path_.parent_path() : path_) / format::main_file)) {
-    refuse("that would write into a checkpoint, which never changes: choose another path");
-  }
+  refuse_within_checkpoint(kind_ == Kind::file ? path_.parent_path() : path_, path_);
   if (!fs::exists(fs::symlink_status(path_))) return;
   if (kind_ == Kind::file) {
     if (fs::is_directory(path_)) refuse("it is a folder, and is never replaced by a file");

@@ -20,18 +20,23 @@ std::string import_target(const Request& request) {
   if (!request.force && find_checkpoint(target)) {
     fail_on(path.string(), ErrorCode::already_exists, "a checkpoint is already there: replace it with --force");
   }
+  refuse_within_checkpoint(target.parent_path(), path);
   check_target(target, request.force);
   return target.string();
 }
 
 /// A state in which each rank holds an equal share of the bytes, with no memory behind it. No two ranks hold the same
 /// element, so the save has no twins to compare, and never looks at that memory.
-StateEntries describe_share(std::span<const ConvertedTensor> tensors, const Team& team, std::int64_t grain) {
+StateEntries describe_share(const Inventory& source, std::span<const ConvertedTensor> tensors, const Team& team,
+                            std::int64_t grain) {
   StateEntries state;
   std::vector<Stretch> all;
   for (const ConvertedTensor& tensor : tensors) {
     TensorEntry& entry = state.tensors[tensor.name];
-    entry.dtype = entry.stored_dtype = tensor.dtype;
+    const TensorInfo& stored = source.tensors[tensor.stored].info;
+    entry.stored_dtype = tensor.dtype;
+    entry.dtype = tensor.dtype == tensor.stored_dtype ? stored.original_dtype.value_or(tensor.dtype) : tensor.dtype;
+    entry.annotations = stored.annotations;
     entry.shape = tensor.shape;
     all.push_back({all.size(), 0, tensor.bytes()});
   }
@@ -85,7 +90,7 @@ Status run_import(const Request& request, Team& team) {
   MeshContext& mesh = MeshContext::of(team.mesh());
   const SaveOptions options = {
       .overwrite = request.force, .writer = Writer::direct, .attributes = source.inventory.metadata.attributes};
-  const StateEntries state = describe_share(conversion.tensors(), team, options.storage.block_bytes);
+  const StateEntries state = describe_share(source.inventory, conversion.tensors(), team, options.storage.block_bytes);
   stop_cleanly_on_signals();
   SaveJob job(mesh, target, state, options, mesh.log());
   write_import(job, mesh.channel(), conversion, team);

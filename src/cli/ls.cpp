@@ -44,7 +44,8 @@ void examine_step(std::vector<ListedStep>& steps, ListedStep listed, const Reque
     const std::vector<Damage> damage = request.verify ? verify_source(listed.path, team).damage : std::vector<Damage>();
     if (!damage.empty()) fail_on(damage[0].name, ErrorCode::corrupt, "{}", damage[0].cause);
   } catch (const Error& error) {
-    if (error.code() == ErrorCode::not_found) return;
+    std::error_code gone;
+    if (error.code() == ErrorCode::not_found && !std::filesystem::is_symlink(listed.path, gone)) return;
     listed.status = error.code() == ErrorCode::corrupt ? "damaged" : "unreadable";
     listed.detail = error.what();
   }

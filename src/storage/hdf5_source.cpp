@@ -118,7 +118,14 @@ class PlainFileLister {
 }  // namespace
 
 Inventory read_hdf5_inventory(const std::filesystem::path& path) {
-  return PlainFileLister(path).list();
+  try {
+    return PlainFileLister(path).list();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::corrupt || error.cause().find("bad version number") == std::string::npos) throw;
+    fail_on(error.subject(), ErrorCode::unsupported,
+            "{}  (unless it is damaged, it needs a later HDF5 than {}.{}.{}: write it again without libver=\"latest\")",
+            error.cause(), H5_VERS_MAJOR, H5_VERS_MINOR, H5_VERS_RELEASE);
+  }
 }
 
 }  // namespace meshckpt::internal

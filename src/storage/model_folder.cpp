@@ -58,6 +58,13 @@ std::optional<std::string> choose_weights(const std::filesystem::path& folder, c
   if (found.empty()) found = names.like("", ".safetensors");
   if (found.empty()) return std::nullopt;
   if (std::ranges::all_of(found, is_one_of_several_shards)) {
+    // As in "model.safetensors.index.fp16.json".
+    std::vector<std::string> variants = names.like("", ".json");
+    std::erase_if(variants,
+                  [](const std::string& name) { return name.find(".safetensors.index.") == std::string::npos; });
+    if (!variants.empty()) found = std::move(variants);
+  }
+  if (std::ranges::all_of(found, is_one_of_several_shards)) {
     fail_on(folder.string(), ErrorCode::corrupt, "it holds shards, such as {}, but their index {} is missing",
             printable(found[0]), safetensors::index_file_name);
   }

@@ -81,7 +81,12 @@ Inventory read_sharded_safetensors_inventory(const File& index) {
     const std::int64_t size = index.size();
     if (size > safetensors::max_header_bytes)
       fail(ErrorCode::corrupt, "{} is too large for an index", format_bytes(size));
-    return safetensors::parse_index(index.read_text(0, size));
+    const std::string json = index.read_text(0, size);
+    const bool is_named_so = index.path().filename().string().find("index") != std::string::npos;
+    if (!is_named_so && json.find("weight_map") == std::string::npos) {
+      fail(ErrorCode::invalid_argument, "not a checkpoint, but JSON that is no safetensors index");
+    }
+    return safetensors::parse_index(json);
   });
   std::set<std::string_view> shards;
   for (const auto& [name, shard] : shard_of) shards.insert(shard);
