@@ -38,6 +38,7 @@ class Comparison:
         saves, restores = zip(*(pair.split(":") for pair in self._arguments.layouts), strict=True)
         measured = ["raw", "save", "restore", *(["hdf5"] if "hdf5" in self._arguments.peers else [])]
         flags = [f"--save-layout={','.join(saves)}", f"--restore-layout={','.join(restores)}", "--repeats=1"]
+        flags += [f"--part-files={self._arguments.part_files}"]
         flags += ["--writer=collective,direct", f"--dir={self._folder}", f"--json={self._output}"]
         flags += [f"--measure={','.join(measured)}" + (",stall" if self._arguments.stall else "")]
         flags += ["--warm-up"] if self._arguments.stall else []
@@ -93,6 +94,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--layouts", nargs="+", choices=pairs, default=["fsdp:fsdp", "tp:fsdp", "dp:dp"], metavar="SAVE:RESTORE")
     add("--peers", nargs="*", choices=peers, default=peers, help="who runs beside meshckpt")
     add("--ranks", type=int, choices=[1, 2, 4, 8], default=2, help="Orbax gets as many devices")
+    add("--part-files", type=int, default=1, help="meshckpt's storage option")
     add("--repeats", type=int, default=5, help="samples of each figure")
     add("--stall", action="store_true", help="time background saves too; every timed save then follows an earlier one")
     add("--dir", type=Path, default=Path(), help="work in a new folder in this one")
