@@ -82,8 +82,10 @@ def unstorable(obj: Any, name: str) -> Error:
 
 
 def _has_method(obj: Any, name: str) -> bool:
-    # A dict that offers its items as attributes may raise KeyError for one it lacks, or make it up.
-    return callable(getattr(type(obj) if isinstance(obj, Mapping) else obj, name, None))
+    if callable(getattr(type(obj), name, None)):
+        return True
+    # A dict that offers its items as attributes may raise KeyError for one it lacks. Flax's Rngs answers to any name.
+    return not isinstance(obj, Mapping) and callable(getattr(obj, name, None)) and not hasattr(obj, f"not_{name}")
 
 
 def _key_text(key: Any) -> str:

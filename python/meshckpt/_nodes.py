@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,10 @@ from ._stored import Names, Stored
 from ._tensor import Mark, Placement, Tensor, whole_tensor
 from ._values import Unpacker, pack, unpack_bytes
 from ._whole import Feed, PerRank
+
+NUMBERS = (int, float, complex, np.number, np.bool_)
+WEAK_TYPE = "jax.weak_type"
+"""The annotation of an array that came from a Python number, and takes the dtype of what it is combined with."""
 
 
 @dataclass
@@ -51,8 +55,6 @@ class Outcome:
 
 class Node:
     name: str
-    may_be_plain = False
-    """Whether it takes plain data from a checkpoint. JAX's transformations turn Python numbers into scalar arrays."""
 
     def save(self, entries: Entries) -> None:
         raise NotImplementedError
@@ -64,6 +66,18 @@ class Node:
     def finish(self, outcome: Outcome) -> Any:
         """The restored object."""
         raise NotImplementedError
+
+    def takes(self, value: Any) -> bool:
+        """Whether this plain data may take its place: JAX's transformations turn Python numbers into scalar arrays."""
+        return False
+
+    def request_as_plain(self, like: Callable[[], Any], entries: Entries, stored: Stored) -> Node | None:
+        """If the checkpoint has plain data in its place, the node that has asked for that."""
+        if not (stored.is_one_value(self.name) and stored.wanted(self.name) and self.takes(stored.value(self.name))):
+            return None
+        plain = ValueNode(self.name, like())
+        plain.request(entries, stored)
+        return plain
 
 
 class ArrayNode(Node):
@@ -117,13 +131,12 @@ class MarkedNode(Node):
 class ValueNode(Node):
     """Plain data. A container of it is one value, so that its structure comes from the checkpoint."""
 
-    may_be_plain = True
-
     def __init__(self, name: str, value: Any) -> None:
         self.name = name
         self._value = value
         self._by_key: Node | None = None
         self._scalar: NDArray[Any] | None = None
+        self._stored_weak = False
 
     def save(self, entries: Entries) -> None:
         with concerning(self.name):
@@ -135,7 +148,8 @@ class ValueNode(Node):
             children = [ValueNode(child_name(self.name, k), v) for k, v in zip(*branch[:2], strict=True)]
             self._by_key = BranchNode(self.name, branch, children)
             self._by_key.request(entries, stored)
-        elif isinstance(self._value, int | float | complex | np.number | np.bool_) and self._is_scalar_in(stored):
+        elif isinstance(self._value, NUMBERS) and self._is_scalar_in(stored):
+            self._stored_weak = WEAK_TYPE in stored.tensors[self.name].annotations
             with concerning(self.name):
                 self._scalar = np.empty((), numpy_dtype(stored.tensors[self.name].original_dtype_name))
                 entries.native.add_tensor(self.name, whole_tensor(self._scalar))
@@ -148,9 +162,12 @@ class ValueNode(Node):
         if self.name not in outcome.filled:
             return self._value
         if self._scalar is not None:
-            return self._scalar[()] if isinstance(self._value, np.generic) else self._scalar.item()
+            return self._scalar.item() if self._stored_weak else self._scalar[()]  # the latter keeps its dtype
         with concerning(self.name):
             return outcome.unpacker.unpack(outcome.native.value(self.name), self._value)
+
+    def takes(self, value: Any) -> bool:
+        return True
 
     def _is_scalar_in(self, stored: Stored) -> bool:
         return self.name in stored.tensors and not stored.tensors[self.name].shape
@@ -162,16 +179,14 @@ class BranchNode(Node):
         self._branch = branch
         self._children = list(children)
         self._plain: Node | None = None
-        self.may_be_plain = bool(self._children) and all(child.may_be_plain for child in self._children)
 
     def save(self, entries: Entries) -> None:
         for child in self._children:
             child.save(entries)
 
     def request(self, entries: Entries, stored: Stored) -> None:
-        if self.may_be_plain and stored.is_one_value(self.name):
-            self._plain = ValueNode(self.name, self._branch.rebuild(list(self._branch.children), False))
-            self._plain.request(entries, stored)
+        self._plain = self.request_as_plain(self._copy, entries, stored)
+        if self._plain:
             return
         if self.name in stored.values and stored.names.any_under(self.name):
             entries.native.add_value(self.name, None)  # the container was empty on some rank, and that is no loss
@@ -184,6 +199,16 @@ class BranchNode(Node):
         children = [child.finish(outcome) for child in self._children]
         with concerning(self.name):
             return self._branch.rebuild(children, outcome.in_place)
+
+    def takes(self, value: Any) -> bool:
+        stored = branch_of(value)
+        if not self._children or stored is None or set(stored.keys) != set(self._branch.keys):
+            return False
+        by_key = dict(zip(stored.keys, stored.children, strict=True))
+        return all(child.takes(by_key[key]) for key, child in zip(self._branch.keys, self._children, strict=True))
+
+    def _copy(self) -> Any:
+        return self._branch.rebuild(list(self._branch.children), False)
 
 
 class StatefulNode(Node):

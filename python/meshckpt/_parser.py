@@ -25,6 +25,8 @@ class Parser:
         self.arrays: dict[str, Any] = {}
         self.immutable = False
         """Whether the state has arrays that a restore cannot fill, so that it returns a new tree."""
+        self.rebuilt: dict[int, Any] = {}
+        """By the id of an object of the state, what a restore first made of it."""
         self._frameworks = frameworks()
         self._depth = 0
 

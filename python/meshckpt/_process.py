@@ -29,7 +29,9 @@ def require_one_job() -> None:
     """Raises if this process has peers that MPI does not know, who would all write as if each were alone."""
     # Before MPI starts: under srun or mpirun, all of torchrun's children would claim its one rank.
     if "TORCHELASTIC_RUN_ID" in os.environ and (children := _count_in("LOCAL_WORLD_SIZE")) > 1:
-        raise _not_one_job(f"torchrun has started {children} processes that MPI does not know", _LAUNCHERS["WORLD_SIZE"])
+        raise _not_one_job(
+            f"torchrun has started {children} processes that MPI does not know", _LAUNCHERS["WORLD_SIZE"]
+        )
     ranks = _core.start_mpi()
     counts = [count for framework in frameworks() if (count := framework.process_count())]
     if ranks == 1:
@@ -45,7 +47,9 @@ def _count_in(variable: str) -> int:
 
 
 def _not_one_job(cause: str, remedy: str) -> Error:
-    return Error("invalid_argument", f'{cause}: {remedy}. A process that is meant to work alone takes Mesh(comm="self")')
+    return Error(
+        "invalid_argument", f'{cause}: {remedy}. A process that is meant to work alone takes Mesh(comm="self")'
+    )
 
 
 def _uncaught_exception() -> BaseException | None:

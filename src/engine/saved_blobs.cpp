@@ -41,7 +41,8 @@ void require_equal_blobs(const BlobOffer& lower, const BlobOffer& higher) {
             higher.rank, blob.key);
   }
   fail_on(blob.name, ErrorCode::invalid_argument,
-          "the ranks disagree: rank {} and rank {} have different values; if each rank has its own, use add_per_rank",
+          "the ranks disagree: rank {} and rank {} have different values; if each rank has its own, "
+          "use add_per_rank (in Python, PerRank)",
           lower.rank, higher.rank);
 }
 

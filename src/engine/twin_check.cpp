@@ -49,7 +49,8 @@ TwinDifferences find_differing_twins(MeshContext& mesh, const Plan& plan, const 
 
 std::string list_differing_twins(const Plan& plan, const TwinDifferences& differences) {
   constexpr int most_listed = 10;
-  std::string text = "replicated data differs between ranks; if each rank has its own, use add_per_rank";
+  std::string text =
+      "replicated data differs between ranks; if each rank has its own, use add_per_rank (in Python, PerRank)";
   int listed = 0;
   for (const auto& [tensor, ranks] : differences) {
     if (listed++ == most_listed) return text + fmt::format("\n  and {} more", differences.size() - most_listed);

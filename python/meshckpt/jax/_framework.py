@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections import deque
 from typing import Any
 
 import jax
@@ -7,7 +8,7 @@ import numpy as np
 
 from .. import _core
 from .._arrays import HostArray
-from .._containers import Branch
+from .._containers import Branch, accessor_of
 from .._errors import Error
 from .._frameworks import Framework
 from .._nodes import Node
@@ -18,10 +19,12 @@ from ._shards import JaxArrayNode, borrow_shard
 
 class Jax(Framework):
     def node(self, obj: Any, name: str, parser: Parser) -> Node | None:
-        if not _is_array(obj) and type(obj) is not jax.ShapeDtypeStruct:
+        if _is_array(obj) or type(obj) is jax.ShapeDtypeStruct:
+            parser.immutable = True
+            return JaxArrayNode(parser.leaf_name(name), obj)
+        if isinstance(obj, dict | list | tuple | deque) or (branch := self.branch(obj)) is None or accessor_of(obj):
             return None
-        parser.immutable = True
-        return JaxArrayNode(parser.leaf_name(name), obj)
+        return parser.branch(_keeping_ties(obj, branch, parser.rebuilt), name)
 
     def branch(self, obj: Any) -> Branch | None:
         """Any registered pytree node, one level at a time."""
@@ -54,6 +57,25 @@ class Jax(Framework):
         if not jax.distributed.is_initialized():  # asking for the count would start JAX's backends
             return None
         return "JAX", jax.process_count(), "start all its processes with one mpirun or srun"
+
+
+def _keeping_ties(obj: Any, branch: Branch, rebuilt: dict[int, Any]) -> Branch:
+    """An object that stands in two places, as Flax's tied variables do, stays one unless what is stored differs."""
+
+    def rebuild(children: list[Any], in_place: bool) -> Any:
+        new = branch.rebuild(children, in_place)
+        _, first = rebuilt.setdefault(id(obj), (obj, new))
+        return first if first is new or _are_equal(first, new) else new
+
+    return branch._replace(rebuild=rebuild)
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    (leaves, structure), (other_leaves, other_structure) = jax.tree.flatten(one), jax.tree.flatten(other)
+    return structure == other_structure and all(
+        a is b or (type(a) is type(b) and bool((a == b).all() if hasattr(a, "shape") else a == b))
+        for a, b in zip(leaves, other_leaves, strict=True)
+    )
 
 
 def _is_array(obj: Any) -> bool:

@@ -15,14 +15,12 @@ from .. import _core
 from .._arrays import borrow_exported, borrow_numpy, from_raw_bytes
 from .._errors import Error, concerning
 from .._geometry import Box
-from .._nodes import ArrayNode, Entries, Node, Outcome, ValueNode
+from .._nodes import NUMBERS, WEAK_TYPE, ArrayNode, Entries, Node, Outcome
 from .._stored import Stored
 from . import _keys
 
 _ALIGNMENT = 64
 """JAX's CPU devices take memory that is aligned like this without a copy."""
-_WEAK = "jax.weak_type"
-"""The annotation of an array that came from a Python number, and takes the dtype of what it is combined with."""
 
 
 def borrow_shard(shard: Any, dtype: str | None = None) -> _core.Borrowed:
@@ -43,17 +41,15 @@ class JaxArrayNode(ArrayNode):
         self._dtype = np.dtype(self._data.dtype).name
         if self._is_key:
             self.marks += (lambda tensor: tensor.annotated(_keys.NOTE, str(_keys.generator_of(array))),)
-        self.may_be_plain = not array.shape and not self._is_key
         self._plain: Node | None = None
         self._stored_weak = False
 
     def request(self, entries: Entries, stored: Stored) -> None:
-        if self.may_be_plain and stored.is_one_value(self.name):
-            self._plain = ValueNode(self.name, self.array)
-            self._plain.request(entries, stored)
+        self._plain = self.request_as_plain(lambda: None, entries, stored)
+        if self._plain:
             return
         info = stored.tensors.get(self.name)
-        self._stored_weak = info is not None and _WEAK in info.annotations
+        self._stored_weak = info is not None and WEAK_TYPE in info.annotations
         generator = info.annotations.get(_keys.NOTE) if info is not None and stored.wanted(self.name) else None
         if self._is_key and generator not in (None, wanted := str(_keys.generator_of(self.array))):
             raise Error("mismatch", f"stored keys of the generator {generator}, state has {wanted}", self.name)
@@ -71,12 +67,15 @@ class JaxArrayNode(ArrayNode):
                 return _weakly_typed(data)
             return jax.random.wrap_key_data(data, impl=_keys.generator_of(self.array)) if self._is_key else data
 
+    def takes(self, value: Any) -> bool:
+        return not self.array.shape and not self._is_key and isinstance(value, NUMBERS)
+
     def _held(self) -> _core.Tensor:
         if not isinstance(self.array, jax.Array) or isinstance(self.array, jax.core.Tracer):
             raise Error("invalid_argument", "an abstract or traced array has no data to save")
         self._sharding()  # refuses a partial sum
         tensor = self._pieces({box: borrow_shard(shard) for box, shard in self._shards().items() if box.size > 0})
-        return tensor.annotated(_WEAK, "true") if getattr(self.array, "weak_type", False) else tensor
+        return tensor.annotated(WEAK_TYPE, "true") if getattr(self.array, "weak_type", False) else tensor
 
     def _new_buffers(self, adapted: bool) -> _core.Tensor:
         if jax.dtypes.canonicalize_dtype(self._data.dtype) != self._data.dtype:

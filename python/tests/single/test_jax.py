@@ -59,6 +59,44 @@ def test_numbers_that_became_arrays_under_jit_restore_and_so_does_the_reverse(tm
     assert_same((restored["train"].step, restored["schedule"]), (0, Moments(0, {"lr": 0.5})))
 
 
+def test_a_number_keeps_the_dtype_of_a_strongly_typed_scalar(tmp_path):
+    meshckpt.jax.save({"mean": jnp.float32(0.1), "seen": jnp.uint32(3 * 10**9)}, tmp_path / "c")
+    restored = meshckpt.jax.restore(tmp_path / "c", {"mean": 0.0, "seen": 0})
+    assert_same(restored, {"mean": np.float32(0.1), "seen": np.uint32(3 * 10**9)})
+
+
+@pytest.mark.parametrize("stored", [Empty(), None, {"count": 1}, Moments(1, "text")])
+def test_scalar_arrays_take_only_numbers_in_their_own_structure(tmp_path, stored):
+    meshckpt.jax.save({"w": jnp.ones(2), "schedule": stored}, tmp_path / "c")
+    with fails("mismatch", "schedule/count"):
+        meshckpt.jax.restore(tmp_path / "c", {"w": jnp.ones(2), "schedule": Moments(jnp.int32(0), jnp.float32(0))})
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class VariableDouble:
+    """A test double for Flax's variables, which are shared by reference, and its Rngs, which answer to any name."""
+
+    value: jax.Array
+
+    def __getattr__(self, name):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return lambda: pytest.fail(f"{name} was called")
+
+
+def test_tied_pytree_nodes_stay_tied_unless_they_were_saved_apart(tmp_path):
+    def tied(fill):
+        return dict.fromkeys("ab", VariableDouble(jnp.full(2, fill)))
+
+    meshckpt.jax.save(tied(1.0), tmp_path / "tied")
+    restored = meshckpt.jax.restore(tmp_path / "tied", tied(0.0))
+    assert restored["a"] is restored["b"]
+    assert restored["a"].value[0] == 1
+    meshckpt.jax.save({"a": tied(1.0)["a"], "b": tied(2.0)["b"]}, tmp_path / "apart")
+    assert [it.value[0] for it in meshckpt.jax.restore(tmp_path / "apart", tied(0.0)).values()] == [1, 2]
+
+
 def test_an_array_is_weakly_typed_if_it_was_when_saved(tmp_path):
     saved = {"weak": jnp.asarray(1e-3), "strong": jnp.float32(2), "count": jnp.asarray(3)}
     for kind in (AxisType.Auto, AxisType.Explicit):

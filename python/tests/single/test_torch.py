@@ -176,7 +176,9 @@ def test_padding_that_keeps_finds_zeros_in_new_slots(trained):
     path, _ = trained
     model, optimizer = make(1, rows=64)
     rows = model[0].weight[5:].clone()
-    grow = adapters.with_slots(adapters.resize("model/embed.weight", padding="keep"), "model/*", ["optim/state/*/exp_avg"])
+    grow = adapters.with_slots(
+        adapters.resize("model/embed.weight", padding="keep"), "model/*", ["optim/state/*/exp_avg"]
+    )
     grow = adapters.chain([grow, adapters.resize("optim/state/embed.weight/exp_avg_sq", padding="keep")])
     torch.use_deterministic_algorithms(True)  # torch.empty then gives NaN
     try:
