@@ -117,8 +117,12 @@ void Conversion::print_report(const Request& request, std::string_view verb, std
 void refuse_within_checkpoint(const std::filesystem::path& folder, const std::filesystem::path& given) {
   for (std::filesystem::path at = folder; at.has_relative_path(); at = at.parent_path()) {
     bool is_checkpoint = false;
-    // Somebody else's state.h5, further up, may not be readable.
-    FirstFailure().attempt([&] { is_checkpoint = format::has_stamp(at / format::main_file); });
+    try {
+      is_checkpoint = format::has_stamp(at / format::main_file);
+    } catch (const Error&) {
+      // Somebody else's state.h5, further up, may not be readable.
+      if (at == folder) throw;
+    }
     if (!is_checkpoint) continue;
     fail_on(given.string(), ErrorCode::already_exists,
             "that would write into a checkpoint, which never changes: choose another path");
