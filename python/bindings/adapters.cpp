@@ -136,12 +136,6 @@ AdapterHandle restack_adapter(const nb::dict& given) {
   return {adapters::restack_tables(std::move(stacks))};
 }
 
-std::vector<Adapter> adapters_of(const std::vector<AdapterHandle>& handles) {
-  std::vector<Adapter> all(handles.size());
-  std::ranges::transform(handles, all.begin(), &AdapterHandle::adapter);
-  return all;
-}
-
 AdapterHandle chain_adapter(const std::vector<AdapterHandle>& handles) {
   return {adapters::chain(adapters_of(handles))};
 }

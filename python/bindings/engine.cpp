@@ -39,7 +39,7 @@ void make_restore_options(RestoreOptions* self, const nb::dict& given) {
   keywords.read("may_be_missing", options.may_be_missing);
   std::vector<AdapterHandle> adapters;
   keywords.read("adapters", adapters);
-  for (const AdapterHandle& handle : adapters) options.adapters.push_back(handle.adapter);
+  options.adapters = adapters_of(adapters);
   options.progress = read_progress(keywords);
   keywords.read("direct_io", options.direct_io);
   keywords.finish();

@@ -58,4 +58,11 @@ struct AdapterHandle {
   Adapter adapter;
 };
 
+[[nodiscard]] inline std::vector<Adapter> adapters_of(const std::vector<AdapterHandle>& handles) {
+  std::vector<Adapter> all;
+  all.reserve(handles.size());
+  for (const AdapterHandle& handle : handles) all.push_back(handle.adapter);
+  return all;
+}
+
 }  // namespace meshckpt::python

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
 from . import _core
 from ._errors import Error
 from ._geometry import Box, Layout, LayoutLike
-from ._process import require_one_job
+from ._process import refuse_torchrun, require_one_job
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -43,7 +43,7 @@ class Mesh:
         A call that makes no progress for `deadline` seconds prints its phase and ends the process with status 124.
         """
         if comm == "world":
-            require_one_job()
+            refuse_torchrun()
         handle = _handle_of(comm)
         self._alone = handle == _core.self_handle()
         self._require_one_job()

@@ -25,13 +25,17 @@ before_exit: list[Callable[[], None]] = []
 _importer = os.getpid()
 
 
-def require_one_job() -> None:
-    """Raises if this process has peers that MPI does not know, who would all write as if each were alone."""
-    # Before MPI starts: under srun or mpirun, all of torchrun's children would claim its one rank.
+def refuse_torchrun() -> None:
+    """Needs no MPI, and must come first: under srun or mpirun, all of torchrun's children would claim its one rank."""
     if "TORCHELASTIC_RUN_ID" in os.environ and (children := _count_in("LOCAL_WORLD_SIZE")) > 1:
         raise _not_one_job(
             f"torchrun has started {children} processes that MPI does not know", _LAUNCHERS["WORLD_SIZE"]
         )
+
+
+def require_one_job() -> None:
+    """Raises if this process has peers that MPI does not know, who would all write as if each were alone."""
+    refuse_torchrun()
     ranks = _core.start_mpi()
     counts = [count for framework in frameworks() if (count := framework.process_count())]
     if ranks == 1:

@@ -19,6 +19,10 @@ CheckpointerOptions with_absolute_dir(CheckpointerOptions options) {
   return options;
 }
 
+void log_failure_of_abandoned(const Logger& log, const Error& failure) {
+  log.error(fmt::format("a save failed after its Checkpointer was given up: {}", failure.what()));
+}
+
 struct Parking {
   std::mutex mutex;
   std::vector<std::shared_ptr<Manager>> managers;
@@ -123,7 +127,7 @@ void Manager::before_finalize() noexcept {
   if (in_flight() == nullptr) return;
   in_flight()->task().join();
   if (const std::optional<Error>& failure = in_flight()->task().failure()) {
-    log_.error(fmt::format("a save failed after its Checkpointer was given up: {}", failure->what()));
+    log_failure_of_abandoned(log_, *failure);
   } else if (in_flight()->needs_later_calls()) {
     log_.warning("a save may be left unfinished, since the ranks did not close their Checkpointer together");
   }
@@ -166,7 +170,7 @@ void Manager::finish_abandoned_save() {
   if (extremes[0] == ~extremes[1]) {
     FirstFailure failure;
     if (!failure.attempt([&] { earlier->finish_save(); }) && channel.is_root()) {
-      log_.error(fmt::format("a save failed after its Checkpointer was given up: {}", failure.error()->what()));
+      log_failure_of_abandoned(log_, *failure.error());
     }
     if (earlier->owner_) earlier->owner_->join_sweep();
   }
