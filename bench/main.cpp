@@ -9,6 +9,7 @@
 #include "command_line.hpp"
 #include "measure.hpp"
 #include "planning/plan_report.hpp"
+#include "scratch.hpp"
 #include "world.hpp"
 
 namespace meshckpt::bench {
@@ -34,15 +35,16 @@ void start_mpi(const std::string& thread_level) {
 void run_measurements(const Command& command) {
   const Options& options = command.options;
   Results results;
+  results.nodes = world_nodes();
   for (std::size_t pair = 0; pair < options.save_layouts.size(); ++pair) {
     for (const std::string& writer : options.writers) {
       results.cases.push_back({options.save_layouts[pair], options.restore_layouts[pair], writer});
     }
   }
   Workload workload(options);
-  const ScratchDirectory scratch(options.dir);
-  measure_blocking(options, workload, scratch.path() / "checkpoint", results);
-  measure_checkpointer(options, workload, scratch.path() / "run", results);
+  ScratchDirectory scratch(options.dir);
+  measure_blocking(options, workload, scratch, results);
+  measure_checkpointer(options, workload, scratch, results);
   if (world_rank() != 0) return;
   print_output(command, results_json(options, workload.model(), results),
                results_markdown(options, workload.model(), results));

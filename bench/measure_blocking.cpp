@@ -37,16 +37,22 @@ void start_libraries(const std::filesystem::path& path) {
   remove_and_settle(path);
 }
 
-/// Each trial writes the model's bytes at one path, and reads them back cold.
+/// Each trial writes the model's bytes at a path of its own, and reads them back cold.
 class Trials {
  public:
-  Trials(const Options& options, Workload& workload, std::filesystem::path path, Results& results)
-      : options_(options), workload_(workload), path_(std::move(path)), results_(results) {}
+  Trials(const Options& options, Workload& workload, ScratchDirectory& scratch, Results& results)
+      : options_(options), workload_(workload), scratch_(scratch), path_(scratch.new_path()), results_(results) {}
+
+  void clear() {
+    remove_and_settle(path_);
+    path_ = scratch_.new_path();
+  }
 
   void raw(const std::string& way) {
-    make_path();
+    make_shared_directory(path_);
     workload_.fill(options_.save_layouts.front());
     const RawIo io(way, path_, total_bytes(workload_.model()));
+    io.create_shared_file();
     prepare_to_write();
     results_.raw_writes[way].push_back(slowest_seconds([&] { io.write(workload_.memory().host_bytes()); }));
     // They take turns to go first, since the storage may keep what was just read.
@@ -68,7 +74,7 @@ class Trials {
                           .storage = options_.storage};
     if (options_.warm_up && !one.samples.contains("save")) {
       one.samples["first_save"].push_back(slowest_seconds([&] { save(path_, state, how); }));
-      remove_and_settle(path_);
+      clear();
     }
     prepare_to_write();
     record(one, "save", [&] { return save(path_, state, how); });
@@ -79,12 +85,14 @@ class Trials {
   }
 
   void plain_hdf5(Case& one) {
-    make_path();
+    make_shared_directory(path_);
     workload_.fill(one.save_layout);
     prepare_to_write();
     one.samples["hdf5_save"].push_back(slowest_seconds([&] {
-      write_plain_hdf5(path_ / "plain.h5", workload_.shards(one.save_layout), workload_.memory().host_bytes());
+      write_plain_hdf5(path_ / "written.h5", workload_.shards(one.save_layout), workload_.memory().host_bytes());
     }));
+    // At each open, Open MPI makes a side file named after the file. It hangs if a node has the last one cached.
+    if (world_rank() == 0) std::filesystem::rename(path_ / "written.h5", path_ / "plain.h5");
     if (!prepare_to_read()) return;
     one.samples["hdf5_restore"].push_back(slowest_seconds(
         [&] { read_plain_hdf5(path_ / "plain.h5", workload_.shards(one.restore_layout), workload_.scratch()); }));
@@ -96,10 +104,6 @@ class Trials {
     bool worked = false;
     const double seconds = slowest_seconds([&] { worked = io.read_direct(workload_.scratch()); });
     if (world_maximum(worked ? 0 : 1) == 0) results_.raw_direct_reads[way].push_back(seconds);
-  }
-
-  void make_path() const {
-    if (world_rank() == 0) std::filesystem::create_directory(path_);
   }
 
   void prepare_to_write() const { wake_memory_for(path_.parent_path(), total_bytes(workload_.model())); }
@@ -121,6 +125,7 @@ class Trials {
 
   const Options& options_;
   Workload& workload_;
+  ScratchDirectory& scratch_;
   std::filesystem::path path_;
   Results& results_;
   PeakMemory peak_;
@@ -128,8 +133,8 @@ class Trials {
 
 }  // namespace
 
-void measure_blocking(const Options& options, Workload& workload, const std::filesystem::path& path, Results& results) {
-  Trials trials(options, workload, path, results);
+void measure_blocking(const Options& options, Workload& workload, ScratchDirectory& scratch, Results& results) {
+  Trials trials(options, workload, scratch, results);
   std::vector<std::function<void()>> round;
   for (const std::string& way : options.raw_ways) {
     if (options.measures("raw")) round.emplace_back([&] { trials.raw(way); });
@@ -142,11 +147,11 @@ void measure_blocking(const Options& options, Workload& workload, const std::fil
       round.emplace_back([&] { trials.plain_hdf5(one); });
     }
   }
-  start_libraries(path);
+  start_libraries(scratch.new_path());
   for (int repeat = 0; repeat < options.repeats; ++repeat) {
     for (const auto& trial : round) {
       trial();
-      remove_and_settle(path);
+      trials.clear();
     }
     // Storage that drifts then favours no trial.
     std::reverse(round.begin(), round.end());

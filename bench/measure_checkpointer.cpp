@@ -71,8 +71,10 @@ void measure_frozen(const Options& options, Workload& workload, const std::files
     settle(path);
     return seconds;
   };
+  // Frozen tensors are kept in two copies, which the first two saves write. Only later saves link.
   time_save(of_frozen, frozen, 1);
-  for (int step = 2; step < options.repeats + 2; ++step) {
+  time_save(of_frozen, frozen, 2);
+  for (int step = 3; step < options.repeats + 3; ++step) {
     samples["unfrozen_save"].push_back(time_save(of_whole, whole, step));
     samples["frozen_save"].push_back(time_save(of_frozen, frozen, step));
     if (world_rank() == 0) samples["frozen_written_share"].push_back(unlinked_share(of_frozen.path(step)));
@@ -103,17 +105,16 @@ void measure_idle_calls(const Options& options, Workload& workload, const std::f
 
 }  // namespace
 
-void measure_checkpointer(const Options& options, Workload& workload, const std::filesystem::path& path,
-                          Results& results) {
-  if (options.measures("idle")) measure_idle_calls(options, workload, path, results.common);
+void measure_checkpointer(const Options& options, Workload& workload, ScratchDirectory& scratch, Results& results) {
+  if (options.measures("idle")) measure_idle_calls(options, workload, scratch.new_path(), results.common);
   if (!options.measures("stall") && !options.measures("frozen")) return;
   for (const std::string& layout : std::set(options.save_layouts.begin(), options.save_layouts.end())) {
     Samples samples;
     workload.fill(layout);
     for (const bool borrow : {false, true}) {
-      if (options.measures("stall")) measure_stalls(options, workload, path, layout, borrow, samples);
+      if (options.measures("stall")) measure_stalls(options, workload, scratch.new_path(), layout, borrow, samples);
     }
-    if (options.measures("frozen")) measure_frozen(options, workload, path, layout, samples);
+    if (options.measures("frozen")) measure_frozen(options, workload, scratch.new_path(), layout, samples);
     for (Case& one : results.cases) {
       if (one.save_layout == layout) one.samples.insert(samples.begin(), samples.end());
     }

@@ -7,6 +7,7 @@
 
 #include "base/numbers.hpp"
 #include "descriptor.hpp"
+#include "scratch.hpp"
 #include "world.hpp"
 
 namespace meshckpt::bench {
@@ -22,17 +23,22 @@ bool is_in_memory(const Descriptor& file) {
 }  // namespace
 
 RawIo::RawIo(const std::string& way, const std::filesystem::path& directory, std::int64_t total_bytes)
-    : gives_hints_(!way.ends_with("-plain")) {
+    : is_shared_(way.starts_with("shared")), gives_hints_(!way.ends_with("-plain")) {
   const std::int64_t share = internal::round_up(internal::ceil_div(total_bytes, world_size()), internal::mib);
   const std::int64_t begin = std::min(share * world_rank(), total_bytes);
-  const bool is_shared = way.starts_with("shared");
-  path_ = directory / (is_shared ? "shared" : std::to_string(world_rank()));
-  offset_ = is_shared ? begin : 0;
+  path_ = directory / (is_shared_ ? "shared" : std::to_string(world_rank()));
+  offset_ = is_shared_ ? begin : 0;
   bytes_ = std::min(share, total_bytes - begin);
 }
 
+void RawIo::create_shared_file() const {
+  if (!is_shared_) return;
+  if (world_rank() == 0) const Descriptor created(path_, O_WRONLY | O_CREAT);
+  wait_until_nodes_agree(path_.parent_path());
+}
+
 void RawIo::write(std::span<const std::byte> memory) const {
-  const Descriptor file(path_, O_WRONLY | O_CREAT);
+  const Descriptor file(path_, is_shared_ ? O_WRONLY : O_WRONLY | O_CREAT);
   const bool gives_hints = gives_hints_ && !is_in_memory(file);
   if (gives_hints) (void)::fallocate(file.get(), 0, offset_, bytes_);
   for (std::int64_t done = 0; done < bytes_;) {

@@ -15,6 +15,8 @@ class RawIo {
   /// `way` ends in "-plain".
   RawIo(const std::string& way, const std::filesystem::path& directory, std::int64_t total_bytes);
 
+  /// Collective, and comes before `write`. Nodes that create one file at the same moment can be refused with EEXIST.
+  void create_shared_file() const;
   /// Returns when this rank's share is durable.
   void write(std::span<const std::byte> memory) const;
   void read(std::span<std::byte> memory) const;
@@ -23,6 +25,7 @@ class RawIo {
 
  private:
   std::filesystem::path path_;
+  bool is_shared_;
   bool gives_hints_;
   std::int64_t offset_ = 0;
   std::int64_t bytes_ = 0;

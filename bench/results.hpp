@@ -24,6 +24,7 @@ struct Case {
 
 struct Results {
   std::vector<Case> cases;
+  int nodes = 1;
   /// Figures that hold for all cases.
   Samples common = {};
   /// By the way of writing or reading.

@@ -63,6 +63,7 @@ std::string results_json(const Options& options, const Model& model, const Resul
   out["tensors"] = model.size();
   out["bytes"] = total_bytes(model);
   out["ranks"] = world_size();
+  out["nodes"] = results.nodes;
   out["repeats"] = options.repeats;
   out["device"] = options.device;
   out["thread_level"] = options.thread_level;

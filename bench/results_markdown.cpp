@@ -100,9 +100,10 @@ std::string results_markdown(const Options& options, const Model& model, const R
   const auto layouts = [](const Case& one) { return one.save_layout + " → " + one.restore_layout; };
   const double mebibyte = 1 << 20;
   std::string text =
-      fmt::format("`{}`: {} tensors, {}, {} ranks on {}, thread level {}. Medians of {} (least–most).{}\n",
+      fmt::format("`{}`: {} tensors, {}, {} ranks on {}, {} {}, thread level {}. Medians of {} (least–most).{}\n",
                   options.model.name, model.size(), internal::format_bytes(total_bytes(model)), world_size(),
-                  options.device, options.thread_level, options.repeats, results.cold ? "" : " Reads were not cold.");
+                  options.device, results.nodes, results.nodes == 1 ? "node" : "nodes", options.thread_level,
+                  options.repeats, results.cold ? "" : " Reads were not cold.");
   text += raw_table(results);
   text += table_of(results, "Layouts, writer", case_label,
                    {seconds_column("Save", "save"), ratio_column("÷ raw write", "save", "raw_write"),
@@ -123,7 +124,9 @@ std::string results_markdown(const Options& options, const Model& model, const R
                     ratio_column("Times faster", "unfrozen_save", "frozen_save"),
                     largest_column("Bytes written, %", "frozen_written_share", 0.01)});
   if (results.common.contains("idle_call")) {
-    text += fmt::format("\nA call that does not save: {:.2f} µs.\n", median(results.common.at("idle_call")) * 1e6);
+    std::vector<double> microseconds = results.common.at("idle_call");
+    for (double& value : microseconds) value *= 1e6;
+    text += fmt::format("\nA call that does not save: {} µs.\n", with_spread(microseconds));
   }
   return text + phase_lines(results);
 }
