@@ -29,7 +29,7 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SlurmdParameters=config_overrides
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-KillWait=10
+KillWait=20
 SlurmdTimeout=30
 ReturnToService=2
 MinJobAge=3600
