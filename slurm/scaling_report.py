@@ -22,6 +22,8 @@ class Row(NamedTuple):
     seconds: float
     least_seconds: float
     most_seconds: float
+    nodes: int | None
+    """None for a file that does not say."""
 
 
 def read_rows(path: Path) -> Iterator[Row]:
@@ -30,12 +32,23 @@ def read_rows(path: Path) -> Iterator[Row]:
     for case in run.get("cases", [run]):
         label = f"{case['save_layout']} to {case['restore_layout']} {case['writer']}"
         for figure in filter(case.__contains__, FIGURES):
-            yield Row(sweep, label, figure, run["ranks"], run["bytes"], case[figure], *case["spread"][figure])
+            least, most = case["spread"][figure]
+            yield Row(sweep, label, figure, run["ranks"], run["bytes"], case[figure], least, most, run.get("nodes"))
 
 
 def write_csv(rows: list[Row], path: Path) -> None:
     with path.open("w", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows([Row._fields, *rows])
+
+
+def rates(row: Row) -> tuple[float, float, float]:
+    """The median in GB/s, and how far below and above it the slowest and the fastest repeat were."""
+    slowest, median, fastest = (row.bytes / time / 1e9 for time in (row.most_seconds, row.seconds, row.least_seconds))
+    return median, median - slowest, fastest - median
+
+
+def tick_label(row: Row) -> str:
+    return f"{row.ranks}\n({row.nodes})" if row.nodes else str(row.ranks)
 
 
 def plot(rows: list[Row], path: Path) -> None:
@@ -56,11 +69,12 @@ def plot(rows: list[Row], path: Path) -> None:
         axes = grid[cases.index(case), sweeps.index(sweep)]
         ranks = [row.ranks for row in line]
         colour = "#0072b2" if figure in ("save", "raw_write") else "#d55e00"
-        rates = [row.bytes / row.seconds / 1e9 for row in line]
-        axes.plot(ranks, rates, PLOTTED[figure], color=colour, label=figure.replace("_", " "))
+        medians, below, above = ([rates(row)[part] for row in line] for part in range(3))
+        label = figure.replace("_", " ")
+        axes.errorbar(ranks, medians, (below, above), fmt=PLOTTED[figure], color=colour, capsize=3, label=label)
         axes.set_xscale("log", base=2)
-        axes.set_xticks(ranks, [str(count) for count in ranks])
-        axes.set(title=f"{sweep} scaling: {case}", xlabel="ranks", ylabel="GB/s")
+        axes.set_xticks(ranks, [tick_label(row) for row in line])
+        axes.set(title=f"{sweep} scaling: {case}", xlabel="ranks (nodes)", ylabel="GB/s: median, slowest to fastest")
         axes.legend(fontsize=8)
     grid[0, 0].set_ylim(bottom=0)
     page.savefig(path)
