@@ -65,8 +65,8 @@ struct CheckpointerOptions {
   /// many calls later. More tolerates more skew between ranks; 0 waits for all ranks in every call.
   int agreement_lag = 1;
 
-  /// Of this many saves in a row, one writes the tensors marked `Tensor::frozen`, and the others hard-link its file if
-  /// their checksums show no change. Linked steps share any damage to that file. 1 never links.
+  /// The most steps that share one file of the tensors marked `Tensor::frozen`: one writes it, and the others hard-link
+  /// it if their checksums show no change. No step shares it with the step that is kept before it. 1 never links.
   std::int64_t rewrite_frozen_every = 10;
 };
 

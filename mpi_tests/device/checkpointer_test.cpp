@@ -63,7 +63,7 @@ TEST_P(DeviceCheckpointer, CastsAndLinksFrozenTensorsBesideHostOnes) {
   state.add("frozen", frozen.tensor().frozen());
   state.add("host", host.tensor().stored_as(DType::bfloat16));
   Checkpointer checkpointer(mesh, options());
-  for (int step = 1; step <= 2; ++step) {
+  for (int step = 1; step <= 3; ++step) {
     cast.fill(step);
     host.fill(step);
     checkpointer.save(step, state, {.force = true, .stream = job_stream()});
@@ -74,7 +74,7 @@ TEST_P(DeviceCheckpointer, CastsAndLinksFrozenTensorsBesideHostOnes) {
   frozen.poison();
   checkpointer.restore(state, restore_options());
   EXPECT_TRUE(same_bits(cast.bytes().read(), host.bytes()));
-  EXPECT_FALSE(cast.holds_pattern(2));
+  EXPECT_FALSE(cast.holds_pattern(3));
   EXPECT_TRUE(frozen.holds_pattern(7));
   checkpointer.close();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fcntl.h>
 #include <linux/capability.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -31,6 +32,12 @@ class WithoutPermissions {
     syscall(SYS_capset, &header_, before_.data());
     std::error_code ignored;
     std::filesystem::permissions(path_, std::filesystem::perms::owner_all, std::filesystem::perm_options::add, ignored);
+  }
+
+  /// Collective. Whether an access (R_OK or W_OK) is refused now. MooseFS and CephFS refuse root nothing.
+  [[nodiscard]] bool refuses(int access) const {
+    return gather_all(::faccessat(AT_FDCWD, path_.c_str(), access, AT_EACCESS) != 0 ? "refused" : "").front() ==
+           "refused";
   }
 
  private:

@@ -78,7 +78,7 @@ TEST_F(FileSystems, ThatFailAReadPastTheCacheGiveAnErrorOrTheRightValues) {
   State state(mesh);
   save(disk / "large", state.add("large", shard.tensor()));
   shim::configure({.folder = disk});
-  for (const shim::Verdict verdict : {shim::Verdict{.cut_short = true}, {EINTR}, {EINVAL}, {EIO}}) {
+  for (const shim::Verdict& verdict : {shim::Verdict{.cut_short = true}, {EINTR}, {EINVAL}, {EIO}}) {
     SCOPED_TRACE(verdict.error_number);
     on_rank_zero([&] { drop_from_cache(disk / "large/state.h5"); });
     // A read past the cache follows the fcntl that asks for it.

@@ -102,6 +102,27 @@ TEST_F(FullDisk, ThatADeadSaveHasFilledTakesTheNextSave) {
   }
 }
 
+TEST_F(FullDisk, RefusesPartFilesThatFitOnlyOneByOneBeforeAnyIsWritten) {
+  Shard quarter(mesh, DType::uint8, {static_cast<std::int64_t>(std::filesystem::space(disk).capacity / 4)}, "x");
+  State state(mesh);
+  for (const char* name : {"a", "b", "c", "d", "e", "f"}) state.add(name, quarter.tensor());
+  for (const Writer writer : {Writer::collective, Writer::direct}) {
+    const ProgressCallback nothing_written = [](const Progress& progress) { EXPECT_EQ(progress.bytes_done, 0); };
+    const SaveOptions options{.writer = writer, .progress = nothing_written, .storage = {.part_files = 3}};
+    EXPECT_TRUE(fails_everywhere(ErrorCode::no_space, [&] { save(disk / "final", state, options); }));
+  }
+}
+
+TEST_F(FullDisk, TakesACappedBackgroundSaveThatFits) {
+  Shard most(mesh, DType::uint8, {static_cast<std::int64_t>(std::filesystem::space(disk).capacity * 2 / 3)}, "x");
+  const State state = State(mesh).add("most", most.tensor());
+  Checkpointer run(mesh, {.dir = disk / "run", .max_staging_bytes = 0});
+  run.save(1, state);
+  most.poison();
+  EXPECT_EQ(run.restore(state), 1);
+  EXPECT_TRUE(most.holds_pattern());
+}
+
 TEST_F(FullDisk, CanStillBeRead) {
   Checkpointer(mesh, {.dir = disk / "run", .storage = Model::storage()}).save(1, model.at(1));
   on_rank_zero([&] { fill(disk / "filler", 0); });

@@ -18,7 +18,6 @@ std::filesystem::path& scratch_path() {
 }  // namespace
 
 std::filesystem::path scratch() {
-  std::filesystem::create_directories(scratch_path());
   return scratch_path();
 }
 
@@ -53,7 +52,10 @@ void flip_bit(const std::filesystem::path& path, std::int64_t offset) {
 void detail::choose_scratch() {
   std::random_device random;
   const std::string name = "meshckpt-test-" + std::to_string(random()) + "-" + std::to_string(random());
-  scratch_path() = gather_all(std::filesystem::temp_directory_path() / name).front();
+  const std::filesystem::path path = std::filesystem::temp_directory_path() / name;
+  // One rank alone: of several hosts that make it at once, one may be told both that it exists and that it does not.
+  if (rank() == 0) std::filesystem::create_directories(path);
+  scratch_path() = gather_all(path).front();
 }
 
 void detail::remove_scratch() {

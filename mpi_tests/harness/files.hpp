@@ -23,7 +23,7 @@ void flip_bit(const std::filesystem::path& path, std::int64_t offset);
 /// For the harness's `main`.
 namespace detail {
 
-/// Collective. Picks a name for the next test's directory.
+/// Collective. Makes the next test's directory.
 void choose_scratch();
 /// Local, once all ranks have left the test.
 void remove_scratch();

@@ -37,11 +37,12 @@ TEST_F(Preemption, ASignalOnOneRankSavesOneStepOnAllAfterTheLag) {
   for (const auto& [number, lag] : {std::pair(SIGUSR1, 1), {SIGTERM, 1}, {SIGUSR1, 0}, {SIGTERM, 3}}) {
     warned_step += 100;
     Checkpointer checkpointer(mesh, never_saving(lag));
-    EXPECT_FALSE(std::filesystem::exists(dir / ".preempted"));
+    // Other hosts may have the note of the round before in their caches.
+    on_rank_zero([&] { EXPECT_FALSE(std::filesystem::exists(dir / ".preempted")); });
     EXPECT_EQ(train_until_preempted(checkpointer, warned_step, [number = number] { std::raise(number); }),
               warned_step + lag);
-    EXPECT_EQ(read_file(dir / ".preempted"), step_path(warned_step + lag).filename().string() + "\n");
-    barrier();
+    const std::string note = step_path(warned_step + lag).filename().string() + "\n";
+    on_rank_zero([&] { EXPECT_EQ(read_file(dir / ".preempted"), note); });
   }
 }
 

@@ -122,7 +122,7 @@ TEST_F(RunSteps, ARollBackThatACrashCutShortCountsAsDoneAndIsFinished) {
   EXPECT_EQ(Checkpointer(mesh, {.dir = dir, .read_only = true}).restore(state), 1);
   write_run({2});
   EXPECT_EQ(visible_names(), (std::vector<std::string>{"step_00000001", "step_00000002"}));
-  EXPECT_FALSE(std::filesystem::exists(internal::roll_back_marker(dir)));
+  on_rank_zero([&] { EXPECT_FALSE(std::filesystem::exists(internal::roll_back_marker(dir))); });
 }
 
 TEST_F(RunSteps, ADamagedRollBackMarkerDeletesNothing) {

@@ -34,6 +34,21 @@ TEST(FileLayout, AZeroShardStaysWithItsStage) {
   EXPECT_EQ(files_of(catalog, 8), (std::vector<std::uint32_t>{0, 1, 0, 1}));
 }
 
+TEST(FileLayout, NoFileGrowsPast512GiBUnlessOneTensorDoes) {
+  constexpr std::int64_t gib = 1024 * mib;
+  Catalog catalog(40, held_by({0, 4}, 50 * gib));
+  catalog[17] = held_by({0, 4}, 600 * gib);
+  for (const int part_files : {1, 2}) {
+    Plan plan;
+    const FileLayout layout = lay_out_files(catalog, 4, {.part_files = part_files}, plan);
+    EXPECT_LE(layout.files.size(), 7U);
+    for (std::uint32_t file = 0; file < layout.files.size(); ++file) {
+      const bool has_the_giant = layout.places[17].file == file;
+      EXPECT_LE(layout.files[file].data_end, has_the_giant ? 601 * gib : 500 * gib);
+    }
+  }
+}
+
 TEST(FileLayout, TheNumberOfFilesDoesNotGrowWithTheJob) {
   Catalog catalog;
   for (int holder = 0; holder < 1000; ++holder) catalog.push_back(held_by({holder, holder + 1}, mib));

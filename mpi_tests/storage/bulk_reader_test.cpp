@@ -1,8 +1,5 @@
 #include "storage/bulk_reader.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include "base/numbers.hpp"
 #include "harness/harness.hpp"
 
@@ -19,10 +16,7 @@ class ColdFile : public ::testing::Test {
   void SetUp() override {
     File written = File::create(path);
     written.write(0, content);
-    written.sync();
-    const int descriptor = ::open(path.c_str(), O_RDONLY);
-    ASSERT_EQ(::posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED), 0);
-    ::close(descriptor);
+    written.sync_and_close();
   }
 
   const std::filesystem::path path = scratch() / "cold";

@@ -8,6 +8,7 @@
 #include "storage/envelope.hpp"
 #include "storage/format.hpp"
 #include "storage/hdf5_dataset.hpp"
+#include "storage/listed_files.hpp"
 
 namespace meshckpt::internal::cli {
 namespace {
@@ -15,9 +16,9 @@ namespace {
 /// One file of a checkpoint, as HDF5 sees it. It never follows a link into another.
 class Hdf5View {
  public:
-  explicit Hdf5View(const std::string& path)
-      : scope_(path, ErrorCode::corrupt),
-        file_(hdf5::open_to_read(scope_, path)),
+  explicit Hdf5View(const File& file)
+      : scope_(file.path().string(), ErrorCode::corrupt),
+        file_(hdf5::open_to_read(scope_, file)),
         access_(hdf5::access_within_file(scope_)) {}
 
   [[nodiscard]] Stretch extent_of(const char* path) const {
@@ -73,7 +74,7 @@ class Hdf5View {
 /// The tensors of each file, and for state.h5 all the others too.
 using TensorsByFile = std::map<std::uint32_t, std::vector<const StoredTensor*>>;
 
-void check_datasets(const Inventory& inventory, Team& team, DamageLog& log) {
+void check_datasets(const Inventory& inventory, ListedFiles& files, Team& team, DamageLog& log) {
   const Stretch all{0, 0, std::ssize(inventory.tensors)};
   TensorsByFile own;
   for_each_piece(share_of({&all, 1}, 1, team.rank(), team.size()), 1, [&](const Stretch& position) {
@@ -81,29 +82,36 @@ void check_datasets(const Inventory& inventory, Team& team, DamageLog& log) {
     own[tensor.file].push_back(&tensor);
     if (tensor.file != 0) own[0].push_back(&tensor);
   });
-  for (const auto& [number, tensors] : own) {
-    const std::uint32_t file = number;
-    const std::string& path = inventory.files[file].path;
-    std::optional<Hdf5View> view;
-    if (!log.attempt("file", path, [&] { view.emplace(path); })) continue;
-    for (const StoredTensor* tensor : tensors) {
-      log.attempt("tensor", tensor->info.name,
-                  [&] { tensor->file == file ? view->check_dataset(*tensor) : view->check_link(*tensor); });
-      team.note_progress();
-    }
+  for (const auto& entry : own) {
+    const std::uint32_t number = entry.first;
+    const auto check_file = [&](DamageLog& into, const auto& attempt) {
+      return into.attempt("file", inventory.files[number].path, [&] {
+        files.read(number, [&](const File& file) {
+          const Hdf5View view(file);
+          for (const StoredTensor* tensor : entry.second) {
+            attempt(tensor->info.name,
+                    [&] { tensor->file == number ? view.check_dataset(*tensor) : view.check_link(*tensor); });
+            team.note_progress();
+          }
+        });
+      });
+    };
+    // Only a fault that outlasts the caches is worth naming tensor by tensor.
+    if (DamageLog trial; check_file(trial, [](const std::string&, const auto& check) { check(); })) continue;
+    check_file(log, [&](const std::string& name, const auto& check) { log.attempt("tensor", name, check); });
   }
 }
 
 /// What has checksums of its own in a file, apart from what its envelope covers.
-std::vector<Stretch> data_in_file(const Inventory& inventory, std::size_t file) {
+std::vector<Stretch> data_in_file(const Inventory& inventory, std::size_t number, const File& file) {
   std::vector<Stretch> data;
   for (const StoredTensor& tensor : inventory.tensors) {
     const std::int64_t offset = tensor.offset.value_or(0);
-    if (tensor.file == file) data.push_back({0, offset, offset + tensor.info.bytes()});
+    if (tensor.file == number) data.push_back({0, offset, offset + tensor.info.bytes()});
   }
-  if (file != 0) return data;
+  if (number != 0) return data;
   for (const StoredBlob& blob : inventory.blobs) data.push_back({0, blob.offset, blob.offset + blob.bytes});
-  data.push_back(Hdf5View(inventory.files[0].path).extent_of(format::checksums_dataset));
+  data.push_back(Hdf5View(file).extent_of(format::checksums_dataset));
   return data;
 }
 
@@ -122,13 +130,12 @@ void require_zeros_between(const File& file, std::vector<Stretch> covered, Team&
   }
 }
 
-void check_envelope(const Inventory& inventory, std::size_t number, Team& team) {
-  const File file = File::open_to_read(inventory.files[number].path);
+void check_envelope(const Inventory& inventory, std::size_t number, const File& file, Team& team) {
   const Envelope envelope = read_envelope(file);
   if (file.size() != envelope.file_bytes) {
     fail(ErrorCode::corrupt, "it has {} bytes, but was written with {}", file.size(), envelope.file_bytes);
   }
-  std::vector<Stretch> covered = data_in_file(inventory, number);
+  std::vector<Stretch> covered = data_in_file(inventory, number, file);
   covered.push_back({0, Envelope::offset, Envelope::offset + envelope.bytes()});
   for (const Envelope::Range& range : envelope.ranges) {
     if (checksum_of_range(file, range.offset, range.bytes) != range.checksum) {
@@ -143,9 +150,11 @@ void check_envelope(const Inventory& inventory, std::size_t number, Team& team) 
 }  // namespace
 
 void check_containers(const Inventory& inventory, Team& team, DamageLog& log) {
-  check_datasets(inventory, team, log);
-  for (std::size_t file = team.rank(); file < inventory.files.size(); file += team.size()) {
-    log.attempt("file", inventory.files[file].path, [&] { check_envelope(inventory, file, team); });
+  ListedFiles files(inventory);
+  check_datasets(inventory, files, team, log);
+  for (std::uint32_t number = team.rank(); number < inventory.files.size(); number += team.size()) {
+    log.attempt("file", inventory.files[number].path,
+                [&] { files.read(number, [&](const File& file) { check_envelope(inventory, number, file, team); }); });
   }
 }
 

@@ -209,12 +209,17 @@ void print_diff(const Source& a, const Source& b, const TensorComparison& compar
 Status run_diff(const Request& request, Team& team) {
   const Source a = open_source(team, request.path, Detail::checksums);
   const Source b = open_source(team, request.other_path, Detail::checksums);
-  const TensorComparison comparison = compare_tensors(a.inventory, b.inventory, team);
+  TensorComparison comparison;
   std::vector<Difference> differences;
-  const bool equal = team.from_root("compare entries", [&] {
-    differences = Differ(a.inventory, b.inventory, comparison).differences();
-    return differences.empty();
-  });
+  bool equal = false;
+  const auto compare = [&] {
+    comparison = compare_tensors(a.inventory, b.inventory, team);
+    equal = team.from_root("compare entries", [&] {
+      differences = Differ(a.inventory, b.inventory, comparison).differences();
+      return differences.empty();
+    });
+  };
+  read_as_listed(team, a.path, a.inventory, [&] { read_as_listed(team, b.path, b.inventory, compare); });
   if (team.is_root() && request.json) print_json(diff_json(a, b, comparison, differences));
   if (team.is_root() && !request.json) print_diff(a, b, comparison, differences);
   return equal ? Status::success : Status::damaged_or_different;

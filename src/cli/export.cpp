@@ -7,7 +7,7 @@
 #include "cli/export_target.hpp"
 #include "cli/progress.hpp"
 #include "cli/share.hpp"
-#include "storage/file.hpp"
+#include "storage/caches.hpp"
 #include "storage/safetensors_format.hpp"
 
 namespace meshckpt::internal::cli {
@@ -42,7 +42,7 @@ void write_share(std::span<const ExportFile> files, const std::filesystem::path&
   Bytes buffer(export_transfer_bytes);
   for (const Stretch& stretch : share) {
     const ExportFile& planned = files[stretch.item];
-    File file = open_when_visible(File::open_to_write, folder / planned.name);
+    File file = join_in_writing(folder / planned.name);
     for_each_piece({&stretch, 1}, export_transfer_bytes, [&](const Stretch& piece) {
       const std::span<std::byte> bytes = std::span(buffer).first(piece.bytes());
       compose(planned, piece.begin, bytes, conversion);
@@ -50,8 +50,7 @@ void write_share(std::span<const ExportFile> files, const std::filesystem::path&
       file.start_writeback(piece.begin, piece.bytes());
       progress.advance(piece.bytes());
     });
-    file.sync();
-    file.close();
+    file.sync_and_close();
   }
 }
 
@@ -92,7 +91,7 @@ Status run_export(const Request& request, Team& team) {
     target = std::make_unique<ExportTarget>(request.other_path, kind, request.force, files);
     return target->staging().string();
   });
-  team.together("write", [&] { write_share(files, staging, conversion, team); });
+  read_together(team, "write", source, [&] { write_share(files, staging, conversion, team); });
   team.together("publish", [&] {
     if (target) target->publish();
   });

@@ -1,16 +1,16 @@
 #include "cli/export_target.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <cerrno>
 #include <cstdio>
 #include <set>
 
 #include "cli/conversion.hpp"
+#include "storage/caches.hpp"
 #include "storage/commit.hpp"
 #include "storage/file.hpp"
+#include "storage/mistaken_path.hpp"
 #include "storage/safetensors_format.hpp"
+#include "storage/space.hpp"
 
 namespace meshckpt::internal::cli {
 namespace {
@@ -19,33 +19,26 @@ namespace fs = std::filesystem;
 
 /// A link to a file is replaced, not followed: in a Hugging Face cache its target is shared.
 fs::path resolve_export_path(const fs::path& path, ExportTarget::Kind kind) {
+  refuse_mistaken_path(path);
+  await_current_name(path);
   if (kind == ExportTarget::Kind::folder) return resolve_target(path);
   return resolve_target(fs::absolute(path).parent_path()) / path.filename();
 }
 
-void write_durably(const fs::path& path, std::string_view text) {
-  File file = File::create(path);
-  file.write(0, std::as_bytes(std::span(text)));
-  file.sync();
-  file.close();
-}
-
-void rename_or_fail(const fs::path& from, const fs::path& to) {
-  if (std::rename(from.c_str(), to.c_str()) != 0) throw system_error(errno, "put it in place", to);
-}
-
 /// Fails if `to` has appeared, on every file system that has either way to tell.
 void rename_if_free(const fs::path& from, const fs::path& to) {
-  if (::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_NOREPLACE) == 0) return;
-  if (errno != EEXIST && ::link(from.c_str(), to.c_str()) == 0) return;
-  if (errno == EEXIST) throw system_error(errno, "put it in place", to);
+  int reason = try_rename(from, to, RENAME_NOREPLACE);
+  if (reason != 0 && reason != EEXIST) reason = try_link(from, to);
+  if (reason == 0) return;
+  if (reason == EEXIST) throw system_error(reason, "put it in place", to);
   rename_or_fail(from, to);
 }
 
 /// Gives the file `from` the name `to` as well. Where there are no hard links it is moved.
 void link_over(const fs::path& from, const fs::path& to) {
-  const fs::path second_name = fs::path(from) += ".link";
-  rename_or_fail(::link(from.c_str(), second_name.c_str()) == 0 ? second_name : from, to);
+  // Not by a rename onto the old file, after which GlusterFS can go on serving that one to hosts that were reading it.
+  remove_file(to);
+  if (try_link(from, to) != 0) rename_or_fail(from, to);
 }
 
 template <class Predicate>
@@ -70,11 +63,12 @@ ExportTarget::ExportTarget(const fs::path& path, Kind kind, bool force, std::spa
   check();
   make_directories(staging_);
   try {
-    for (const ExportFile& planned : files_) {
-      File file = File::create(staging_ / planned.name);
-      file.reserve(planned.bytes());
-      file.close();
+    std::vector<PlannedFile> planned;
+    for (const ExportFile& file : files_) {
+      planned.push_back({staging_ / file.name, file.bytes()});
+      File::create(planned.back().path).close();
     }
+    reserve_space(planned);
   } catch (...) {
     remove_staging();
     throw;
@@ -130,14 +124,14 @@ void ExportTarget::publish_file() {
 }
 
 void ExportTarget::publish_new_folder() {
-  write_durably(staging_ / safetensors::index_file_name, index_of(files_));
+  write_new_file(staging_ / safetensors::index_file_name, index_of(files_));
   sync_directory(staging_);
   rename_or_fail(staging_, path_);
   sync_directory(path_.parent_path());
 }
 
 void ExportTarget::install_index(const std::string& prefix) const {
-  write_durably(staging_ / safetensors::index_file_name, index_of(files_, prefix));
+  write_new_file(staging_ / safetensors::index_file_name, index_of(files_, prefix));
   rename_or_fail(staging_ / safetensors::index_file_name, path_ / safetensors::index_file_name);
 }
 

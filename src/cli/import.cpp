@@ -7,6 +7,7 @@
 #include "storage/checkpoint_source.hpp"
 #include "storage/commit.hpp"
 #include "storage/format.hpp"
+#include "storage/mistaken_path.hpp"
 
 namespace meshckpt::internal::cli {
 namespace {
@@ -14,6 +15,8 @@ namespace {
 /// The directory to write, once it is known that it may be.
 std::string import_target(const Request& request) {
   const std::filesystem::path& path = request.other_path;
+  refuse_mistaken_path(path);
+  await_current_source(path);
   const bool names_main_file = path.filename() == format::main_file;
   const std::filesystem::path target =
       resolve_target(names_main_file ? std::filesystem::absolute(path).parent_path() : path);
@@ -21,8 +24,7 @@ std::string import_target(const Request& request) {
     fail_on(path.string(), ErrorCode::already_exists, "a checkpoint is already there: replace it with --force");
   }
   refuse_within_checkpoint(target.parent_path(), path);
-  check_target(target, request.force);
-  return target.string();
+  return checked_target(target, request.force).string();
 }
 
 /// A state in which each rank holds an equal share of the bytes, with no memory behind it. No two ranks hold the same
@@ -51,7 +53,7 @@ StateEntries describe_share(const Inventory& source, std::span<const ConvertedTe
 }
 
 /// The owner of a chunk reads it from the source itself, in place of the exchange.
-void stream_chunks(SaveJob& job, Conversion& conversion, Team& team) {
+void stream_chunks(const SaveJob& job, ChunkSink& writer, Conversion& conversion, Team& team) {
   ProgressBar progress(team, "importing", owned_bytes(job.steps()));
   Bytes chunk;
   for (const Step* step : job.steps()) {
@@ -62,21 +64,8 @@ void stream_chunks(SaveJob& job, Conversion& conversion, Team& team) {
       conversion.read(conversion.tensors()[span.tensor], span.begin, std::span(chunk).subspan(filled, span.bytes()));
       filled += span.bytes();
     }
-    job.writer().write(*step, std::span(chunk).first(filled));
+    writer.write(*step, std::span(chunk).first(filled));
     progress.advance(filled);
-  }
-}
-
-void write_import(SaveJob& job, Channel& channel, Conversion& conversion, Team& team) {
-  try {
-    channel.together("reserve space", [&] { job.fill_in_files(); });
-    channel.together("written", [&] {
-      stream_chunks(job, conversion, team);
-      job.finish_writing();
-    });
-  } catch (const Error&) {
-    channel.together("discard", [&] { job.discard(); });
-    throw;
   }
 }
 
@@ -93,8 +82,10 @@ Status run_import(const Request& request, Team& team) {
   const StateEntries state = describe_share(source.inventory, conversion.tensors(), team, options.storage.block_bytes);
   stop_cleanly_on_signals();
   SaveJob job(mesh, target, state, options, mesh.log());
-  write_import(job, mesh.channel(), conversion, team);
-  commit_blocking(job, mesh.channel());
+  job.driver().complete(mesh.channel(), [&](ChunkSink& writer) {
+    read_together(team, "import", source, [&] { stream_chunks(job, writer, conversion, team); });
+    return std::nullopt;
+  });
 
   const std::string main_file = (target / format::main_file).string();
   if (team.is_root()) conversion.print_report(request, "imported", {&main_file, 1});

@@ -54,6 +54,7 @@ void examine_step(std::vector<ListedStep>& steps, ListedStep listed, const Reque
 
 std::vector<ListedStep> list_steps(const Request& request, Team& team) {
   std::vector<ListedStep> steps;
+  await_current_source(request.path);
   if (const auto checkpoint = find_checkpoint(request.path)) {
     examine_step(steps, {std::nullopt, *checkpoint}, request, team);
   } else {

@@ -3,8 +3,10 @@
 #include <cerrno>
 
 #include "base/pattern.hpp"
+#include "storage/caches.hpp"
 #include "storage/checkpoint_source.hpp"
 #include "storage/format.hpp"
+#include "storage/mistaken_path.hpp"
 
 namespace meshckpt::internal::cli {
 namespace {
@@ -26,6 +28,9 @@ Inventory read_resolved_inventory(const std::filesystem::path& path, Detail deta
 }  // namespace
 
 RunListing list_existing_run(const std::filesystem::path& run) {
+  refuse_mistaken_path(run);
+  await_current_source(run);
+  await_current_names_in(run);
   if (!std::filesystem::exists(run)) throw system_error(ENOENT, "list", run);
   if (find_checkpoint(run)) {
     fail_on(run.string(), ErrorCode::invalid_argument, "this is one checkpoint: name the run folder that holds steps");
@@ -40,6 +45,7 @@ StepFolder newest_step(const std::filesystem::path& run, const RunListing& listi
 
 std::filesystem::path resolve_source(const std::filesystem::path& path) {
   if (path.empty()) fail(ErrorCode::invalid_argument, "the path is empty");
+  await_current_source(path);
   if (auto checkpoint = find_checkpoint(path)) return *std::move(checkpoint);
   if (path.filename() == format::main_file && is_step_folder(path.parent_path())) return path.parent_path();
   if (!std::filesystem::is_directory(path)) return path;

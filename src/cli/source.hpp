@@ -33,6 +33,12 @@ struct Source {
 /// Collective. The root reads the metadata for all.
 [[nodiscard]] Source open_source(Team& team, const std::filesystem::path& path, Detail detail);
 
+/// Collective. Runs this rank's share of reading `source`, by the rule of a restore.
+template <class Work>
+void read_together(Team& team, std::string_view name, const Source& source, Work work) {
+  read_as_listed(team, source.path, source.inventory, [&] { team.together(name, work); });
+}
+
 [[nodiscard]] std::string_view kind_name(SourceKind kind);
 [[nodiscard]] std::string_view kind_name(BlobKind kind);
 

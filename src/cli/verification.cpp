@@ -80,23 +80,25 @@ void check_tensors(const Inventory& inventory, Team& team, DamageLog& log) {
 
 void check_blobs(const Inventory& inventory, Team& team, DamageLog& log) {
   if (inventory.blobs.empty()) return;
-  const File file = File::open_to_read(inventory.files[0].path);
+  ListedFiles files(inventory);
   SourceReader reader(inventory);
   for (std::size_t at = team.rank(); at < inventory.blobs.size(); at += team.size()) {
     const StoredBlob& blob = inventory.blobs[at];
     log.attempt(kind_name(blob.kind), blob.name, [&] {
-      if (checksum_of_range(file, blob.offset, blob.bytes) != blob.checksum) {
+      files.read(0, [&](const File& file) {
+        if (checksum_of_range(file, blob.offset, blob.bytes) == blob.checksum) return;
         fail(ErrorCode::corrupt, "the checksum does not match at byte {} of {}", blob.offset, file.path().string());
-      }
+      });
       (void)read_small_value(reader, blob);
     });
     team.note_progress();
   }
 }
 
-std::vector<Damage> find_damage(const Inventory& inventory, Team& team) {
+std::vector<Damage> find_damage(const Source& source, Team& team) {
+  const Inventory& inventory = source.inventory;
   DamageLog log;
-  team.together("verify", [&] {
+  read_together(team, "verify", source, [&] {
     check_tensors(inventory, team, log);
     check_blobs(inventory, team, log);
     if (inventory.kind == SourceKind::checkpoint) check_containers(inventory, team, log);
@@ -107,13 +109,6 @@ std::vector<Damage> find_damage(const Inventory& inventory, Team& team) {
     for (Damage& damage : more) merged.add(std::move(damage));
     all = merged.list();
   });
-}
-
-/// Reading across a replacement looks just like damage.
-void require_not_replaced(const Source& source) {
-  if (source.inventory.kind != SourceKind::checkpoint) return;
-  if (read_inventory(source.path, Detail::summary).metadata.time == source.inventory.metadata.time) return;
-  fail_on(source.path, ErrorCode::not_found, "it was replaced while it was being read");
 }
 
 }  // namespace
@@ -143,8 +138,8 @@ Verification verify_source(const std::filesystem::path& path, Team& team) {
   result.kind = source.inventory.kind;
   result.tensors = std::ssize(source.inventory.tensors);
   for (const StoredFile& file : source.inventory.files) result.bytes += file.bytes;
-  result.damage = find_damage(source.inventory, team);
-  if (!result.damage.empty()) team.together("look again", [&] { require_not_replaced(source); });
+  result.damage = find_damage(source, team);
+  if (!result.damage.empty()) require_as_listed(team, source.path, source.inventory);
   return result;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/hash.hpp"
 #include "engine/fingerprint.hpp"
+#include "storage/directory.hpp"
 #include "storage/format.hpp"
 
 namespace meshckpt::internal {
@@ -39,9 +40,8 @@ bool link_frozen_files(const SavePlan& save, const std::filesystem::path& from, 
     const std::string name = format::file_name(file);
     std::error_code failure;
     const bool is_whole = std::cmp_equal(std::filesystem::file_size(from / name, failure), save.skeleton[file].bytes());
-    if (is_whole) std::filesystem::create_hard_link(from / name, into / name, failure);
-    if (!is_whole || failure) {
-      for (const auto& link : linked) std::filesystem::remove(link);
+    if (!is_whole || try_link(from / name, into / name) != 0) {
+      for (const auto& link : linked) remove_file(link);
       return false;
     }
     linked.push_back(into / name);

@@ -13,7 +13,6 @@ namespace meshckpt::internal {
 /// What a rank remembers of the files of frozen tensors in a checkpoint that its job saved. Empty at first.
 struct FrozenParts {
   std::shared_ptr<const SavePlan> plan;
-  std::filesystem::path directory;
   /// Of all that this rank gave to those files.
   std::uint64_t fingerprint = 0;
   /// Of their blocks that this rank owns.

@@ -3,6 +3,7 @@
 #include "base/stopwatch.hpp"
 #include "engine/restore_match.hpp"
 #include "exchange/device_setup.hpp"
+#include "storage/listed_files.hpp"
 
 namespace meshckpt {
 namespace internal {
@@ -39,27 +40,6 @@ std::vector<std::string> entries_to_fill(const RestoreReport& report) {
   return names;
 }
 
-/// Runs collective `work`, which reads the files of `inventory`. If the checkpoint is replaced meanwhile, its checksums
-/// refuse the new bytes, and that must not pass for damage.
-template <class Work>
-auto unless_replaced(Channel& channel, const std::filesystem::path& path, const Inventory& inventory, Work work) {
-  try {
-    return work();
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::corrupt && error.code() != ErrorCode::not_found) throw;
-    channel.together("look for a replacement", [&] {
-      if (!channel.is_root() || inventory.kind != SourceKind::checkpoint) return;
-      Inventory now;
-      if (!FirstFailure().attempt([&] { now = read_inventory(path, Detail::summary); })) return;
-      if (now.metadata.time == inventory.metadata.time && now.files.front().path == inventory.files.front().path)
-        return;
-      fail(ErrorCode::conflict,
-           "another job replaced it while it was being read, so the state's tensors are unspecified");
-    });
-    throw;
-  }
-}
-
 }  // namespace
 
 std::shared_ptr<const Inventory> share_inventory(Channel& channel, const std::filesystem::path& path, Detail detail) {
@@ -78,14 +58,15 @@ RestoreReport restore_state(const std::filesystem::path& path, const State& stat
     agree_to_restore(mesh, path, StateEntries::of(state), options);
     const std::shared_ptr<const Inventory> inventory = share_inventory(channel, path, Detail::checksums);
     require_step(inventory->metadata, options.step);
-    RestoreWork work = unless_replaced(channel, path, *inventory,
-                                       [&] { return match_state(mesh, inventory, StateEntries::of(state), options); });
+    RestoreWork work;
+    read_as_listed(channel, path, *inventory,
+                   [&] { work = match_state(mesh, inventory, StateEntries::of(state), options); });
     RestoreReport& report = work.report;
     report.phase_seconds["metadata"] = Seconds(Clock::now() - began).count();
 
     bool all_read = false;
     try {
-      unless_replaced(channel, path, *inventory, [&] { read_requests(mesh, *inventory, work, options); });
+      read_requests(mesh, path, *inventory, work, options);
       all_read = true;
       const Stopwatch stopwatch(report.phase_seconds["apply"]);
       channel.together("restored", [&] {

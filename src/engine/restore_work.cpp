@@ -85,7 +85,8 @@ PlanRules reading_rules(const MeshShape& mesh, const Inventory& inventory, const
 
 }  // namespace
 
-void read_requests(MeshContext& mesh, const Inventory& inventory, RestoreWork& work, const RestoreOptions& options) {
+void read_requests(MeshContext& mesh, const std::filesystem::path& path, const Inventory& inventory, RestoreWork& work,
+                   const RestoreOptions& options) {
   Channel& channel = mesh.channel();
   RestoreReport& report = work.report;
   const PieceBinding binding(PiecesByTensor(work.requests.begin(), work.requests.end()));
@@ -113,11 +114,16 @@ void read_requests(MeshContext& mesh, const Inventory& inventory, RestoreWork& w
     exchange.copier().finish();
   });
   if (const std::optional<Error> error = exchange.scatter(source)) failure.record(*error);
-  channel.agree("read", failure.error() ? std::optional(with_tensors_unspecified(*failure.error())) : std::nullopt);
+  try {
+    read_as_listed(channel, path, inventory, [&] { channel.agree("read", failure.error()); });
+  } catch (const Error& error) {
+    throw with_tensors_unspecified(error);
+  }
 }
 
 Error with_tensors_unspecified(const Error& error) {
-  return {error.code(), error.cause() + "; the contents of the state's tensors are now unspecified", error.subject()};
+  return {error.code(), error.cause() + "; the contents of the state's tensors are now unspecified", error.subject(),
+          error.rank(), error.action()};
 }
 
 }  // namespace meshckpt::internal

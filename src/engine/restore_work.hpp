@@ -29,7 +29,8 @@ struct RestoreWork {
 
 /// Collective. Reads the requests through the block plan, each needed block once, and fills in the zeros.
 /// A failure once memory has begun to change says so.
-void read_requests(MeshContext& mesh, const Inventory& inventory, RestoreWork& work, const RestoreOptions& options);
+void read_requests(MeshContext& mesh, const std::filesystem::path& path, const Inventory& inventory, RestoreWork& work,
+                   const RestoreOptions& options);
 
 /// `error`, for a failure once memory has begun to change.
 [[nodiscard]] Error with_tensors_unspecified(const Error& error);

@@ -12,8 +12,7 @@ SaveReport save(const std::filesystem::path& path, const State& state, const Sav
     MeshContext& mesh = MeshContext::of(state.mesh());
     const Phase phase(mesh.channel().watch(), action);
     SaveJob job(mesh, path, StateEntries::of(state), options, mesh.log());
-    write_blocking(job, mesh, options);
-    commit_blocking(job, mesh.channel());
+    save_blocking(job, mesh, options);
     job.report().seconds = Seconds(Clock::now() - began).count();
     return job.report();
   });

@@ -127,9 +127,9 @@ PiecesByTensor SavePlan::pieces_of(const StateEntries& state) const {
   return pieces;
 }
 
-std::shared_ptr<const SavePlan> plan_save(MeshContext& mesh, const StateEntries& state, const PlanSettings& settings) {
+std::shared_ptr<const SavePlan> plan_save(MeshContext& mesh, const StateEntries& state, const PlanSettings& settings,
+                                          std::shared_ptr<const SavePlan>& latest) {
   Channel& channel = mesh.channel();
-  std::shared_ptr<SavePlan>& latest = mesh.cache<SavePlan>();
   const std::uint64_t structure = hash_structure(state, settings);
   std::array<std::int64_t, 2> facts = {latest && latest->structure == structure ? 0 : 1, ::sysconf(_SC_PAGESIZE)};
   channel.maximum(facts);

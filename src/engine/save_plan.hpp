@@ -30,10 +30,19 @@ struct SavePlan : WritePlan {
   std::vector<FileImage> skeleton;
 
   [[nodiscard]] PiecesByTensor pieces_of(const StateEntries& state) const;
+  [[nodiscard]] std::span<const Step> steps_to_take(bool links_frozen_files) const {
+    return std::span(plan.steps).first(links_frozen_files ? unfrozen_steps : plan.steps.size());
+  }
 };
 
-/// Collective. The mesh keeps the latest plan, and it serves again until some rank's structure changes.
+/// Collective. `latest` keeps the plan, which serves again until some rank's structure changes.
 [[nodiscard]] std::shared_ptr<const SavePlan> plan_save(MeshContext& mesh, const StateEntries& state,
-                                                        const PlanSettings& settings);
+                                                        const PlanSettings& settings,
+                                                        std::shared_ptr<const SavePlan>& latest);
+
+/// The plan of a mesh's saves that belong to no `Checkpointer`.
+[[nodiscard]] inline std::shared_ptr<const SavePlan>& latest_plan_of(MeshContext& mesh) {
+  return mesh.cache<const SavePlan>();
+}
 
 }  // namespace meshckpt::internal

@@ -11,7 +11,7 @@ namespace meshckpt::internal {
 void verify_checkpoint(Channel& channel, const std::filesystem::path& path,
                        const std::function<bool(std::string_view)>& is_wanted) {
   const std::shared_ptr<const Inventory> inventory = share_inventory(channel, path, Detail::checksums);
-  channel.together("verify", [&] {
+  const auto read_share = [&] {
     SourceReader reader(*inventory);
     const HostBuffer buffer(std::max(inventory->block_bytes, 8 * mib));
     std::int64_t turn = 0;
@@ -30,7 +30,8 @@ void verify_checkpoint(Channel& channel, const std::filesystem::path& path,
         if (is_mine()) reader.read(tensor, at, std::span(buffer.data(), std::min(buffer.size(), bytes - at)));
       }
     }
-  });
+  };
+  read_as_listed(channel, path, *inventory, [&] { channel.together("verify", read_share); });
 }
 
 }  // namespace meshckpt::internal

@@ -8,18 +8,19 @@ namespace meshckpt::internal {
 /// Keeps a gathered chunk if it has a place in staging memory, and else writes it.
 class BackgroundSave::Sink final : public ChunkSink {
  public:
-  Sink(BackgroundSave& save, Watchdog::Watch& watch) : save_(save), watch_(watch) {}
+  Sink(BackgroundSave& save, ChunkSink& writer, Watchdog::Watch& watch) : save_(save), writer_(writer), watch_(watch) {}
 
   [[nodiscard]] std::byte* destination(const Step& step) override { return save_.staging_.chunk(step).data(); }
 
   void write(const Step& step, std::span<const std::byte> chunk) override {
     if (destination(step) != nullptr) return;
-    save_.setup_.job.writer().write(step, chunk);
+    writer_.write(step, chunk);
     save_.meter_.advance(step.chunk_bytes, watch_);
   }
 
  private:
   BackgroundSave& save_;
+  ChunkSink& writer_;
   Watchdog::Watch& watch_;
 };
 
@@ -35,10 +36,14 @@ BackgroundSave::BackgroundSave(Setup setup, const SaveOptions& options)
           },
           owned_bytes(setup_.job.steps())) {
   setup_.job.report().transport = "mpi";
-  if (staging_.needs_gather_in_save()) gather_in_save(options.stream);
+  Channel& callers = setup_.mesh.channel();
+  // All ranks must know that there is room before any writes, and a thread without MPI could not tell them.
+  if (staging_.needs_gather_in_save() || needs_later_calls()) {
+    failure_.attempt([&] { setup_.job.driver().reserve(callers); });
+  }
+  if (staging_.needs_gather_in_save() && !failure_.error()) gather_in_save(options.stream);
   // Made here even if another thread uses it, so that it follows the caller's stream as far as that is now.
   failure_.attempt([&] { copier_.emplace(setup_.mesh, options.stream); });
-  Channel& callers = setup_.mesh.channel();
   if (!setup_.borrow) copy_in([&] { callers.watch().feed(); });
   task_ = std::make_unique<Task>(
       "meshckpt-save", [this] { setup_.channel != nullptr ? write_and_commit(*setup_.channel) : write_alone(); });
@@ -48,9 +53,10 @@ void BackgroundSave::gather_in_save(void* stream) {
   SaveJob& job = setup_.job;
   Channel& channel = setup_.mesh.channel();
   const StepList steps = job.in_writing_order(staging_.gathered_in_save());
-  Exchange exchange({setup_.mesh, channel, job.plan(), job.binding(), steps, stream, job.report()});
-  Sink sink(*this, channel.watch());
-  channel.agree("gathered", exchange.gather(sink));
+  job.driver().write_early(channel, [&](ChunkSink& writer) {
+    Sink sink(*this, writer, channel.watch());
+    return Exchange({setup_.mesh, channel, job.plan(), job.binding(), steps, stream, job.report()}).gather(sink);
+  });
 }
 
 void BackgroundSave::copy_in(const std::function<void()>& on_progress) {
@@ -63,28 +69,25 @@ void BackgroundSave::copy_in(const std::function<void()>& on_progress) {
   staged_promise_.set_value();
 }
 
-void BackgroundSave::stage_and_create(Watchdog::Watch& watch, const std::function<void()>& on_progress) {
+void BackgroundSave::finish_staging(const std::function<void()>& on_progress) {
   if (setup_.borrow) copy_in(on_progress);
   if (failure_.error()) throw Error(*failure_.error());
-  setup_.job.fill_in_files();
-  meter_.start(watch);
 }
 
-void BackgroundSave::write_chunks(Watchdog::Watch& watch, const std::function<void()>& on_progress) {
+void BackgroundSave::write_staged_chunks(ChunkSink& writer, Watchdog::Watch& watch,
+                                         const std::function<void()>& on_progress) {
   for (const Step* step : setup_.job.in_writing_order(staging_.written_later())) {
-    setup_.job.writer().write(*step, staging_.chunk(*step));
+    writer.write(*step, staging_.chunk(*step));
     meter_.advance(step->chunk_bytes, watch);
     on_progress();
   }
-  setup_.job.finish_writing();
 }
 
 void BackgroundSave::write_and_commit(Channel& channel) {
   SaveJob& job = setup_.job;
-  {
-    const Phase phase(channel.watch(), setup_.action);
-    const auto on_progress = [&] { channel.note_progress(); };
-    channel.together("reserve space", [&] { stage_and_create(channel.watch(), on_progress); });
+  const auto on_progress = [&] { channel.note_progress(); };
+  const auto write = [&](ChunkSink& writer) {
+    channel.together("begin to write", [&] { meter_.start(channel.watch()); });
     Exchange exchange({.mesh = setup_.mesh,
                        .channel = channel,
                        .plan = job.plan(),
@@ -92,13 +95,17 @@ void BackgroundSave::write_and_commit(Channel& channel) {
                        .steps = staging_.gathered_later(),
                        .report = job.report(),
                        .in_background = true});
-    Sink sink(*this, channel.watch());
-    const std::optional<Error> failure = exchange.gather(sink);
-    channel.together("written", [&] {
-      if (failure) throw Error(*failure);
-      write_chunks(channel.watch(), on_progress);
-    });
-    commit_blocking(job, channel, setup_.before_publish);
+    Sink sink(*this, writer, channel.watch());
+    FirstFailure failure;
+    if (const std::optional<Error> error = exchange.gather(sink)) failure.record(*error);
+    const Phase phase(channel.watch(), "write");
+    failure.attempt([&] { write_staged_chunks(writer, channel.watch(), on_progress); });
+    return failure.error();
+  };
+  {
+    const Phase phase(channel.watch(), setup_.action);
+    channel.together("staged", [&] { finish_staging(on_progress); });
+    job.driver().complete(channel, write, setup_.before_publish);
   }
   durable_at_ = Clock::now();
   if (channel.is_root()) setup_.after_publish();
@@ -111,8 +118,12 @@ void BackgroundSave::write_alone() {
     watch.feed();
     ++heartbeats_;
   };
-  stage_and_create(watch, on_progress);
-  write_chunks(watch, on_progress);
+  finish_staging(on_progress);
+  setup_.job.driver().write_and_sync_alone([&](ChunkSink& writer) {
+    meter_.start(watch);
+    write_staged_chunks(writer, watch, on_progress);
+    return std::nullopt;
+  });
 }
 
 void BackgroundSave::start_publishing() {
@@ -122,9 +133,7 @@ void BackgroundSave::start_publishing() {
     {
       Watchdog::Watch watch(setup_.mesh.watchdog());
       const Phase phase(watch, setup_.action + ": commit");
-      const Stopwatch stopwatch(setup_.job.report().phase_seconds["commit"]);
-      setup_.before_publish();
-      setup_.job.publish();
+      setup_.job.driver().publish_alone(setup_.before_publish);
     }
     durable_at_ = Clock::now();
     setup_.after_publish();
@@ -172,7 +181,7 @@ void BackgroundSave::await_task(Channel& channel) const {
 
 std::int64_t BackgroundSave::position() const {
   const std::string name =
-      fmt::format("{} {}", setup_.job.unfinished_directory().filename().string(), static_cast<int>(stage_));
+      fmt::format("{} {}", setup_.job.checkpoint().directory().filename().string(), static_cast<int>(stage_));
   return static_cast<std::int64_t>(checksum(name) | 1U);
 }
 

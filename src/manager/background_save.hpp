@@ -14,7 +14,7 @@
 
 namespace meshckpt::internal {
 
-/// Takes a `SaveJob` from the caller's memory to its commit, mostly on another thread. For the caller's thread.
+/// Stages a `SaveJob`'s chunks, and runs its driver, mostly on another thread. For the caller's thread.
 ///
 /// If that thread may use MPI, it does everything in one stage. Otherwise there are two, writing and publishing, and
 /// the barriers after them are the `Checkpointer`'s votes, or those of `finish`.
@@ -65,8 +65,8 @@ class BackgroundSave {
 
   void gather_in_save(void* stream);
   void copy_in(const std::function<void()>& on_progress);
-  void stage_and_create(Watchdog::Watch& watch, const std::function<void()>& on_progress);
-  void write_chunks(Watchdog::Watch& watch, const std::function<void()>& on_progress);
+  void finish_staging(const std::function<void()>& on_progress);
+  void write_staged_chunks(ChunkSink& writer, Watchdog::Watch& watch, const std::function<void()>& on_progress);
   void write_and_commit(Channel& channel);
   void write_alone();
   void start_publishing();

@@ -7,6 +7,7 @@
 
 #include "manager/manager.hpp"
 #include "manager/option_checks.hpp"
+#include "manager/run_checks.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -47,18 +48,19 @@ Manager::Manager(const Mesh& mesh, const CheckpointerOptions& options)
       process_(::getpid()) {
   doing("open the run folder " + options.dir.string(), [&] {
     Channel& channel = mesh_.channel();
-    agree_on_options(channel, options);
+    agree_on_options(channel, options, log_);
     if (!options_.read_only) finish_abandoned_save();
     park(nullptr);
     votes_.emplace(mesh_);
     if (!options_.read_only) {
-      channel.together("take the run folder over", [&] {
-        if (!channel.is_root()) return;
+      const std::string writer_id = channel.from_root("take the run folder over", [&] {
         owner_ = std::make_unique<RunOwner>(options_.dir, retention_of(options_), log_, mesh_.watchdog(),
                                             [&] { channel.note_progress(); });
+        return owner_->id();
       });
       saver_ = std::make_unique<Saver>(mesh_, options_, log_, owner_.get());
       reload_marks();
+      check_folder_is_shared(channel, options_.dir, writer_id, marks_.latest.has_value(), log_);
     }
     hook_.emplace([this] { before_finalize(); });
   });

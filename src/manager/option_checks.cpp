@@ -3,7 +3,7 @@
 #include "base/hash.hpp"
 #include "engine/save_settings.hpp"
 #include "manager/policy_rules.hpp"
-#include "storage/file.hpp"
+#include "manager/run_checks.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -56,15 +56,13 @@ Retention retention_of(const CheckpointerOptions& options) {
           options.keep_best};
 }
 
-void agree_on_options(Channel& channel, const CheckpointerOptions& options) {
+void agree_on_options(Channel& channel, const CheckpointerOptions& options, const Logger& log) {
   FirstFailure failure;
   {
     const Phase phase(channel.watch(), "open a Checkpointer");
     failure.attempt([&] {
       check_checkpointer_options(options);
-      if (channel.is_root() && !examine(options.dir).value_or(PathStatus{.is_directory = true}).is_directory) {
-        fail(ErrorCode::invalid_argument, "it is not a folder");
-      }
+      if (channel.is_root()) check_run_folder(options.dir, log);
     });
   }
   channel.agree("open a Checkpointer", failure.error(), common_terms(options));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/logger.hpp"
 #include "comm/channel.hpp"
 #include "manager/retention.hpp"
 #include "meshckpt/checkpointer.hpp"
@@ -9,6 +10,6 @@ namespace meshckpt::internal {
 [[nodiscard]] Retention retention_of(const CheckpointerOptions& options);
 
 /// Collective. Throws `invalid_argument` if the options make no sense on some rank, or differ where they must not.
-void agree_on_options(Channel& channel, const CheckpointerOptions& options);
+void agree_on_options(Channel& channel, const CheckpointerOptions& options, const Logger& log);
 
 }  // namespace meshckpt::internal

@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "base/errors.hpp"
+#include "storage/caches.hpp"
+#include "storage/checkpoint_source.hpp"
 #include "storage/commit.hpp"
-#include "storage/file.hpp"
-#include "storage/inventory.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -44,14 +44,16 @@ void check_retention(const Retention& rules) {
 
 GoodSteps read_good_steps(const RunListing& listing, const std::function<void()>& heartbeat) {
   GoodSteps good;
+  if (!listing.committed.empty()) await_current_names_in(listing.committed.front().path.parent_path());
   for (const StepFolder& folder : listing.committed) {
     if (heartbeat) heartbeat();
-    const auto read = [&] {
-      Inventory inventory = read_inventory(folder.path, Detail::summary);
-      if (inventory.kind == SourceKind::checkpoint) good.emplace(folder.step, std::move(inventory.metadata));
+    const auto read = [&](Caching caching) {
+      return FirstFailure().attempt([&] {
+        good.emplace(folder.step, read_checkpoint_inventory(folder.path, Detail::summary, caching).metadata);
+      });
     };
     // Twice, so that one passing failure does not hide a step from retention for as long as the job lives.
-    if (!FirstFailure().attempt(read)) FirstFailure().attempt(read);
+    if (!read(Caching::allowed)) read(Caching::bypassed);
   }
   return good;
 }

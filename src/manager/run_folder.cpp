@@ -7,8 +7,10 @@
 #include <tuple>
 
 #include "base/errors.hpp"
+#include "storage/caches.hpp"
 #include "storage/commit.hpp"
 #include "storage/file.hpp"
+#include "storage/system_call.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -21,13 +23,6 @@ std::optional<std::int64_t> parse_step_number(std::string_view digits) {
   const auto parsed = std::from_chars(digits.data(), end, step);
   if (parsed.ec != std::errc{} || parsed.ptr != end || step < 0) return std::nullopt;
   return step;
-}
-
-/// Only the spelling that `step_name` gives, so that no two folders are one step.
-std::optional<std::int64_t> parse_step_name(std::string_view name) {
-  if (!name.starts_with(step_prefix)) return std::nullopt;
-  const auto step = parse_step_number(name.substr(step_prefix.size()));
-  return step && step_name(*step) == name ? step : std::nullopt;
 }
 
 /// An entry that cannot be examined counts as a folder: reading it then says why, where hiding it would lose a step.
@@ -80,10 +75,16 @@ std::string step_name(std::int64_t step) {
   return fmt::format("{}{:08}", step_prefix, step);
 }
 
+std::optional<std::int64_t> parse_step_name(std::string_view name) {
+  if (!name.starts_with(step_prefix)) return std::nullopt;
+  const auto step = parse_step_number(name.substr(step_prefix.size()));
+  return step && step_name(*step) == name ? step : std::nullopt;
+}
+
 RunListing list_run(const std::filesystem::path& dir) {
   // A roll-back may begin or end during the scan.
   const auto before = unfinished_roll_back(dir);
-  RunListing listing = scan_run(dir);
+  RunListing listing = CacheWait().outlast(dir, [&](Caching) { return scan_run(dir); });
   const auto last = before ? before : unfinished_roll_back(dir);
   if (last) {
     const auto first_gone = std::ranges::upper_bound(listing.committed, *last, {}, &StepFolder::step);
@@ -91,6 +92,10 @@ RunListing list_run(const std::filesystem::path& dir) {
     listing.committed.erase(first_gone, listing.committed.end());
   }
   return listing;
+}
+
+std::filesystem::path writer_note(const std::filesystem::path& dir) {
+  return dir / ".writer";
 }
 
 std::filesystem::path roll_back_marker(const std::filesystem::path& dir) {
@@ -110,13 +115,17 @@ std::optional<std::int64_t> unfinished_roll_back(const std::filesystem::path& di
 
 std::optional<std::string> read_note(const std::filesystem::path& path) {
   constexpr std::int64_t longest_note = 4096;
-  try {
-    const File file = File::open_to_read(path);
-    return file.read_text(0, std::min(file.size(), longest_note));
-  } catch (const Error& error) {
-    if (error.code() == ErrorCode::not_found) return std::nullopt;
-    throw;
-  }
+  return CacheWait().outlast(path, [&](Caching caching) -> std::optional<std::string> {
+    if (!examine(path)) return std::nullopt;
+    await_current_name(path);
+    try {
+      const File file = File::open_to_read(path, caching);
+      return file.read_text(0, std::min(file.size(), longest_note));
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::not_found && !examine(path)) return std::nullopt;
+      throw;
+    }
+  });
 }
 
 }  // namespace meshckpt::internal

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 /// The names in a run folder. Everything here is local, and needs neither MPI nor HDF5.
@@ -11,6 +12,8 @@ namespace meshckpt::internal {
 
 /// "step_00000100", wider when needed.
 [[nodiscard]] std::string step_name(std::int64_t step);
+/// Only the spelling that `step_name` gives, so that no two folders are one step.
+[[nodiscard]] std::optional<std::int64_t> parse_step_name(std::string_view name);
 
 struct StepFolder {
   std::int64_t step = 0;
@@ -33,12 +36,16 @@ struct RunListing {
 /// A folder that does not exist is an empty run. Any other failure throws.
 [[nodiscard]] RunListing list_run(const std::filesystem::path& dir);
 
+/// The file that names the job which writes the run.
+[[nodiscard]] std::filesystem::path writer_note(const std::filesystem::path& dir);
+
 /// The file whose presence commits a roll-back. It holds the last step that stays.
 [[nodiscard]] std::filesystem::path roll_back_marker(const std::filesystem::path& dir);
 /// The last step that stays, if a roll-back has begun and not ended.
 [[nodiscard]] std::optional<std::int64_t> unfinished_roll_back(const std::filesystem::path& dir);
 
-/// The text of a small file, or nothing if it does not exist.
+/// The text of a small file, or nothing if this host finds none. It is never that of a file which another host has
+/// replaced.
 [[nodiscard]] std::optional<std::string> read_note(const std::filesystem::path& path);
 
 }  // namespace meshckpt::internal

@@ -2,50 +2,34 @@
 
 #include <unistd.h>
 
-#include <array>
-#include <span>
-
 #include "base/errors.hpp"
+#include "base/host_name.hpp"
 #include "base/text.hpp"
+#include "storage/caches.hpp"
 #include "storage/commit.hpp"
 #include "storage/file.hpp"
 
 namespace meshckpt::internal {
 namespace {
 
-constexpr std::string_view writer_note = ".writer";
 constexpr std::string_view preemption_note = ".preempted";
 
 /// Replaces a one-line file durably, and at one stroke. Its draft is named as trash, so a crash leaves no litter.
 void write_note(const std::filesystem::path& path, const std::string& line) {
-  const std::string text = line + "\n";
   for (int tries_left = 10;; --tries_left) {
-    const std::filesystem::path draft = path.parent_path() / (".trash-" + new_id());
-    File file = File::create(draft);
-    file.write(0, std::as_bytes(std::span(text)));
-    file.sync();
-    file.close();
-    const std::error_code error =
-        until_uninterrupted([&](std::error_code& failure) { std::filesystem::rename(draft, path, failure); });
-    if (!error) break;
+    const std::filesystem::path draft = new_trash_path(path.parent_path());
+    write_new_file(draft, line + "\n");
+    const int reason = try_rename(draft, path);
+    if (reason == 0) break;
     // Somebody's sweep may have taken the draft.
-    if (error != std::errc::no_such_file_or_directory || tries_left == 1)
-      throw system_error(error.value(), "write", path);
+    if (reason != ENOENT || tries_left == 1) throw system_error(reason, "write", path);
   }
   sync_directory(path.parent_path());
 }
 
-void remove_note(const std::filesystem::path& path) {
-  const std::error_code error =
-      until_uninterrupted([&](std::error_code& failure) { std::filesystem::remove(path, failure); });
-  if (error) throw system_error(error.value(), "delete", path);
-}
-
 /// Unique, and of use to a person who wonders which job that is.
 std::string new_writer_id() {
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
-  return fmt::format("{} (process {} on {})", new_id(), ::getpid(), host.data());
+  return fmt::format("{} (process {} on {})", new_id(), ::getpid(), host_name());
 }
 
 }  // namespace
@@ -55,31 +39,37 @@ RunOwner::RunOwner(std::filesystem::path dir, Retention rules, Logger log, Watch
     : dir_(std::move(dir)), rules_(std::move(rules)), log_(std::move(log)), watchdog_(watchdog), id_(new_writer_id()) {
   make_directories(dir_);
   // On a full disk, old trash is what makes room for the note.
+  clear_leftovers(heartbeat);
+  write_note(writer_note(dir_), id_);
+  // An earlier writer checks the note after it has made its partial folder. So it sees this note, or loses the folder.
+  clear_leftovers(heartbeat);
+  remove_file(dir_ / preemption_note);
+  finish_roll_back(heartbeat);
+  good_ = read_good_steps(list_run(dir_), heartbeat);
+}
+
+void RunOwner::clear_leftovers(const Heartbeat& heartbeat) const {
   const auto clear = [&](const std::filesystem::path& leftover) {
     heartbeat();
     FirstFailure failure;
     if (!failure.attempt([&] { delete_directory(leftover); })) log_.warning(failure.error()->what());
   };
-  const auto clear_leftovers = [&] {
-    const RunListing listing = list_run(dir_);
-    for (const StepFolder& folder : listing.unfinished) clear(folder.path);
-    for (const std::filesystem::path& trash : listing.trash) clear(trash);
-  };
-  clear_leftovers();
-  write_note(dir_ / writer_note, id_);
-  // An earlier writer checks the note after it has made its partial folder. So it sees this note, or loses the folder.
-  clear_leftovers();
-  remove_note(dir_ / preemption_note);
-  finish_roll_back(heartbeat);
-  good_ = read_good_steps(list_run(dir_), heartbeat);
+  const RunListing listing = list_run(dir_);
+  for (const StepFolder& folder : listing.unfinished) clear(folder.path);
+  for (const std::filesystem::path& trash : listing.trash) clear(trash);
 }
 
 void RunOwner::check() const {
-  const std::optional<std::string> note = read_note(dir_ / writer_note);
+  std::optional<std::string> note = read_note(writer_note(dir_));
+  if (!note) {
+    // Another host may just have replaced it.
+    await_current_name(writer_note(dir_));
+    note = read_note(writer_note(dir_));
+  }
   if (!note) {
     // Nobody else has claimed it: a cleaner of scratch space has been here, or the folder was deleted.
     make_directories(dir_);
-    write_note(dir_ / writer_note, id_);
+    write_note(writer_note(dir_), id_);
   } else if (*note != id_ + "\n") {
     fail_on(dir_, ErrorCode::conflict,
             "another job has taken this run folder over: {}  (a job that only reads should set read_only)",
@@ -113,9 +103,20 @@ void RunOwner::sweep() {
     check();
   });
   for (const StepFolder& folder : deleted.steps) {
-    good_.erase(folder.step);
     log_.info(fmt::format("deleted {}", folder.path.string()));
+    const std::scoped_lock lock(good_mutex_);
+    good_.erase(folder.step);
   }
+}
+
+std::optional<std::int64_t> RunOwner::step_kept_before(const Metadata& next) const {
+  std::unique_lock lock(good_mutex_);
+  GoodSteps steps = good_;
+  lock.unlock();
+  steps[next.step.value()] = next;
+  std::set<std::int64_t> kept = steps_to_keep(steps, rules_);
+  kept.erase(next.step.value());
+  return kept.empty() ? std::nullopt : std::optional(*kept.rbegin());
 }
 
 // The marker is the one durable act that decides a roll-back. With it, every listing leaves the later steps out, and
@@ -130,6 +131,8 @@ void RunOwner::roll_back(std::int64_t step, const Heartbeat& heartbeat) {
 
 void RunOwner::prepare_to_save(const Heartbeat& heartbeat) {
   check();
+  // No sweep comes before the next commit, and what the failed save has left may be what fills a quota.
+  if (!doubted_.empty()) clear_leftovers(heartbeat);
   if (!roll_back_failed_) return;
   // Its marker would hide the new step, and have the next writer delete it.
   finish_roll_back(heartbeat);
@@ -147,7 +150,7 @@ void RunOwner::finish_roll_back(const Heartbeat& heartbeat) {
     check();
     delete_directory(listing.rolled_back.back().path);
   }
-  remove_note(roll_back_marker(dir_));
+  remove_file(roll_back_marker(dir_));
   sync_directory(dir_);
 }
 
@@ -155,7 +158,7 @@ std::filesystem::path RunOwner::set_aside(std::int64_t step) {
   check();
   std::filesystem::path aside = dir_ / fmt::format("{}.damaged-{}", step_name(step), new_id());
   for (const StepFolder& folder : list_run(dir_).committed) {
-    if (folder.step == step) std::filesystem::rename(folder.path, aside);
+    if (folder.step == step) rename_or_fail(folder.path, aside);
   }
   sync_directory(dir_);
   good_.erase(step);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <mutex>
 #include <optional>
 #include <string>
 
@@ -23,9 +24,12 @@ class RunOwner {
   /// Takes `dir` over, and clears up after earlier writers. Their unfinished saves go, so none of them can commit.
   RunOwner(std::filesystem::path dir, Retention rules, Logger log, Watchdog& watchdog, const Heartbeat& heartbeat);
 
+  /// What this writer's note says.
+  [[nodiscard]] const std::string& id() const noexcept { return id_; }
+
   /// Throws `conflict` if a later writer has taken the folder over.
   void check() const;
-  /// `check`, and then finishes a roll-back that has failed half way.
+  /// `check`, and then clears up after a save or a roll-back that has failed half way.
   void prepare_to_save(const Heartbeat& heartbeat);
 
   /// Starts to apply retention on another thread, once the sweep before has ended. A failure there is a warning.
@@ -39,6 +43,9 @@ class RunOwner {
   /// Waits until the sweep and its thread have ended.
   void join_sweep() { sweep_.reset(); }
 
+  /// The newest step that retention will keep beside `next`, if any.
+  [[nodiscard]] std::optional<std::int64_t> step_kept_before(const Metadata& next) const;
+
   /// These four are for when it is idle.
   [[nodiscard]] const GoodSteps& good_steps() const noexcept { return good_; }
   void roll_back(std::int64_t step, const Heartbeat& heartbeat);
@@ -48,6 +55,7 @@ class RunOwner {
   void note_preemption(std::int64_t step) const;
 
  private:
+  void clear_leftovers(const Heartbeat& heartbeat) const;
   void finish_roll_back(const Heartbeat& heartbeat);
   void sweep();
 
@@ -56,6 +64,8 @@ class RunOwner {
   Logger log_;
   Watchdog& watchdog_;
   std::string id_;
+  /// Between the sweep, which erases, and `step_kept_before`.
+  mutable std::mutex good_mutex_;
   GoodSteps good_;
   GoodSteps doubted_;
   bool roll_back_failed_ = false;

@@ -8,6 +8,7 @@
 #include "engine/verify.hpp"
 #include "manager/callers_state.hpp"
 #include "manager/retention.hpp"
+#include "storage/caches.hpp"
 #include "storage/format.hpp"
 
 namespace meshckpt::internal {
@@ -83,7 +84,7 @@ class RunReader::Attempts {
       return false;
     } catch (const Error& again) {
       if (again.code() != ErrorCode::corrupt && again.code() != ErrorCode::not_found) throw;
-      return true;
+      return again.code() == ErrorCode::corrupt;
     }
   }
 
@@ -93,6 +94,7 @@ class RunReader::Attempts {
     const std::filesystem::path path = run_.path(step);
     const bool is_damage = error.code() == ErrorCode::corrupt && is_confirmed(error, path);
     const bool lost_its_file = run_.mesh_.channel().from_root("examine a step", [&] {
+      await_current_name(path / format::main_file);
       std::error_code unknown;
       return !std::filesystem::exists(path / format::main_file, unknown) && !unknown && std::filesystem::exists(path);
     });

@@ -4,9 +4,9 @@
 #include <memory>
 #include <optional>
 
-#include "engine/frozen_parts.hpp"
 #include "engine/save_job.hpp"
 #include "manager/background_save.hpp"
+#include "manager/frozen_copies.hpp"
 #include "manager/run_owner.hpp"
 #include "meshckpt/checkpointer.hpp"
 
@@ -17,6 +17,9 @@ class Saver {
  public:
   /// Collective. `owner` is rank 0's, and null elsewhere. All that is referred to must outlive this.
   Saver(MeshContext& mesh, const CheckpointerOptions& options, Logger log, RunOwner* owner);
+  Saver(const Saver&) = delete;
+  Saver& operator=(const Saver&) = delete;
+  ~Saver() = default;
 
   /// Collective. Takes a save as far as the `save` call must. Unless it throws, `finish` must come before the next.
   void start(const std::filesystem::path& path, const State& state, SaveOptions options);
@@ -26,7 +29,7 @@ class Saver {
   /// The save that is started and not finished, if it is a background one.
   [[nodiscard]] BackgroundSave* background() const noexcept { return current_ ? current_->background.get() : nullptr; }
   /// The next save writes its frozen tensors anew.
-  void forget_frozen() { frozen_ = {}; }
+  void forget_frozen() { series_.frozen = {}; }
 
  private:
   struct Current {
@@ -35,11 +38,15 @@ class Saver {
     StepReport report;
     /// What a borrowing save reads its pointers from.
     std::optional<State> state;
+    /// On rank 0: whether the frozen tensors are as in the save before, and the step chosen to link them from.
+    bool frozen_are_unchanged = false;
+    std::optional<std::int64_t> link_step;
     std::optional<SaveJob> job;
     std::unique_ptr<BackgroundSave> background;
   };
 
-  void save_blocking(const SaveOptions& options);
+  [[nodiscard]] std::optional<std::filesystem::path> choose_frozen_copy(const Metadata& next);
+  void run_blocking(const SaveOptions& options);
   void start_background(const SaveOptions& options);
   /// Collective, in a handler. Clears the failed save away and throws the best account of why it failed.
   [[noreturn]] void give_up();
@@ -50,8 +57,9 @@ class Saver {
   RunOwner* owner_;
   std::unique_ptr<Channel> background_channel_;
   HostBuffer staging_memory_;
-  FrozenParts frozen_;
-  std::int64_t saves_sharing_frozen_ = 0;
+  SaveSeries series_;
+  /// On rank 0.
+  FrozenCopies frozen_copies_;
   std::unique_ptr<Current> current_;
 };
 

@@ -14,6 +14,8 @@ constexpr std::size_t max_groups = 256;
 /// Ranks whose tensors are this many times smaller than those of a group around them do not get files of their own.
 /// So a ZeRO shard stays with its stage, while a stage is not swallowed by a tensor that all ranks hold.
 constexpr std::int64_t minor_share = 8;
+/// Keeps files under 512 GiB, with room for the metadata and the values. CephFS refuses files of over 1 TB by default.
+constexpr std::int64_t max_tensor_bytes_in_file = 480 * (1024 * mib);
 
 struct Group {
   RankSet ranks;
@@ -93,6 +95,26 @@ std::vector<std::vector<std::uint32_t>> spread(const Catalog& catalog, const std
   return stretches;
 }
 
+/// Cuts further wherever a file would grow too large.
+std::vector<std::vector<std::uint32_t>> within_file_limit(const Catalog& catalog,
+                                                          const std::vector<std::vector<std::uint32_t>>& stretches,
+                                                          const StorageOptions& options) {
+  std::vector<std::vector<std::uint32_t>> files;
+  for (const std::vector<std::uint32_t>& stretch : stretches) {
+    std::int64_t room = 0;
+    for (const std::uint32_t tensor : stretch) {
+      const std::int64_t bytes = round_up(catalog[tensor].stored_bytes(), options.alignment);
+      if (bytes > room) {
+        files.emplace_back();
+        room = max_tensor_bytes_in_file;
+      }
+      files.back().push_back(tensor);
+      room -= bytes;
+    }
+  }
+  return files;
+}
+
 class FilePlacer {
  public:
   FilePlacer(const Catalog& catalog, const StorageOptions& options, Plan& plan, FileLayout& layout)
@@ -153,7 +175,9 @@ FileLayout lay_out_files(const Catalog& catalog, int ranks, const StorageOptions
     for (std::uint32_t group = 0; group < groups.size(); ++group) {
       std::vector<std::uint32_t> members = groups[group].tensors;
       std::erase_if(members, [&](std::uint32_t tensor) { return catalog[tensor].frozen != frozen; });
-      for (const auto& stretch : spread(catalog, members, options.part_files)) placer.add_file(group, frozen, stretch);
+      for (const auto& tensors : within_file_limit(catalog, spread(catalog, members, options.part_files), options)) {
+        placer.add_file(group, frozen, tensors);
+      }
     }
     if (layout.files.empty()) placer.add_file(0, false, {});
   }

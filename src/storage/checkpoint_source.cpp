@@ -6,6 +6,7 @@
 #include "storage/file.hpp"
 #include "storage/format.hpp"
 #include "storage/hdf5.hpp"
+#include "storage/listed_files.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -52,7 +53,7 @@ void check_format_version(const hdf5::Scope& scope, hid_t file, hid_t access) {
 OwnDatasets locate_own_datasets(const File& main) {
   const std::int64_t file_bytes = main.size();
   const hdf5::Scope scope(main.path().string(), ErrorCode::corrupt);
-  const hdf5::Handle file = hdf5::open_to_read(scope, main.path());
+  const hdf5::Handle file = hdf5::open_to_read(scope, main);
   const hdf5::Handle access(scope.check(H5Pcreate(H5P_DATASET_ACCESS), "make a property list"));
   scope.check(H5Pset_elink_cb(*access, refuse_external_link, nullptr), "make a property list");
   check_format_version(scope, *file, *access);
@@ -78,19 +79,20 @@ std::string read_document(const File& main, std::string_view name, ByteRange ran
   }
 }
 
-StoredFile checked_part(const fs::path& path, std::int64_t expected_bytes) {
-  const std::int64_t bytes = File::open_to_read(path).size();
-  if (bytes < expected_bytes) {
-    fail_on(path.string(), ErrorCode::corrupt, "the file is truncated: it has {} of {} bytes", bytes, expected_bytes);
+StoredFile checked_part(const File& file, std::int64_t expected_bytes) {
+  StoredFile part = identify(file);
+  if (part.bytes < expected_bytes) {
+    fail_on(part.path, ErrorCode::corrupt, "the file is truncated: it has {} of {} bytes", part.bytes, expected_bytes);
   }
-  return {path.string(), bytes};
+  return part;
 }
 
-void add_manifest(Inventory& inventory, Manifest manifest, const fs::path& directory, ByteRange blobs) {
+void add_manifest(Inventory& inventory, Manifest manifest, const File& main, ByteRange blobs) {
   inventory.metadata = std::move(manifest.metadata);
   inventory.metadata.format_version = format::version;
   for (const std::int64_t bytes : manifest.part_bytes) {
-    inventory.files.push_back(checked_part(directory / format::file_name(inventory.files.size()), bytes));
+    const fs::path path = main.path().parent_path() / format::file_name(inventory.files.size());
+    inventory.files.push_back(checked_part(File::open_to_read(path, main.caching()), bytes));
   }
   inventory.blobs = std::move(manifest.blobs);
   for (StoredBlob& blob : inventory.blobs) {
@@ -115,12 +117,12 @@ void add_index(Inventory& inventory, Index index) {
   }
 }
 
-Inventory read_checkpoint_files(const fs::path& directory, Detail detail) {
-  const File main = File::open_to_read(directory / format::main_file);
+Inventory read_checkpoint_files(const fs::path& directory, Detail detail, Caching caching) {
+  const File main = File::open_to_read(directory / format::main_file, caching);
   const OwnDatasets own = locate_own_datasets(main);
   Inventory inventory;
-  inventory.files.push_back({main.path().string(), main.size()});
-  add_manifest(inventory, parse_manifest(read_document(main, "manifest", own.manifest)), directory, own.blobs);
+  inventory.files.push_back(identify(main));
+  add_manifest(inventory, parse_manifest(read_document(main, "manifest", own.manifest)), main, own.blobs);
   if (detail == Detail::summary) return inventory;
 
   Index index = parse_index(read_document(main, "index", own.index));
@@ -157,9 +159,15 @@ std::optional<fs::path> find_checkpoint(const fs::path& path) {
 }
 
 Inventory read_checkpoint_inventory(const fs::path& directory, Detail detail) {
+  return CacheWait(CacheWait::Existence::unknown).outlast(directory, [&](Caching caching) {
+    return read_checkpoint_inventory(directory, detail, caching);
+  });
+}
+
+Inventory read_checkpoint_inventory(const fs::path& directory, Detail detail, Caching caching) {
   const std::optional<PathStatus> identity = examine(directory);
   try {
-    return read_checkpoint_files(directory, detail);
+    return read_checkpoint_files(directory, detail, caching);
   } catch (const Error& error) {
     if (!identity) fail_on(directory.string(), ErrorCode::not_found, "there is no such checkpoint");
     if (examine(directory) != identity) {

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "storage/file.hpp"
 #include "storage/inventory.hpp"
 
 namespace meshckpt::internal {
@@ -14,5 +15,8 @@ namespace meshckpt::internal {
 /// Throws `corrupt` for damage, a missing file included; `not_found` if the directory itself is gone; and `unsupported`
 /// for a newer format.
 [[nodiscard]] Inventory read_checkpoint_inventory(const std::filesystem::path& directory, Detail detail);
+/// One try of that, for which a cache may be the cause of a failure.
+[[nodiscard]] Inventory read_checkpoint_inventory(const std::filesystem::path& directory, Detail detail,
+                                                  Caching caching);
 
 }  // namespace meshckpt::internal

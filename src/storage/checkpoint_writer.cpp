@@ -5,6 +5,7 @@
 #include "base/hash.hpp"
 #include "base/numbers.hpp"
 #include "base/stopwatch.hpp"
+#include "storage/caches.hpp"
 #include "storage/collective_writer.hpp"
 #include "storage/format.hpp"
 
@@ -38,18 +39,14 @@ void CheckpointWriter::write_at(std::int64_t offset, std::span<const std::byte> 
 void CheckpointWriter::finish() {
   const std::vector<std::uint64_t> segment = make_checksum_segment(checksums_);
   write_at(plan_.checksums_offset, std::as_bytes(std::span(segment)));
-  // This covers what MPI-IO wrote from this node as well: a sync is of the file, not of the descriptor.
+  // This covers what MPI-IO wrote from this node as well, since these were open all the while, in its access mode.
   const Stopwatch stopwatch(report_.phase_seconds["sync"]);
-  for (auto& [number, written] : std::exchange(files_, {})) {
-    written.sync();
-    written.close();
-  }
+  for (auto& [number, written] : std::exchange(files_, {})) written.sync_and_close();
 }
 
 const File& CheckpointWriter::file(std::uint32_t number) {
   if (const auto found = files_.find(number); found != files_.end()) return found->second;
-  return files_.emplace(number, open_when_visible(File::open_to_write, directory_ / format::file_name(number)))
-      .first->second;
+  return files_.emplace(number, join_in_writing(directory_ / format::file_name(number))).first->second;
 }
 
 // A rank keeps a small window of the page cache, and uses its pages again. So a save does not push the job's own files

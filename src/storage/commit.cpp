@@ -1,15 +1,14 @@
 #include "storage/commit.hpp"
 
-#include <fcntl.h>
-
 #include <cerrno>
 #include <cstdio>
-#include <random>
 #include <vector>
 
 #include "base/errors.hpp"
-#include "storage/file.hpp"
+#include "storage/caches.hpp"
 #include "storage/format.hpp"
+#include "storage/mistaken_path.hpp"
+#include "storage/system_call.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -19,7 +18,6 @@ namespace fs = std::filesystem;
 constexpr std::size_t id_digits = 16;
 constexpr std::string_view partial_marker = ".partial-";
 constexpr std::string_view old_marker = ".old-";
-constexpr std::string_view trash_marker = ".trash-";
 
 /// What stands before `marker` and an ID at the end of `name`.
 std::optional<std::string_view> strip_marked_id(std::string_view name, std::string_view marker) {
@@ -44,24 +42,6 @@ std::vector<fs::path> marked_siblings(const fs::path& target, std::string_view s
   return found;
 }
 
-/// 0, or the reason for the failure.
-int try_rename(const fs::path& from, const fs::path& to, unsigned flags = 0) {
-  while (true) {
-    const int result = flags == 0 ? ::rename(from.c_str(), to.c_str())
-                                  : ::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), flags);
-    if (result == 0) return 0;
-    if (errno != EINTR) return errno;
-  }
-}
-
-void rename_directory(const fs::path& from, const fs::path& to) {
-  const std::optional<PathStatus> moved = examine(from);
-  const int reason = try_rename(from, to);
-  // NFS reports a failure for a rename that it has carried out, if it had to send the request twice.
-  if (reason == 0 || (moved && examine(to) == moved)) return;
-  throw system_error(reason, fmt::format("rename it to {}", to.filename().string()), from);
-}
-
 bool holds_files(const fs::path& target) {
   const std::optional<PathStatus> status = examine(target);
   if (status && !status->is_directory) {
@@ -83,8 +63,13 @@ void clear_moved_aside(const fs::path& target) {
 void empty_trash(const fs::path& parent, const fs::path& own) {
   const std::vector<fs::path> all_trash = marked_siblings(parent / "any", "", trash_marker);
   if (all_trash.empty()) return;
-  // After the listing, so that it covers the renames that others made as well.
-  sync_directory(parent);
+  try {
+    // After the listing, so that it covers the renames that others made as well.
+    sync_directory(parent);
+  } catch (const Error& error) {
+    // That may need room for a file, and the trash is what makes room.
+    if (error.code() != ErrorCode::no_space || is_on_local_storage(parent)) throw;
+  }
   int reason = 0;
   for (const fs::path& trash : all_trash) {
     const std::error_code failure = until_uninterrupted([&](std::error_code& error) { fs::remove_all(trash, error); });
@@ -106,7 +91,7 @@ void sync_or_undo(const fs::path& parent, Undo undo) {
 }
 
 void rename_durably(const fs::path& partial, const fs::path& target) {
-  rename_directory(partial, target);
+  rename_or_fail(partial, target);
   sync_or_undo(target.parent_path(), [&] { try_rename(target, partial); });
 }
 
@@ -117,13 +102,13 @@ void replace_durably(const fs::path& partial, const fs::path& target) {
     sync_or_undo(target.parent_path(), [&] { try_rename(partial, target, RENAME_EXCHANGE); });
     return;
   }
-  if (reason != EINVAL && reason != ENOSYS && reason != EOPNOTSUPP && reason != EPERM) {
+  if (!is_unsupported(reason) && reason != EPERM) {
     throw system_error(reason, "replace it", target);
   }
   // While NAME is missing there must be one NAME.old-ID, or a reader could pick an older checkpoint.
   clear_moved_aside(target);
   const fs::path aside = with_marked_id(target, old_marker, new_id());
-  rename_directory(target, aside);
+  rename_or_fail(target, aside);
   try {
     rename_durably(partial, target);
   } catch (...) {
@@ -155,19 +140,29 @@ void require_only_a_checkpoint(const fs::path& directory) {
   }
 }
 
-}  // namespace
-
-std::string new_id() {
-  std::random_device random;
-  return fmt::format("{:08x}{:08x}", random(), random());
+void check_target(const fs::path& target, bool overwrite) {
+  if (holds_files(target)) {
+    require_only_a_checkpoint(target);
+  } else if (overwrite || !find_moved_aside(target)) {
+    return;
+  }
+  if (!overwrite) {
+    fail_on(target.string(), ErrorCode::already_exists, "a checkpoint is already there: set overwrite to replace it");
+  }
 }
+
+}  // namespace
 
 fs::path resolve_target(const fs::path& path) {
   if (path.empty()) fail(ErrorCode::invalid_argument, "the path is empty");
-  fs::path target;
-  const std::error_code failure =
-      until_uninterrupted([&](std::error_code& error) { target = fs::weakly_canonical(fs::absolute(path), error); });
-  if (failure) throw system_error(failure.value(), "examine", path);
+  refuse_mistaken_path(path);
+  const fs::path target = CacheWait().outlast(path, [&](Caching) {
+    fs::path resolved;
+    const std::error_code failure = until_uninterrupted(
+        [&](std::error_code& error) { resolved = fs::weakly_canonical(fs::absolute(path), error); });
+    if (failure) throw system_error(failure.value(), "examine", path);
+    return resolved;
+  });
   return target.has_filename() ? target : target.parent_path();
 }
 
@@ -183,15 +178,12 @@ bool is_trash(std::string_view name) {
   return strip_marked_id(name, trash_marker) == "";
 }
 
-void check_target(const fs::path& target, bool overwrite) {
-  if (holds_files(target)) {
-    require_only_a_checkpoint(target);
-  } else if (overwrite || !find_moved_aside(target)) {
-    return;
-  }
-  if (!overwrite) {
-    fail_on(target.string(), ErrorCode::already_exists, "a checkpoint is already there: set overwrite to replace it");
-  }
+fs::path checked_target(const fs::path& path, bool overwrite) {
+  // A name that this host takes for missing does no harm: the server refuses a rename onto a checkpoint.
+  if (std::error_code failure; fs::exists(path, failure) || failure) await_current_name(path);
+  fs::path target = resolve_target(path);
+  check_target(target, overwrite);
+  return target;
 }
 
 Error another_job_saves_to(const fs::path& target) {
@@ -201,7 +193,7 @@ Error another_job_saves_to(const fs::path& target) {
 void publish(const fs::path& partial, const fs::path& target, bool overwrite, const Logger& log) {
   try {
     remove_stray_files(partial);
-    sync_directory(partial);
+    sync_directory_of_new_files(partial);
     check_target(target, overwrite);
     // A plain rename refuses a directory with files in it, so of two jobs that race here only one wins.
     overwrite&& holds_files(target) ? replace_durably(partial, target) : rename_durably(partial, target);
@@ -235,7 +227,7 @@ void delete_directory(const fs::path& directory) {
   const fs::path parent = fs::absolute(directory).parent_path();
   fs::path trash = directory.filename();
   if (!is_trash(trash.native())) {
-    trash = with_marked_id({}, trash_marker, new_id());
+    trash = new_trash_path({});
     const int reason = try_rename(directory, parent / trash);
     if (reason != 0 && reason != ENOENT) throw system_error(reason, "delete", directory);
   }

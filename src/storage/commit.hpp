@@ -7,6 +7,7 @@
 
 #include "base/logger.hpp"
 #include "meshckpt/error.hpp"
+#include "storage/directory.hpp"
 
 /// How a directory becomes a checkpoint, and stops being one. All of it is local, and calls neither MPI nor HDF5.
 ///
@@ -14,10 +15,8 @@
 /// it to NAME, and syncs the parent. So a directory with its final name is whole, and it never changes again.
 namespace meshckpt::internal {
 
-/// 16 random hexadecimal digits.
-[[nodiscard]] std::string new_id();
-
 /// `path` as a save uses it: absolute, without a trailing slash, and with symbolic links followed.
+/// It refuses a URL or a literal ~ where nothing is stored.
 [[nodiscard]] std::filesystem::path resolve_target(const std::filesystem::path& path);
 
 [[nodiscard]] std::filesystem::path partial_path(const std::filesystem::path& target, std::string_view id);
@@ -26,9 +25,9 @@ namespace meshckpt::internal {
 /// Whether `name` is .trash-ID.
 [[nodiscard]] bool is_trash(std::string_view name);
 
-/// Throws `already_exists` unless a checkpoint may be published at `target`: nothing is there, or an empty directory,
-/// or, with `overwrite`, a checkpoint and nothing else.
-void check_target(const std::filesystem::path& target, bool overwrite);
+/// `resolve_target`, once this host's view of it is current. Throws `already_exists` unless a checkpoint may be
+/// published there: nothing is there, or an empty directory, or, with `overwrite`, a checkpoint and nothing else.
+[[nodiscard]] std::filesystem::path checked_target(const std::filesystem::path& path, bool overwrite);
 
 /// Durably gives `partial`, whose files are synced, the name `target`. Then clears away what it replaced and what
 /// earlier saves of that name left behind; a failure to clear is only logged.

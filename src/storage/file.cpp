@@ -1,39 +1,38 @@
 #include "storage/file.hpp"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <cerrno>
-#include <chrono>
-#include <thread>
 #include <utility>
 
 #include "base/errors.hpp"
+#include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "device/host_buffer.hpp"
+#include "storage/directory.hpp"
+#include "storage/system_call.hpp"
 
 namespace meshckpt::internal {
 namespace {
 
-template <class Call>
-auto retry_interrupted(Call call) {
-  auto result = call();
-  while (result < 0 && errno == EINTR) result = call();
-  return result;
+/// For a call on an open file. GlusterFS says ENOENT where NFS says ESTALE, which must not pass for a missing
+/// checkpoint.
+Error failure_of_open_file(int reason, std::string_view verb, const std::filesystem::path& path) {
+  return system_error(reason == ENOENT ? ESTALE : reason, verb, path);
 }
 
-bool is_unsupported(int error_number) {
-  return error_number == EOPNOTSUPP || error_number == ENOSYS || error_number == EINVAL;
+/// Whether a file that would not open, for being missing, is there by name all the same.
+bool is_stale(const std::filesystem::path& path) {
+  return !is_on_local_storage(path) && examine(path);
 }
 
 struct stat status_of(int descriptor, const std::filesystem::path& path) {
   struct stat status {};
-  if (retry_interrupted([&] { return ::fstat(descriptor, &status); }) != 0) throw system_error(errno, "examine", path);
+  if (retry_interrupted([&] { return ::fstat(descriptor, &status); }) != 0)
+    throw failure_of_open_file(errno, "examine", path);
   return status;
 }
 
@@ -44,45 +43,41 @@ void write_back(int descriptor, const std::filesystem::path& path, std::int64_t 
   if (!is_unsupported(errno) && errno != EPERM) throw system_error(errno, "write", path);
 }
 
-/// Such a file system has no second node that could lag behind.
-bool is_on_local_storage(std::filesystem::path path) {
-  struct statfs system {};
-  while (::statfs(path.c_str(), &system) != 0) {
-    if (!path.has_relative_path()) return false;
-    path = path.parent_path();
-  }
-  constexpr std::array<std::uint32_t, 4> local = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, TMPFS_MAGIC};
-  return std::ranges::count(local, static_cast<std::uint32_t>(system.f_type)) > 0;
-}
-
 }  // namespace
 
 File::File(const std::filesystem::path& path, int flags)
     : path_(path), descriptor_(retry_interrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC, 0666); })) {
-  if (descriptor_ < 0) throw system_error(errno, (flags & O_CREAT) != 0 ? "create" : "open", path);
+  if (descriptor_ >= 0) return;
+  const int reason = errno;
+  throw system_error(reason == ENOENT && is_stale(path) ? ESTALE : reason, (flags & O_CREAT) != 0 ? "create" : "open",
+                     path);
 }
 
-File File::open_to_read(const std::filesystem::path& path) {
+File File::open_to_read(const std::filesystem::path& path, Caching caching) {
   File file(path, O_RDONLY | O_NONBLOCK);
   if (!S_ISREG(status_of(file.descriptor_, path).st_mode)) {
     fail_on(path.string(), ErrorCode::invalid_argument, "not a regular file");
   }
+  file.caching_ = caching;
+  if (caching == Caching::bypassed) file.drop_cached_pages();
   return file;
 }
 
 File File::open_to_write(const std::filesystem::path& path) {
-  return {path, O_WRONLY};
+  return {path, O_RDWR};
 }
 
 File File::create(const std::filesystem::path& path) {
   return {path, O_WRONLY | O_CREAT | O_EXCL};
 }
 
-File::File(File&& other) noexcept : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)), caching_(other.caching_) {}
 
 File& File::operator=(File&& other) noexcept {
   std::swap(path_, other.path_);
   std::swap(descriptor_, other.descriptor_);
+  std::swap(caching_, other.caching_);
   return *this;
 }
 
@@ -90,18 +85,42 @@ File::~File() {
   if (descriptor_ >= 0) ::close(descriptor_);
 }
 
-std::int64_t File::size() const {
-  return status_of(descriptor_, path_).st_size;
+File::Status File::status() const {
+  const struct stat status = status_of(descriptor_, path_);
+  // Only ever compared, so a time that is too far off may wrap around.
+  const std::uint64_t modified_ns =
+      static_cast<std::uint64_t>(status.st_mtim.tv_sec) * 1'000'000'000 + status.st_mtim.tv_nsec;
+  return {status.st_size, status.st_ino, modified_ns};
 }
 
 void File::read(std::int64_t offset, std::span<std::byte> out) const {
+  if (caching_ == Caching::bypassed && !out.empty()) {
+    const std::int64_t done = read_past_cache(offset, out);
+    offset += done;
+    out = out.subspan(done);
+  }
   while (!out.empty()) {
     const ssize_t done = retry_interrupted([&] { return ::pread(descriptor_, out.data(), out.size(), offset); });
-    if (done < 0) throw system_error(errno, "read", path_);
+    if (done < 0) throw failure_of_open_file(errno, "read", path_);
     if (done == 0) fail_on(path_.string(), ErrorCode::corrupt, "the file is truncated: it ends before byte {}", offset);
     offset += done;
     out = out.subspan(static_cast<std::size_t>(done));
   }
+}
+
+std::int64_t File::read_past_cache(std::int64_t offset, std::span<std::byte> out) const {
+  const HostBuffer aligned(std::min(round_up(std::ssize(out), direct_alignment), mib) + direct_alignment);
+  std::int64_t done = 0;
+  while (done < std::ssize(out)) {
+    const std::int64_t lead = (offset + done) % direct_alignment;
+    const std::optional<std::int64_t> got =
+        read_direct(offset + done - lead, std::span(aligned.data(), aligned.size()));
+    const std::int64_t bytes = std::min(got.value_or(0) - lead, std::ssize(out) - done);
+    if (bytes <= 0) break;
+    std::copy_n(aligned.data() + lead, bytes, out.data() + done);
+    done += bytes;
+  }
+  return done;
 }
 
 std::string File::read_text(std::int64_t offset, std::int64_t bytes) const {
@@ -124,10 +143,10 @@ std::optional<std::int64_t> File::read_direct(std::int64_t offset, std::span<std
   if (::fcntl(descriptor_, F_SETFL, O_DIRECT) != 0) return std::nullopt;
   const ssize_t done = retry_interrupted([&] { return ::pread(descriptor_, out.data(), out.size(), offset); });
   const int error_number = errno;
-  if (::fcntl(descriptor_, F_SETFL, 0) != 0) throw system_error(errno, "read", path_);
+  if (::fcntl(descriptor_, F_SETFL, 0) != 0) throw failure_of_open_file(errno, "read", path_);
   if (done >= 0) return done;
   if (is_unsupported(error_number) || error_number == EFAULT) return std::nullopt;
-  throw system_error(error_number, "read", path_);
+  throw failure_of_open_file(error_number, "read", path_);
 }
 
 void File::write(std::int64_t offset, std::span<const std::byte> bytes) const {
@@ -139,21 +158,17 @@ void File::write(std::int64_t offset, std::span<const std::byte> bytes) const {
   }
 }
 
-void File::reserve(std::int64_t bytes) const {
-  struct statfs system {};
-  const bool known = ::fstatfs(descriptor_, &system) == 0 && system.f_blocks > 0;
-  // On tmpfs, fallocate has one rank clear all the pages that the others are about to fill.
-  if (!known || system.f_type != TMPFS_MAGIC) {
-    if (retry_interrupted([&] { return ::fallocate(descriptor_, 0, 0, bytes); }) == 0) return;
-    if (!is_unsupported(errno)) throw system_error(errno, "reserve " + format_bytes(bytes), path_);
-  }
-  const double free_bytes = static_cast<double>(system.f_bfree) * static_cast<double>(system.f_bsize);
-  if (known && free_bytes < static_cast<double>(bytes)) {
-    throw system_error(ENOSPC, "reserve " + format_bytes(bytes), path_);
-  }
-  if (retry_interrupted([&] { return ::ftruncate(descriptor_, bytes); }) != 0) {
-    throw system_error(errno, "grow to " + format_bytes(bytes), path_);
-  }
+bool File::allocate(std::int64_t bytes) const {
+  if (retry_interrupted([&] { return ::fallocate(descriptor_, 0, 0, bytes); }) == 0) return true;
+  if (const int reason = errno; !is_unsupported(reason))
+    throw system_error(reason, "reserve " + format_bytes(bytes), path_);
+  return false;
+}
+
+void File::resize(std::int64_t bytes) const {
+  if (retry_interrupted([&] { return ::ftruncate(descriptor_, bytes); }) == 0) return;
+  const int reason = errno;
+  throw system_error(reason, "grow to " + format_bytes(bytes), path_);
 }
 
 void File::start_writeback(std::int64_t offset, std::int64_t bytes) const {
@@ -166,8 +181,16 @@ void File::finish_writeback(std::int64_t offset, std::int64_t bytes) const {
   (void)::posix_fadvise(descriptor_, offset, bytes, POSIX_FADV_DONTNEED);
 }
 
-void File::sync() const {
+void File::sync_and_close() {
   if (retry_interrupted([&] { return ::fsync(descriptor_); }) != 0) throw system_error(errno, "sync", path_);
+  // When HDF5 reads a header, the kernel reads ahead into what other hosts have yet to write. GlusterFS and CephFS
+  // would serve those zeros to every later reader on this host.
+  drop_cached_pages();
+  close();
+}
+
+void File::drop_cached_pages() const noexcept {
+  (void)::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED);
 }
 
 void File::close() {
@@ -175,76 +198,10 @@ void File::close() {
   if (::close(std::exchange(descriptor_, -1)) != 0 && errno != EINTR) throw system_error(errno, "close", path_);
 }
 
-File open_when_visible(File (*open)(const std::filesystem::path&), const std::filesystem::path& path) {
-  using namespace std::chrono_literals;
-  for (auto pause = 2ms;; pause *= 2) {
-    try {
-      return open(path);
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::not_found || pause > 2s || is_on_local_storage(path)) throw;
-    }
-    std::this_thread::sleep_for(pause);
-    // Opening the directories above makes an NFS client check what it has cached of them.
-    for (const auto& above : {path.parent_path().parent_path(), path.parent_path()}) {
-      std::error_code unknown;
-      const std::filesystem::directory_iterator listing(above, unknown);
-    }
-  }
-}
-
-std::optional<PathStatus> examine(const std::filesystem::path& path) {
-  struct stat status {};
-  if (retry_interrupted([&] { return ::stat(path.c_str(), &status); }) == 0) {
-    return PathStatus{S_ISDIR(status.st_mode), status.st_ino};
-  }
-  if (errno != ENOENT && errno != ENOTDIR) throw system_error(errno, "examine", path);
-  return std::nullopt;
-}
-
-std::vector<std::string> list_names(const std::filesystem::path& directory) {
-  std::vector<std::string> names;
-  const std::error_code failure = until_uninterrupted([&](std::error_code& error) {
-    names.clear();
-    for (std::filesystem::directory_iterator entry(directory, error), end; entry != end; entry.increment(error)) {
-      names.push_back(entry->path().filename());
-    }
-  });
-  if (failure && failure.value() != ENOENT && failure.value() != ENOTDIR) {
-    throw system_error(failure.value(), "list", directory);
-  }
-  return names;
-}
-
-void sync_directory(const std::filesystem::path& path) {
-  const int descriptor = retry_interrupted([&] { return ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); });
-  if (descriptor < 0) throw system_error(errno, "open", path);
-  const int error_number = retry_interrupted([&] { return ::fsync(descriptor); }) == 0 ? 0 : errno;
-  ::close(descriptor);
-  if (error_number != 0 && !is_unsupported(error_number)) throw system_error(error_number, "sync", path);
-}
-
-void make_directory(const std::filesystem::path& path) {
-  if (retry_interrupted([&] { return ::mkdir(path.c_str(), 0777); }) != 0)
-    throw system_error(errno, "make the directory", path);
-}
-
-void make_directories(const std::filesystem::path& path) {
-  const std::filesystem::path absolute = std::filesystem::absolute(path);
-  const auto is_there = [&] { return examine(absolute).value_or(PathStatus{}).is_directory; };
-  if (is_there()) return;
-  make_directories(absolute.parent_path());
-  try {
-    make_directory(absolute);
-  } catch (const Error&) {
-    if (!is_there()) throw;
-  }
-  try {
-    sync_directory(absolute.parent_path());
-  } catch (const Error&) {
-    // The next call would take it for durable.
-    ::rmdir(absolute.c_str());
-    throw;
-  }
+void write_new_file(const std::filesystem::path& path, std::string_view text) {
+  File file = File::create(path);
+  file.write(0, std::as_bytes(std::span(text)));
+  file.sync_and_close();
 }
 
 }  // namespace meshckpt::internal

@@ -81,9 +81,9 @@ FileKind kind_of(const File& file) {
   fail_on(file.path().string(), ErrorCode::invalid_argument, "not a checkpoint, a safetensors file or an HDF5 file");
 }
 
-File open_source_file(const std::filesystem::path& path) {
+File open_source_file(const std::filesystem::path& path, Caching caching) {
   try {
-    return File::open_to_read(path);
+    return File::open_to_read(path, caching);
   } catch (const Error& error) {
     std::error_code not_a_link;
     const std::filesystem::path target = std::filesystem::read_symlink(path, not_a_link);

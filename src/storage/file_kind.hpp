@@ -13,6 +13,6 @@ enum class FileKind { safetensors, safetensors_index, hdf5 };
 [[nodiscard]] FileKind kind_of(const File& file);
 
 /// `File::open_to_read`, with its own message for a symbolic link that leads nowhere.
-[[nodiscard]] File open_source_file(const std::filesystem::path& path);
+[[nodiscard]] File open_source_file(const std::filesystem::path& path, Caching caching);
 
 }  // namespace meshckpt::internal

@@ -12,6 +12,7 @@
 #include "meshckpt/box.hpp"
 #include "meshckpt/dtype.hpp"
 #include "meshckpt/error.hpp"
+#include "storage/file.hpp"
 
 /// The one checked layer over HDF5's C API.
 namespace meshckpt::internal::hdf5 {
@@ -79,7 +80,8 @@ void use_checksummed_metadata(const Scope& scope, hid_t access);
 /// A creation list of the class `kind`, for objects that record no time and so are the same on every save.
 [[nodiscard]] Handle untimed_creation(const Scope& scope, hid_t kind);
 
-[[nodiscard]] Handle open_to_read(const Scope& scope, const std::filesystem::path& path);
+/// `file` must outlive the handle.
+[[nodiscard]] Handle open_to_read(const Scope& scope, const File& file);
 
 /// The little-endian type that stores `dtype`: bool and complex as h5py has them, fp8 as uint8.
 [[nodiscard]] Handle stored_type(const Scope& scope, DType dtype);

@@ -115,10 +115,12 @@ struct Hdf5Decoder::OpenDataset {
   std::optional<hdf5::PlainDataset> plain;
 };
 
-Hdf5Decoder::Hdf5Decoder(const Inventory& inventory) : inventory_(inventory) {}
+Hdf5Decoder::Hdf5Decoder(const Inventory& inventory, const File& file) : inventory_(inventory) {
+  const hdf5::Scope scope(file.path().string(), ErrorCode::corrupt);
+  open_ = std::make_unique<OpenDataset>(OpenDataset{hdf5::open_to_read(scope, file), 0, std::nullopt});
+}
 
 Hdf5Decoder::~Hdf5Decoder() {
-  if (!open_) return;
   const hdf5::Scope scope({}, ErrorCode::io);
   open_.reset();
 }
@@ -126,11 +128,6 @@ Hdf5Decoder::~Hdf5Decoder() {
 void Hdf5Decoder::read(std::uint32_t tensor, std::int64_t begin, std::span<std::byte> out) {
   if (out.empty()) return;
   const StoredTensor& stored = inventory_.tensors[tensor];
-  if (!open_) {
-    const std::string& path = inventory_.files[stored.file].path;
-    const hdf5::Scope scope(path, ErrorCode::corrupt);
-    open_ = std::make_unique<OpenDataset>(OpenDataset{hdf5::open_to_read(scope, path), tensor, std::nullopt});
-  }
   const hdf5::Scope scope(stored.info.name, ErrorCode::corrupt);
   std::optional<hdf5::PlainDataset>& plain = open_->plain;
   if (!plain || open_->tensor != tensor) {

@@ -13,9 +13,9 @@ namespace {
 
 /// An open file, as HDF5's virtual file layer sees it.
 struct ReadDriver : H5FD_t {
-  explicit ReadDriver(const char* name) : H5FD_t{}, file(File::open_to_read(name)), bytes(file.size()) {}
+  explicit ReadDriver(const File& source) : H5FD_t{}, file(source), bytes(file.size()) {}
 
-  File file;
+  const File& file;
   haddr_t bytes;
   haddr_t allocated = 0;
 
@@ -27,11 +27,11 @@ struct ReadDriver : H5FD_t {
     return failure.error() ? -1 : 0;
   }
 
-  static H5FD_t* open(const char* name, unsigned /*flags*/, hid_t /*access*/, haddr_t /*most*/) {
-    // HDF5 tries several places for the target of a link, and only the last try counts.
-    Scope::blame(std::nullopt);
+  static H5FD_t* open(const char* /*name*/, unsigned /*flags*/, hid_t access, haddr_t /*most*/) {
+    // Without a file, HDF5 is after the target of a link, and no link is followed out of a file.
+    const auto* source = static_cast<const File* const*>(H5Pget_driver_info(access));
     std::unique_ptr<ReadDriver> driver;
-    guarded([&] { driver = std::make_unique<ReadDriver>(name); });
+    if (source != nullptr) guarded([&] { driver = std::make_unique<ReadDriver>(**source); });
     return driver.release();
   }
 
@@ -76,11 +76,14 @@ struct ReadDriver : H5FD_t {
 
 }  // namespace
 
-Handle open_to_read(const Scope& scope, const std::filesystem::path& path) {
+Handle open_to_read(const Scope& scope, const File& file) {
+  const File* source = &file;
+  H5FD_class_t extras{};
+  extras.fapl_size = sizeof(void*);
   const Handle access = unlocked_access(scope);
-  const hid_t driver = registered_driver<ReadDriver>(scope, "meshckpt_read", 478);
-  scope.check(H5Pset_driver(*access, driver, nullptr), "choose a file driver");
-  return Handle(scope.check(H5Fopen(path.c_str(), H5F_ACC_RDONLY, *access), "open it"));
+  const hid_t driver = registered_driver<ReadDriver>(scope, "meshckpt_read", 478, extras);
+  scope.check(H5Pset_driver(*access, driver, &source), "choose a file driver");
+  return Handle(scope.check(H5Fopen(file.path().c_str(), H5F_ACC_RDONLY, *access), "open it"));
 }
 
 }  // namespace meshckpt::internal::hdf5

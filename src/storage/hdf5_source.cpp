@@ -5,8 +5,8 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
-#include "storage/file.hpp"
 #include "storage/hdf5_dataset.hpp"
+#include "storage/listed_files.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -25,19 +25,19 @@ herr_t note_plain_link(hid_t /*group*/, const char* path, const H5L_info_t* info
   }
 }
 
-Inventory empty_hdf5_inventory(const std::filesystem::path& path) {
+Inventory empty_hdf5_inventory(const File& file) {
   Inventory inventory;
   inventory.kind = SourceKind::hdf5;
-  inventory.files.push_back({std::filesystem::absolute(path).string(), File::open_to_read(path).size()});
+  inventory.files.emplace_back(identify(file)).path = std::filesystem::absolute(file.path());
   return inventory;
 }
 
 class PlainFileLister {
  public:
-  explicit PlainFileLister(const std::filesystem::path& path)
-      : inventory_(empty_hdf5_inventory(path)),
-        scope_(path.string(), ErrorCode::corrupt),
-        file_(hdf5::open_to_read(scope_, path)),
+  explicit PlainFileLister(const File& file)
+      : inventory_(empty_hdf5_inventory(file)),
+        scope_(file.path().string(), ErrorCode::corrupt),
+        file_(hdf5::open_to_read(scope_, file)),
         access_(hdf5::access_within_file(scope_)) {}
 
   Inventory list() && {
@@ -117,9 +117,9 @@ class PlainFileLister {
 
 }  // namespace
 
-Inventory read_hdf5_inventory(const std::filesystem::path& path) {
+Inventory read_hdf5_inventory(const File& file) {
   try {
-    return PlainFileLister(path).list();
+    return PlainFileLister(file).list();
   } catch (const Error& error) {
     if (error.code() != ErrorCode::corrupt || error.cause().find("bad version number") == std::string::npos) throw;
     fail_on(error.subject(), ErrorCode::unsupported,

@@ -2,23 +2,23 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <span>
 
+#include "storage/file.hpp"
 #include "storage/inventory.hpp"
 
 namespace meshckpt::internal {
 
 /// Local. Lists a plain HDF5 file: each dataset of numbers is a tensor, named by its path without the first "/".
 /// Other datasets, and all that would lead outside the file, are listed in `Inventory::skipped`.
-[[nodiscard]] Inventory read_hdf5_inventory(const std::filesystem::path& path);
+[[nodiscard]] Inventory read_hdf5_inventory(const File& file);
 
 /// Local. Reads the tensors that have no `offset`: chunked, compressed, compact or big-endian datasets.
-/// The inventory must outlive it.
+/// The inventory and its file must outlive it.
 class Hdf5Decoder {
  public:
-  explicit Hdf5Decoder(const Inventory& inventory);
+  Hdf5Decoder(const Inventory& inventory, const File& file);
   ~Hdf5Decoder();
   Hdf5Decoder(const Hdf5Decoder&) = delete;
   Hdf5Decoder& operator=(const Hdf5Decoder&) = delete;

@@ -9,6 +9,7 @@
 #include <tuple>
 #include <vector>
 
+#include "base/host_name.hpp"
 #include "base/numbers.hpp"
 #include "base/wire.hpp"
 #include "geometry/shape.hpp"
@@ -22,8 +23,13 @@ struct StoredFile {
   /// Ready to open.
   std::string path;
   std::int64_t bytes = 0;
+  /// Of its first page. In state.h5 that covers the manifest, and so differs from save to save.
+  std::uint64_t header_checksum = 0;
+  /// As `Inventory::host` sees them.
+  std::uint64_t inode = 0;
+  std::uint64_t modified_ns = 0;
 
-  static auto fields(auto& s) { return std::tie(s.path, s.bytes); }
+  static auto fields(auto& s) { return std::tie(s.path, s.bytes, s.header_checksum, s.inode, s.modified_ns); }
 };
 
 struct StoredTensor {
@@ -74,13 +80,15 @@ struct Inventory {
   std::vector<std::uint64_t> checksums;
   /// Datasets that are not tensors, sorted.
   std::vector<std::string> skipped;
+  /// Where it was made.
+  std::string host = host_name();
 
   [[nodiscard]] std::optional<std::uint32_t> find_tensor(std::string_view name) const;
   /// All blobs of one name.
   [[nodiscard]] std::span<const StoredBlob> find_blobs(std::string_view name) const;
 
   static auto fields(auto& s) {
-    return std::tie(s.kind, s.metadata, s.files, s.tensors, s.blobs, s.block_bytes, s.checksums, s.skipped);
+    return std::tie(s.kind, s.metadata, s.files, s.tensors, s.blobs, s.block_bytes, s.checksums, s.skipped, s.host);
   }
 };
 
@@ -91,7 +99,11 @@ enum class Detail {
   checksums,  ///< All that is needed to read tensors.
 };
 
+/// Local. Returns once this host resolves `path` to the source that has that name now.
+void await_current_source(const std::filesystem::path& path);
+
 /// Local. Finds out what kind of source `path` is, and reads its inventory. It may call HDF5.
+/// It waits out what this host has cached of an earlier source of that name.
 [[nodiscard]] Inventory read_inventory(const std::filesystem::path& path, Detail detail);
 
 template <>

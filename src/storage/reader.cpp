@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "comm/mesh_context.hpp"
 #include "geometry/shape.hpp"
+#include "storage/checkpoint_source.hpp"
 #include "storage/reader_access.hpp"
 #include "storage/tensor_bytes.hpp"
 
@@ -73,13 +74,13 @@ struct Reader::Source {
   }
 
   [[nodiscard]] std::shared_ptr<const internal::Inventory> reread_with_checksums() const {
-    const std::string& path = inventory->files.at(0).path;
-    auto again = std::make_shared<const internal::Inventory>(read_inventory(path, internal::Detail::checksums));
-    if (again->metadata.time != inventory->metadata.time ||
-        internal::wire::encode(again->tensors) != internal::wire::encode(inventory->tensors)) {
-      internal::fail_on(path, ErrorCode::not_found, "the checkpoint was replaced after it was opened: open it again");
-    }
-    return again;
+    return internal::ListedFiles(*inventory).read(0, [this](const internal::File& main) {
+      auto again = std::make_shared<const internal::Inventory>(
+          read_checkpoint_inventory(main.path().parent_path(), internal::Detail::checksums, main.caching()));
+      if (again->files[0].header_checksum == inventory->files[0].header_checksum) return again;
+      internal::fail_on(main.path(), ErrorCode::not_found,
+                        "the checkpoint was replaced after it was opened: open it again");
+    });
   }
 
   std::shared_ptr<const internal::Inventory> inventory;

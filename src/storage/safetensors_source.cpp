@@ -8,6 +8,7 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "storage/file_kind.hpp"
+#include "storage/listed_files.hpp"
 #include "storage/safetensors_format.hpp"
 
 namespace meshckpt::internal {
@@ -34,7 +35,7 @@ void add_safetensors_file(Inventory& inventory, const File& file, Wanted wanted)
     return safetensors::parse_header(file.read_text(safetensors::length_bytes, length), size - data_start);
   });
   const auto position = narrow<std::uint32_t>(inventory.files.size());
-  inventory.files.push_back({file.path().string(), size});
+  inventory.files.push_back(identify(file));
   inventory.metadata.attributes.merge(header.attributes);
   for (safetensors::Entry& entry : header.entries) {
     if (!wanted(entry.info.name)) continue;
@@ -55,9 +56,9 @@ void sort_safetensors_by_name(Inventory& inventory) {
           inventory.files[std::next(twice)->file].path);
 }
 
-File open_safetensors_shard(const std::filesystem::path& path) {
+File open_safetensors_shard(const std::filesystem::path& path, Caching caching) {
   try {
-    File shard = open_source_file(path);
+    File shard = open_source_file(path, caching);
     if (kind_of(shard) != FileKind::safetensors) fail_on(path.string(), ErrorCode::corrupt, "not a safetensors file");
     return shard;
   } catch (const Error& error) {
@@ -95,10 +96,11 @@ Inventory read_sharded_safetensors_inventory(const File& index) {
   inventory.kind = SourceKind::safetensors;
   const std::filesystem::path folder = index.path().parent_path();
   for (const std::string_view shard : shards) {
-    add_safetensors_file(inventory, open_safetensors_shard(folder / shard), [&](const std::string& name) {
-      const auto listed = shard_of.find(name);
-      return listed == shard_of.end() || listed->second == shard;
-    });
+    add_safetensors_file(inventory, open_safetensors_shard(folder / shard, index.caching()),
+                         [&](const std::string& name) {
+                           const auto listed = shard_of.find(name);
+                           return listed == shard_of.end() || listed->second == shard;
+                         });
   }
   sort_safetensors_by_name(inventory);
   for (const auto& [name, shard] : shard_of) {

@@ -1,8 +1,6 @@
 #include "storage/source_reader.hpp"
 
 #include <algorithm>
-#include <map>
-#include <optional>
 
 #include "base/hash.hpp"
 #include "storage/file.hpp"
@@ -49,21 +47,8 @@ class BlockChecker {
 
 }  // namespace
 
-struct SourceReader::OpenFiles {
-  /// Far below the usual limit on descriptors, however many files a source has.
-  static constexpr std::size_t most = 64;
-  std::map<std::uint32_t, File> files;
-  std::optional<Hdf5Decoder> decoder;
-
-  const File& get(const Inventory& inventory, std::uint32_t file) {
-    if (const auto found = files.find(file); found != files.end()) return found->second;
-    if (files.size() == most) files.erase(files.begin());
-    return files.emplace(file, open_when_visible(File::open_to_read, inventory.files[file].path)).first->second;
-  }
-};
-
 SourceReader::SourceReader(const Inventory& inventory, bool direct_io)
-    : inventory_(inventory), open_(std::make_unique<OpenFiles>()), bulk_(direct_io) {}
+    : inventory_(inventory), files_(inventory), bulk_(direct_io) {}
 
 SourceReader::~SourceReader() = default;
 
@@ -83,9 +68,11 @@ void SourceReader::read(std::span<const Span> spans, std::span<std::byte> out) {
         const StoredTensor& next = inventory_.tensors[spans[count].tensor];
         if (next.file != first.file || next.offset != offset + bytes - spans[count].begin) break;
       }
-      BlockChecker checker(inventory_, spans.first(count), out);
-      bulk_.read(open_->get(inventory_, first.file), offset, out.first(bytes), [&](std::int64_t filled) {
-        if (inventory_.kind == SourceKind::checkpoint) checker.check_until(filled);
+      files_.read(first.file, [&](const File& file) {
+        BlockChecker checker(inventory_, spans.first(count), out);
+        bulk_.read(file, offset, out.first(bytes), [&](std::int64_t filled) {
+          if (inventory_.kind == SourceKind::checkpoint) checker.check_until(filled);
+        });
       });
     } else {
       decode(spans.front(), out.first(bytes));
@@ -96,18 +83,23 @@ void SourceReader::read(std::span<const Span> spans, std::span<std::byte> out) {
 }
 
 void SourceReader::decode(const Span& span, std::span<std::byte> out) {
-  if (!open_->decoder) open_->decoder.emplace(inventory_);
-  open_->decoder->read(span.tensor, span.begin, out);
+  files_.read(inventory_.tensors[span.tensor].file, [&](const File& file) {
+    // It is kept only when its file is.
+    std::unique_ptr<Hdf5Decoder> decoder = std::move(decoder_);
+    if (!decoder) decoder = std::make_unique<Hdf5Decoder>(inventory_, file);
+    decoder->read(span.tensor, span.begin, out);
+    if (file.caching() == Caching::allowed) decoder_ = std::move(decoder);
+  });
 }
 
 Bytes SourceReader::read(const StoredBlob& blob) {
-  const File& file = open_->get(inventory_, 0);
   Bytes bytes(blob.bytes);
-  file.read(blob.offset, bytes);
-  if (checksum(bytes) != blob.checksum) {
+  files_.read(0, [&](const File& file) {
+    file.read(blob.offset, bytes);
+    if (checksum(bytes) == blob.checksum) return;
     fail_on(blob.name, ErrorCode::corrupt, "it is damaged: the checksum does not match at byte {} of {}", blob.offset,
             file.path().string());
-  }
+  });
   return bytes;
 }
 

@@ -9,11 +9,14 @@
 #include "plan/plan.hpp"
 #include "storage/bulk_reader.hpp"
 #include "storage/inventory.hpp"
+#include "storage/listed_files.hpp"
 
 namespace meshckpt::internal {
 
+class Hdf5Decoder;
+
 /// Local. Reads the bytes that an inventory lists, and checks them where there are checksums.
-/// Files are opened as they are needed. The inventory must outlive the reader.
+/// Files are opened as they are needed, as `ListedFiles`. The inventory must outlive the reader.
 class SourceReader {
  public:
   explicit SourceReader(const Inventory& inventory, bool direct_io = true);
@@ -30,12 +33,12 @@ class SourceReader {
   [[nodiscard]] Bytes read(const StoredBlob& blob);
 
  private:
-  struct OpenFiles;
-
   void decode(const Span& span, std::span<std::byte> out);
 
   const Inventory& inventory_;
-  std::unique_ptr<OpenFiles> open_;
+  ListedFiles files_;
+  /// Over a file that `files_` keeps open.
+  std::unique_ptr<Hdf5Decoder> decoder_;
   BulkReader bulk_;
 };
 

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <type_traits>
 
 #include "faults/shim/shim.hpp"
@@ -35,7 +37,12 @@ Call on_path(const char* name, Effect effect, const char* path, int directory = 
 }
 
 Call on_file(const char* name, Effect effect, int descriptor) {
-  return {name, effect, detail::watched_path(descriptor, nullptr)};
+  Call call{name, effect, detail::watched_path(descriptor, nullptr)};
+  if (call.path.empty()) return call;
+  const long flags = ::syscall(SYS_fcntl, descriptor, F_GETFL);
+  call.access_mode = static_cast<int>(flags & O_ACCMODE);
+  call.bypasses_cache = (flags & O_DIRECT) != 0;
+  return call;
 }
 
 Call on_paths(const char* name, const char* from, const char* to, int from_in = AT_FDCWD, int to_in = AT_FDCWD) {
@@ -47,15 +54,15 @@ Call on_open(int directory, const char* path, int flags) {
   return on_path(creates ? "create" : "open", creates ? Effect::names : Effect::none, path, directory);
 }
 
-/// `perform` makes the real call, and is told whether to cut it short.
+/// `perform` makes the real call, as the verdict says.
 template <class Perform>
 auto pass_transfer(const Call& call, Perform perform) {
-  if (call.path.empty()) return perform(false);
-  using Result = decltype(perform(false));
+  if (call.path.empty()) return perform(Verdict{});
+  using Result = decltype(perform(Verdict{}));
   Result failure{};
   if constexpr (!std::is_pointer_v<Result>) failure = -1;
   const Verdict verdict = detail::judge(call);
-  const Result result = verdict.error_number != 0 ? failure : perform(verdict.cut_short);
+  const Result result = verdict.error_number != 0 ? failure : perform(verdict);
   const int error_number = verdict.error_number != 0 ? verdict.error_number : errno;
   detail::trace(call, result != failure);
   errno = error_number;
@@ -64,7 +71,7 @@ auto pass_transfer(const Call& call, Perform perform) {
 
 template <class Function, class... Arguments>
 auto pass(const Call& call, Function function, Arguments... arguments) {
-  return pass_transfer(call, [&](bool) { return function(arguments...); });
+  return pass_transfer(call, [&](const Verdict&) { return function(arguments...); });
 }
 
 std::size_t part_of(std::size_t bytes, bool cut_short) {
@@ -73,8 +80,8 @@ std::size_t part_of(std::size_t bytes, bool cut_short) {
 
 template <class Function>
 ssize_t pass_vector(const Call& call, Function function, int file, const iovec* parts, int count, off_t offset) {
-  return pass_transfer(call, [&](bool cut_short) {
-    if (!cut_short || count == 0) return function(file, parts, count, offset);
+  return pass_transfer(call, [&](const Verdict& verdict) {
+    if (!verdict.cut_short || count == 0) return function(file, parts, count, offset);
     const iovec half{parts->iov_base, part_of(parts->iov_len, true)};
     return function(file, &half, 1, offset);
   });
@@ -94,7 +101,9 @@ STAND_IN(int, open, const char* path, int flags, ...) {
   va_start(rest, flags);
   const mode_t mode = va_arg(rest, mode_t);
   va_end(rest);
-  return pass(on_open(AT_FDCWD, path, flags), NEXT(open), path, flags, mode);
+  return pass_transfer(on_open(AT_FDCWD, path, flags), [&](const Verdict& verdict) {
+    return NEXT(open)(verdict.opens_instead.empty() ? path : verdict.opens_instead.c_str(), flags, mode);
+  });
 }
 
 STAND_IN(int, openat, int directory, const char* path, int flags, ...) {
@@ -107,7 +116,7 @@ STAND_IN(int, openat, int directory, const char* path, int flags, ...) {
 
 STAND_IN(int, close, int file) {
   bool closed = false;
-  const int result = pass_transfer(on_file("close", Effect::none, file), [&](bool) {
+  const int result = pass_transfer(on_file("close", Effect::none, file), [&](const Verdict&) {
     closed = true;
     return NEXT(close)(file);
   });
@@ -117,13 +126,19 @@ STAND_IN(int, close, int file) {
 }
 
 STAND_IN(ssize_t, read, int file, void* out, std::size_t bytes) {
-  return pass_transfer(on_file("read", Effect::read, file),
-                       [&](bool cut) { return NEXT(read)(file, out, part_of(bytes, cut)); });
+  return pass_transfer(on_file("read", Effect::read, file), [&](const Verdict& verdict) {
+    return NEXT(read)(file, out, part_of(bytes, verdict.cut_short));
+  });
 }
 
 STAND_IN(ssize_t, pread, int file, void* out, std::size_t bytes, off_t offset) {
-  return pass_transfer(on_file("read", Effect::read, file),
-                       [&](bool cut) { return NEXT(pread)(file, out, part_of(bytes, cut), offset); });
+  Call call = on_file("read", Effect::read, file);
+  call.offset = offset;
+  return pass_transfer(call, [&](const Verdict& verdict) {
+    const ssize_t done = NEXT(pread)(file, out, part_of(bytes, verdict.cut_short), offset);
+    if (verdict.reads_zeros && done > 0) std::memset(out, 0, done);
+    return done;
+  });
 }
 
 STAND_IN(ssize_t, preadv, int file, const iovec* parts, int count, off_t offset) {
@@ -131,13 +146,15 @@ STAND_IN(ssize_t, preadv, int file, const iovec* parts, int count, off_t offset)
 }
 
 STAND_IN(ssize_t, write, int file, const void* data, std::size_t bytes) {
-  return pass_transfer(on_file("write", Effect::write, file),
-                       [&](bool cut) { return NEXT(write)(file, data, part_of(bytes, cut)); });
+  return pass_transfer(on_file("write", Effect::write, file), [&](const Verdict& verdict) {
+    return NEXT(write)(file, data, part_of(bytes, verdict.cut_short));
+  });
 }
 
 STAND_IN(ssize_t, pwrite, int file, const void* data, std::size_t bytes, off_t offset) {
-  return pass_transfer(on_file("write", Effect::write, file),
-                       [&](bool cut) { return NEXT(pwrite)(file, data, part_of(bytes, cut), offset); });
+  return pass_transfer(on_file("write", Effect::write, file), [&](const Verdict& verdict) {
+    return NEXT(pwrite)(file, data, part_of(bytes, verdict.cut_short), offset);
+  });
 }
 
 STAND_IN(ssize_t, pwritev, int file, const iovec* parts, int count, off_t offset) {
@@ -207,7 +224,7 @@ STAND_IN(int, access, const char* path, int mode) {
 
 STAND_IN(char*, realpath, const char* path, char* out) {
   // dlsym may find an old version of it, which cannot allocate.
-  return pass_transfer(on_path("realpath", Effect::none, path), [&](bool) {
+  return pass_transfer(on_path("realpath", Effect::none, path), [&](const Verdict&) {
     return out == nullptr ? ::canonicalize_file_name(path) : NEXT(realpath)(path, out);
   });
 }

@@ -48,6 +48,11 @@ struct Call {
   std::string path = {};
   /// The new name, of a rename or a link.
   std::string target = {};
+  /// Of a call on a descriptor: O_RDONLY, O_WRONLY or O_RDWR, and whether it is set to O_DIRECT.
+  int access_mode = 0;
+  bool bypasses_cache = false;
+  /// Of a `pread`.
+  long offset = 0;
 };
 
 struct Verdict {
@@ -55,6 +60,10 @@ struct Verdict {
   int error_number = 0;
   /// A read or a write transfers only half.
   bool cut_short = false;
+  /// A `pread` gives zeros, as from stale pages.
+  bool reads_zeros = false;
+  /// If not empty, an `open` gets this file, as from a stale name.
+  std::string opens_instead = {};
 };
 
 /// Runs before each call, on the caller's thread. Its own file calls are left alone.
