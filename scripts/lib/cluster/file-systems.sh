@@ -45,8 +45,8 @@ mount_moosefs() {
 
 install_cephfs() { install_packages ceph-mon ceph-osd ceph-mds ceph-fuse ceph-common; }
 
-# Debian's command needs Debian's Python, whichever is first on the PATH.
-ask_ceph() { /usr/bin/python3 /usr/bin/ceph "$@"; }
+# Debian's command needs Debian's Python, whichever is first on the PATH. A busy monitor may refuse it at first.
+ask_ceph() { eventually /usr/bin/python3 /usr/bin/ceph "$@"; }
 
 serve_cephfs() {
   cd "$CLUSTER_STATE" || return
