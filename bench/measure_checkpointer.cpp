@@ -64,7 +64,9 @@ void measure_frozen(const Options& options, Workload& workload, const std::files
   const State whole = workload.state(make_mesh(), layout);
   const State frozen = workload.state(make_mesh(), layout, 0.01);
   Checkpointer of_whole(whole.mesh(), {.dir = path / "whole", .background = false, .storage = options.storage});
-  Checkpointer of_frozen(frozen.mesh(), {.dir = path / "frozen", .background = false, .storage = options.storage});
+  // The step that is linked from must stay, for the link to show.
+  Checkpointer of_frozen(frozen.mesh(),
+                         {.dir = path / "frozen", .keep_last_n = 3, .background = false, .storage = options.storage});
   const auto time_save = [&](Checkpointer& checkpointer, const State& state, int step) {
     const double seconds = slowest_seconds([&] { checkpointer.save(step, state); });
     checkpointer.wait();
