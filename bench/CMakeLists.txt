@@ -1,6 +1,7 @@
-meshckpt_sources(sources ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/planning)
+meshckpt_sources(sources ${CMAKE_CURRENT_SOURCE_DIR} io meters planning workload)
 meshckpt_add_program(meshckpt-bench ${sources})
 target_link_libraries(meshckpt-bench PRIVATE meshckpt_internals)
+target_include_directories(meshckpt-bench PRIVATE ${PROJECT_SOURCE_DIR})
 install(TARGETS meshckpt-bench)
 
 meshckpt_add_folders(restack)

@@ -1,9 +1,9 @@
-#include "command_line.hpp"
+#include "bench/command_line.hpp"
 
 #include <CLI/CLI.hpp>
 #include <sstream>
 
-#include "model.hpp"
+#include "bench/workload/model.hpp"
 
 namespace meshckpt::bench {
 namespace {

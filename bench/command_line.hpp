@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "options.hpp"
+#include "bench/workload/options.hpp"
 
 namespace meshckpt::bench {
 

@@ -6,11 +6,11 @@
 #include <map>
 #include <stdexcept>
 
-#include "command_line.hpp"
-#include "measure.hpp"
-#include "planning/plan_report.hpp"
-#include "scratch.hpp"
-#include "world.hpp"
+#include "bench/command_line.hpp"
+#include "bench/io/measure.hpp"
+#include "bench/io/scratch.hpp"
+#include "bench/meters/world.hpp"
+#include "bench/planning/plan_report.hpp"
 
 namespace meshckpt::bench {
 namespace {

@@ -7,7 +7,7 @@ function(meshckpt_set_warnings target)
   endif()
 endfunction()
 
-# Sets `variable` to the C++ sources of the given folders.
+# Sets `variable` to the C++ sources of the given folders, which may be patterns.
 function(meshckpt_sources variable)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
@@ -40,7 +40,7 @@ macro(meshckpt_add_subfolders)
   endforeach()
 endmacro()
 
-# Makes a unity build compile each folder of each target under `directory` as one file.
+# Makes a unity build compile each layer of each target under `directory` as one file, with its sub-folders.
 function(meshckpt_unite_by_folder directory)
   get_property(targets DIRECTORY ${directory} PROPERTY BUILDSYSTEM_TARGETS)
   foreach(target ${targets})
@@ -49,7 +49,8 @@ function(meshckpt_unite_by_folder directory)
     foreach(source ${sources})
       cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${directory} NORMALIZE)
       cmake_path(GET source PARENT_PATH folder)
-      cmake_path(GET folder FILENAME group)
+      cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+      string(REGEX REPLACE "^((src|mpi_tests)/)?([^/]+).*" "\\3" group ${folder})
       set_source_files_properties(${source} DIRECTORY ${directory} PROPERTIES UNITY_GROUP ${group})
       set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
     endforeach()

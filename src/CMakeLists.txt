@@ -1,4 +1,7 @@
-meshckpt_sources(sources base geometry plan comm device state exchange storage engine engine/adapters manager)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS layers.txt)
+file(STRINGS layers.txt layers REGEX "^[a-z]")
+list(FILTER layers EXCLUDE REGEX "^cli")
+meshckpt_sources(sources ${layers})
 add_library(meshckpt SHARED ${sources})
 add_library(meshckpt::meshckpt ALIAS meshckpt)
 set_target_properties(meshckpt PROPERTIES VERSION ${PROJECT_VERSION}

@@ -1,4 +1,4 @@
-#include "cost.hpp"
+#include "bench/planning/cost.hpp"
 
 #include <malloc.h>
 

@@ -1,4 +1,4 @@
-#include "parallel_job.hpp"
+#include "bench/planning/parallel_job.hpp"
 
 #include <algorithm>
 #include <map>

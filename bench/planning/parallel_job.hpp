@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "../model.hpp"
+#include "bench/workload/model.hpp"
 #include "geometry/region.hpp"
 #include "plan/catalog.hpp"
 

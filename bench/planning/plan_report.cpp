@@ -1,4 +1,4 @@
-#include "plan_report.hpp"
+#include "bench/planning/plan_report.hpp"
 
 #include <fmt/format.h>
 
@@ -7,8 +7,8 @@
 #include <numeric>
 
 #include "base/text.hpp"
-#include "engine/save_settings.hpp"
-#include "rehearsal.hpp"
+#include "bench/planning/rehearsal.hpp"
+#include "engine/save/save_settings.hpp"
 
 namespace meshckpt::bench {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "../options.hpp"
+#include "bench/workload/options.hpp"
 
 namespace meshckpt::bench {
 

@@ -1,16 +1,16 @@
-#include "rehearsal.hpp"
+#include "bench/planning/rehearsal.hpp"
 
 #include <algorithm>
 #include <map>
 #include <numeric>
 
-#include "../peak_memory.hpp"
 #include "base/numbers.hpp"
 #include "base/wire.hpp"
+#include "bench/meters/peak_memory.hpp"
 #include "plan/delegates.hpp"
-#include "storage/checksum_table.hpp"
-#include "storage/format.hpp"
-#include "storage/skeleton.hpp"
+#include "storage/format/checksum_table.hpp"
+#include "storage/format/format.hpp"
+#include "storage/write/skeleton.hpp"
 
 namespace meshckpt::bench {
 namespace {

@@ -5,9 +5,9 @@
 #include <utility>
 #include <vector>
 
-#include "cost.hpp"
+#include "bench/planning/cost.hpp"
+#include "bench/planning/parallel_job.hpp"
 #include "meshckpt/storage_options.hpp"
-#include "parallel_job.hpp"
 #include "plan/file_layout.hpp"
 #include "plan/planner.hpp"
 

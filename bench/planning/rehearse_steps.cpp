@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <map>
 
+#include "bench/planning/rehearsal.hpp"
 #include "plan/mail.hpp"
-#include "rehearsal.hpp"
 
 namespace meshckpt::bench {
 namespace {

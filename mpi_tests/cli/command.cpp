@@ -12,7 +12,7 @@
 #include <stdexcept>
 
 #include "meshckpt/reader.hpp"
-#include "storage/inventory.hpp"
+#include "storage/sources/read_inventory.hpp"
 
 namespace meshckpt::test {
 namespace {

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "../sources/safetensors_bytes.hpp"
 #include "harness/harness.hpp"
 #include "meshckpt/save.hpp"
+#include "storage/sources/safetensors_bytes.hpp"
 
 /// Runs the meshckpt command, with `scratch()` as its working directory.
 namespace meshckpt::test {

@@ -1,6 +1,6 @@
-#include "adapters/models.hpp"
-#include "adapters/random_change.hpp"
 #include "device/support.hpp"
+#include "engine/adapters/models.hpp"
+#include "engine/adapters/random_change.hpp"
 
 namespace meshckpt::test {
 namespace {

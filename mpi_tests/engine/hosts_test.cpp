@@ -1,7 +1,7 @@
 // These can fail only where the ranks' hosts have caches of their own, as under scripts/test cluster.
 
 #include "engine_test.hpp"
-#include "sources/safetensors_bytes.hpp"
+#include "storage/sources/safetensors_bytes.hpp"
 
 namespace meshckpt::test {
 namespace {

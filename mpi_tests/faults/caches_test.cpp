@@ -5,7 +5,7 @@
 #include <chrono>
 
 #include "faults/fault_test.hpp"
-#include "sources/safetensors_bytes.hpp"
+#include "storage/sources/safetensors_bytes.hpp"
 
 namespace meshckpt::test {
 namespace {

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "faults/fault_test.hpp"
-#include "storage/inventory.hpp"
+#include "storage/sources/read_inventory.hpp"
 
 namespace meshckpt::test {
 namespace {

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "faults/fault_test.hpp"
-#include "storage/documents.hpp"
+#include "storage/format/documents.hpp"
 
 namespace meshckpt::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "faults/fault_test.hpp"
-#include "storage/documents.hpp"
+#include "storage/format/documents.hpp"
 
 namespace meshckpt::test {
 namespace {

@@ -12,9 +12,9 @@
 #include "meshckpt/error.hpp"
 #include "meshckpt/layout.hpp"
 #include "meshckpt/value.hpp"
-#include "storage/checksum_table.hpp"
-#include "storage/documents.hpp"
-#include "storage/safetensors_format.hpp"
+#include "storage/format/checksum_table.hpp"
+#include "storage/format/documents.hpp"
+#include "storage/sources/safetensors_format.hpp"
 
 namespace meshckpt::test {
 namespace {

@@ -1,4 +1,5 @@
-meshckpt_add_mpi_test(manager RANKS 1 3 4 ARGUMENTS --gtest_filter=-EightRanks.*)
+meshckpt_sources(sources ${CMAKE_CURRENT_SOURCE_DIR} policy run saving)
+meshckpt_add_mpi_test(manager SOURCES ${sources} RANKS 1 3 4 ARGUMENTS --gtest_filter=-EightRanks.*)
 meshckpt_add_run(manager.single-thread.np3 COMMAND manager_tests --thread-level=single --gtest_filter=-EightRanks.* RANKS 3)
 meshckpt_add_run(manager.np8 COMMAND manager_tests --gtest_filter=EightRanks.* RANKS 8)
 

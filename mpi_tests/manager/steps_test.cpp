@@ -1,6 +1,6 @@
 #include <stdexcept>
 
-#include "manager/run_folder.hpp"
+#include "manager/run/run_folder.hpp"
 #include "meshckpt/reader.hpp"
 #include "support.hpp"
 

@@ -4,8 +4,8 @@
 #include <stdexcept>
 #include <thread>
 
-#include "manager/run_folder.hpp"
-#include "storage/inventory.hpp"
+#include "manager/run/run_folder.hpp"
+#include "storage/sources/read_inventory.hpp"
 
 namespace meshckpt::test {
 namespace {

@@ -1,7 +1,7 @@
 find_package(CLI11 2.1 REQUIRED)
 
 # All but the command line, so that tests can link it too.
-meshckpt_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
+meshckpt_sources(sources ${CMAKE_CURRENT_SOURCE_DIR} *)
 list(FILTER sources EXCLUDE REGEX "/(main|arguments)\\.cpp$")
 add_library(meshckpt_commands STATIC ${sources})
 meshckpt_set_warnings(meshckpt_commands)

@@ -5,10 +5,10 @@
 
 #include "cli/share.hpp"
 #include "geometry/shape.hpp"
-#include "storage/envelope.hpp"
-#include "storage/format.hpp"
-#include "storage/hdf5_dataset.hpp"
-#include "storage/listed_files.hpp"
+#include "storage/format/envelope.hpp"
+#include "storage/format/format.hpp"
+#include "storage/hdf5/dataset.hpp"
+#include "storage/sources/listed_files.hpp"
 
 namespace meshckpt::internal::cli {
 namespace {

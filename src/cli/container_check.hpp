@@ -1,8 +1,8 @@
 #pragma once
 
-#include "cli/team.hpp"
+#include "cli/input/team.hpp"
 #include "cli/verification.hpp"
-#include "storage/inventory.hpp"
+#include "storage/format/inventory.hpp"
 
 namespace meshckpt::internal::cli {
 

@@ -4,9 +4,9 @@
 #include <cstdio>
 
 #include "cli/arguments.hpp"
-#include "cli/output.hpp"
-#include "cli/progress.hpp"
-#include "cli/team.hpp"
+#include "cli/input/team.hpp"
+#include "cli/terminal/output.hpp"
+#include "cli/terminal/progress.hpp"
 
 namespace meshckpt::internal::cli {
 namespace {

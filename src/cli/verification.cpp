@@ -5,11 +5,11 @@
 #include <future>
 
 #include "cli/container_check.hpp"
-#include "cli/progress.hpp"
+#include "cli/input/source.hpp"
 #include "cli/share.hpp"
-#include "cli/source.hpp"
+#include "cli/terminal/progress.hpp"
 #include "device/host_buffer.hpp"
-#include "storage/envelope.hpp"
+#include "storage/format/envelope.hpp"
 
 namespace meshckpt::internal::cli {
 namespace {

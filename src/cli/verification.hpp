@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "cli/team.hpp"
-#include "storage/inventory.hpp"
+#include "cli/input/team.hpp"
+#include "storage/format/inventory.hpp"
 
 namespace meshckpt::internal::cli {
 

@@ -5,9 +5,9 @@
 #include "base/numbers.hpp"
 #include "base/stopwatch.hpp"
 #include "device/rank_device.hpp"
-#include "exchange/device_setup.hpp"
-#include "exchange/mpi_transport.hpp"
-#include "exchange/nccl_transport.hpp"
+#include "exchange/mpi/mpi_transport.hpp"
+#include "exchange/nccl/nccl_transport.hpp"
+#include "exchange/transport/device_setup.hpp"
 
 namespace meshckpt::internal {
 

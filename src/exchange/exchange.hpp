@@ -8,10 +8,10 @@
 
 #include "comm/mesh_context.hpp"
 #include "device/copier.hpp"
-#include "exchange/binding.hpp"
 #include "exchange/chunk_ends.hpp"
 #include "exchange/progress_meter.hpp"
-#include "exchange/transport.hpp"
+#include "exchange/transport/held_memory.hpp"
+#include "exchange/transport/transport.hpp"
 #include "meshckpt/report.hpp"
 
 namespace meshckpt::internal {

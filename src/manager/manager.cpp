@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/verify.hpp"
+#include "engine/verify/verify.hpp"
 
 namespace meshckpt::internal {
 

@@ -7,13 +7,13 @@
 #include <memory>
 #include <optional>
 
-#include "manager/callers_state.hpp"
-#include "manager/policy_rules.hpp"
-#include "manager/preemption.hpp"
-#include "manager/run_owner.hpp"
-#include "manager/run_reader.hpp"
-#include "manager/saver.hpp"
-#include "manager/votes.hpp"
+#include "manager/policy/policy_rules.hpp"
+#include "manager/policy/preemption.hpp"
+#include "manager/policy/votes.hpp"
+#include "manager/run/callers_state.hpp"
+#include "manager/run/run_owner.hpp"
+#include "manager/run/run_reader.hpp"
+#include "manager/saving/saver.hpp"
 #include "meshckpt/checkpointer.hpp"
 
 namespace meshckpt::internal {

@@ -7,7 +7,7 @@
 
 #include "manager/manager.hpp"
 #include "manager/option_checks.hpp"
-#include "manager/run_checks.hpp"
+#include "manager/run/run_checks.hpp"
 
 namespace meshckpt::internal {
 namespace {

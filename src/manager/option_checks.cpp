@@ -1,9 +1,9 @@
 #include "manager/option_checks.hpp"
 
 #include "base/hash.hpp"
-#include "engine/save_settings.hpp"
-#include "manager/policy_rules.hpp"
-#include "manager/run_checks.hpp"
+#include "engine/save/save_settings.hpp"
+#include "manager/policy/policy_rules.hpp"
+#include "manager/run/run_checks.hpp"
 
 namespace meshckpt::internal {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "base/logger.hpp"
 #include "comm/channel.hpp"
-#include "manager/retention.hpp"
+#include "manager/run/retention.hpp"
 #include "meshckpt/checkpointer.hpp"
 
 namespace meshckpt::internal {

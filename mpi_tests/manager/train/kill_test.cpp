@@ -12,7 +12,7 @@
 #include <thread>
 
 #include "harness/harness.hpp"
-#include "manager/run_folder.hpp"
+#include "manager/run/run_folder.hpp"
 #include "meshckpt/reader.hpp"
 
 namespace meshckpt::test {

@@ -2,7 +2,7 @@
 
 #include "base/hash.hpp"
 #include "base/text.hpp"
-#include "storage/reader_access.hpp"
+#include "storage/read/reader_access.hpp"
 
 namespace meshckpt {
 namespace internal {

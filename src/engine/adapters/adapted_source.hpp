@@ -9,7 +9,7 @@
 
 #include "comm/channel.hpp"
 #include "engine/adapters/rule.hpp"
-#include "storage/inventory.hpp"
+#include "storage/format/inventory.hpp"
 
 namespace meshckpt::internal {
 

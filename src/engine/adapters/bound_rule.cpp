@@ -4,7 +4,7 @@
 
 #include "base/errors.hpp"
 #include "geometry/shape.hpp"
-#include "storage/reader_access.hpp"
+#include "storage/read/reader_access.hpp"
 
 namespace meshckpt::internal {
 namespace {

@@ -13,7 +13,7 @@
 #include "geometry/view.hpp"
 #include "meshckpt/adapters.hpp"
 #include "meshckpt/reader.hpp"
-#include "storage/inventory.hpp"
+#include "storage/format/inventory.hpp"
 
 namespace meshckpt::internal {
 

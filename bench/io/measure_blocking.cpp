@@ -1,0 +1,161 @@
+#include <algorithm>
+#include <functional>
+
+#include "base/wire.hpp"
+#include "bench/io/measure.hpp"
+#include "bench/io/plain_hdf5.hpp"
+#include "bench/io/raw_io.hpp"
+#include "bench/meters/peak_memory.hpp"
+#include "bench/meters/world.hpp"
+#include "meshckpt/restore.hpp"
+#include "meshckpt/save.hpp"
+
+namespace meshckpt::bench {
+namespace {
+
+std::map<std::string, double> phases_of_slowest(const Report& report) {
+  struct {
+    double seconds;
+    int rank;
+  } slowest = {report.seconds, world_rank()};
+  MPI_Allreduce(MPI_IN_PLACE, &slowest, 1, MPI_DOUBLE_INT, MPI_MAXLOC, MPI_COMM_WORLD);
+  internal::wire::Message message = internal::wire::encode(report.phase_seconds);
+  int bytes = static_cast<int>(message.size());
+  MPI_Bcast(&bytes, 1, MPI_INT, slowest.rank, MPI_COMM_WORLD);
+  message.resize(bytes);
+  MPI_Bcast(message.data(), bytes, MPI_BYTE, slowest.rank, MPI_COMM_WORLD);
+  return internal::wire::decode<std::map<std::string, double>>(message);
+}
+
+/// HDF5 and MPI-IO load and start on their first use, which no trial should pay for.
+void start_libraries(const std::filesystem::path& path) {
+  std::vector<std::uint8_t> bytes(1 << 17);
+  State state(make_mesh());
+  state.add("bytes", Tensor::sharded(bytes, {std::ssize(bytes)}, {}));
+  save(path, state);
+  restore(path, state);
+  remove_and_settle(path);
+}
+
+/// Each trial writes the model's bytes at a path of its own, and reads them back cold.
+class Trials {
+ public:
+  Trials(const Options& options, Workload& workload, ScratchDirectory& scratch, Results& results)
+      : options_(options), workload_(workload), scratch_(scratch), path_(scratch.new_path()), results_(results) {}
+
+  void clear() {
+    remove_and_settle(path_);
+    path_ = scratch_.new_path();
+  }
+
+  void raw(const std::string& way) {
+    make_shared_directory(path_);
+    workload_.fill(options_.save_layouts.front());
+    const RawIo io(way, path_, total_bytes(workload_.model()));
+    io.create_shared_file();
+    prepare_to_write();
+    results_.raw_writes[way].push_back(slowest_seconds([&] { io.write(workload_.memory().host_bytes()); }));
+    // They take turns to go first, since the storage may keep what was just read.
+    const bool direct_first = results_.raw_writes[way].size() % 2 == 0;
+    for (const bool direct : {direct_first, !direct_first}) {
+      if (!prepare_to_read()) return;
+      if (direct) {
+        raw_direct_read(io, way);
+      } else {
+        results_.raw_reads[way].push_back(slowest_seconds([&] { io.read(workload_.scratch()); }));
+      }
+    }
+  }
+
+  /// `state` lasts from one repeat to the next, as in a training job. A job restores once, so that takes a new mesh.
+  void library(Case& one, const State& state) {
+    workload_.fill(one.save_layout);
+    const SaveOptions how{.writer = one.writer == "direct" ? Writer::direct : Writer::collective,
+                          .storage = options_.storage};
+    if (options_.warm_up && !one.samples.contains("save")) {
+      one.samples["first_save"].push_back(slowest_seconds([&] { save(path_, state, how); }));
+      clear();
+    }
+    prepare_to_write();
+    record(one, "save", [&] { return save(path_, state, how); });
+    if (!prepare_to_read()) return;
+    const State target = workload_.state(make_mesh(), one.restore_layout);
+    record(one, "restore", [&] { return restore(path_, target); });
+    workload_.check(one.restore_layout);
+  }
+
+  void plain_hdf5(Case& one) {
+    make_shared_directory(path_);
+    workload_.fill(one.save_layout);
+    prepare_to_write();
+    one.samples["hdf5_save"].push_back(slowest_seconds([&] {
+      write_plain_hdf5(path_ / "written.h5", workload_.shards(one.save_layout), workload_.memory().host_bytes());
+    }));
+    // At each open, Open MPI makes a side file named after the file. It hangs if a node has the last one cached.
+    if (world_rank() == 0) std::filesystem::rename(path_ / "written.h5", path_ / "plain.h5");
+    if (!prepare_to_read()) return;
+    one.samples["hdf5_restore"].push_back(slowest_seconds(
+        [&] { read_plain_hdf5(path_ / "plain.h5", workload_.shards(one.restore_layout), workload_.scratch()); }));
+    workload_.check(one.restore_layout);
+  }
+
+ private:
+  void raw_direct_read(const RawIo& io, const std::string& way) {
+    bool worked = false;
+    const double seconds = slowest_seconds([&] { worked = io.read_direct(workload_.scratch()); });
+    if (world_maximum(worked ? 0 : 1) == 0) results_.raw_direct_reads[way].push_back(seconds);
+  }
+
+  void prepare_to_write() const { wake_memory_for(path_.parent_path(), total_bytes(workload_.model())); }
+
+  bool prepare_to_read() {
+    if (!options_.measures("restore")) return false;
+    workload_.poison();
+    if (!drop_from_cache(path_)) results_.cold = false;
+    return true;
+  }
+
+  void record(Case& one, const std::string& call, const std::function<Report()>& work) const {
+    Report report;
+    peak_.restart();
+    one.samples[call].push_back(slowest_seconds([&] { report = work(); }));
+    one.samples[call + "_memory_bytes"].push_back(world_maximum(static_cast<double>(peak_.bytes())));
+    for (const auto& [phase, seconds] : phases_of_slowest(report)) one.phases[call][phase].push_back(seconds);
+  }
+
+  const Options& options_;
+  Workload& workload_;
+  ScratchDirectory& scratch_;
+  std::filesystem::path path_;
+  Results& results_;
+  PeakMemory peak_;
+};
+
+}  // namespace
+
+void measure_blocking(const Options& options, Workload& workload, ScratchDirectory& scratch, Results& results) {
+  Trials trials(options, workload, scratch, results);
+  std::vector<std::function<void()>> round;
+  for (const std::string& way : options.raw_ways) {
+    if (options.measures("raw")) round.emplace_back([&] { trials.raw(way); });
+  }
+  for (Case& one : results.cases) {
+    if (options.measures("save") || options.measures("restore")) {
+      round.emplace_back([&, state = workload.state(make_mesh(), one.save_layout)] { trials.library(one, state); });
+    }
+    if (options.measures("hdf5") && one.writer == options.writers.front()) {
+      round.emplace_back([&] { trials.plain_hdf5(one); });
+    }
+  }
+  start_libraries(scratch.new_path());
+  for (int repeat = 0; repeat < options.repeats; ++repeat) {
+    for (const auto& trial : round) {
+      trial();
+      trials.clear();
+    }
+    // Storage that drifts then favours no trial.
+    std::reverse(round.begin(), round.end());
+  }
+}
+
+}  // namespace meshckpt::bench

@@ -1,0 +1,96 @@
+#include "cli/commands/commands.hpp"
+#include "cli/convert/conversion.hpp"
+#include "cli/share.hpp"
+#include "cli/terminal/progress.hpp"
+#include "engine/save/save_job.hpp"
+#include "geometry/shape.hpp"
+#include "storage/format/format.hpp"
+#include "storage/posix/mistaken_path.hpp"
+#include "storage/sources/checkpoint_source.hpp"
+#include "storage/sources/read_inventory.hpp"
+#include "storage/write/commit.hpp"
+
+namespace meshckpt::internal::cli {
+namespace {
+
+/// The directory to write, once it is known that it may be.
+std::string import_target(const Request& request) {
+  const std::filesystem::path& path = request.other_path;
+  refuse_mistaken_path(path);
+  await_current_source(path);
+  const bool names_main_file = path.filename() == format::main_file;
+  const std::filesystem::path target =
+      resolve_target(names_main_file ? std::filesystem::absolute(path).parent_path() : path);
+  if (!request.force && find_checkpoint(target)) {
+    fail_on(path.string(), ErrorCode::already_exists, "a checkpoint is already there: replace it with --force");
+  }
+  refuse_within_checkpoint(target.parent_path(), path);
+  return checked_target(target, request.force).string();
+}
+
+/// A state in which each rank holds an equal share of the bytes, with no memory behind it. No two ranks hold the same
+/// element, so the save has no twins to compare, and never looks at that memory.
+StateEntries describe_share(const Inventory& source, std::span<const ConvertedTensor> tensors, const Team& team,
+                            std::int64_t grain) {
+  StateEntries state;
+  std::vector<Stretch> all;
+  for (const ConvertedTensor& tensor : tensors) {
+    TensorEntry& entry = state.tensors[tensor.name];
+    const TensorInfo& stored = source.tensors[tensor.stored].info;
+    entry.stored_dtype = tensor.dtype;
+    entry.dtype = tensor.dtype == tensor.stored_dtype ? stored.original_dtype.value_or(tensor.dtype) : tensor.dtype;
+    entry.annotations = stored.annotations;
+    entry.shape = tensor.shape;
+    all.push_back({all.size(), 0, tensor.bytes()});
+  }
+  for (const Stretch& own : share_of(all, grain, team.rank(), team.size())) {
+    const ConvertedTensor& tensor = tensors[own.item];
+    const auto width = static_cast<std::int64_t>(size_of(tensor.dtype));
+    for (const Box& box : boxes_of_flat_range(tensor.shape, own.begin / width, own.end / width)) {
+      state.tensors[tensor.name].pieces.push_back({Region::of(box), View::dense(nullptr, tensor.dtype, box.shape)});
+    }
+  }
+  return state;
+}
+
+/// The owner of a chunk reads it from the source itself, in place of the exchange.
+void stream_chunks(const SaveJob& job, ChunkSink& writer, Conversion& conversion, Team& team) {
+  ProgressBar progress(team, "importing", owned_bytes(job.steps()));
+  Bytes chunk;
+  for (const Step* step : job.steps()) {
+    if (step->spans.empty()) continue;
+    if (std::ssize(chunk) < step->chunk_bytes) chunk.resize(step->chunk_bytes);
+    std::int64_t filled = 0;
+    for (const Span& span : step->spans) {
+      conversion.read(conversion.tensors()[span.tensor], span.begin, std::span(chunk).subspan(filled, span.bytes()));
+      filled += span.bytes();
+    }
+    writer.write(*step, std::span(chunk).first(filled));
+    progress.advance(filled);
+  }
+}
+
+}  // namespace
+
+Status run_import(const Request& request, Team& team) {
+  const Source source = open_source(team, request.path, Detail::checksums);
+  Conversion conversion(source, request);
+  const std::filesystem::path target = team.from_root("check the target", [&] { return import_target(request); });
+
+  MeshContext& mesh = MeshContext::of(team.mesh());
+  const SaveOptions options = {
+      .overwrite = request.force, .writer = Writer::direct, .attributes = source.inventory.metadata.attributes};
+  const StateEntries state = describe_share(source.inventory, conversion.tensors(), team, options.storage.block_bytes);
+  stop_cleanly_on_signals();
+  SaveJob job(mesh, target, state, options, mesh.log());
+  job.driver().complete(mesh.channel(), [&](ChunkSink& writer) {
+    read_together(team, "import", source, [&] { stream_chunks(job, writer, conversion, team); });
+    return std::nullopt;
+  });
+
+  const std::string main_file = (target / format::main_file).string();
+  if (team.is_root()) conversion.print_report(request, "imported", {&main_file, 1});
+  return Status::success;
+}
+
+}  // namespace meshckpt::internal::cli

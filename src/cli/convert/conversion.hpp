@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cli/input/request.hpp"
+#include "cli/input/source.hpp"
+#include "cli/terminal/json.hpp"
+#include "storage/read/tensor_bytes.hpp"
+
+namespace meshckpt::internal::cli {
+
+/// A tensor as `import` or `export` will write it.
+struct ConvertedTensor {
+  std::string name;
+  DType dtype = DType::uint8;
+  Shape shape;
+  /// Its position in the source, and its dtype there.
+  std::uint32_t stored = 0;
+  DType stored_dtype = DType::uint8;
+
+  [[nodiscard]] std::int64_t bytes() const;
+};
+
+/// Local. The tensors of a source after --only, --rename and --dtype. The source must outlive it.
+class Conversion {
+ public:
+  /// Throws if a flag is malformed or selects nothing, or if the new names clash.
+  Conversion(const Source& source, const Request& request);
+
+  /// Sorted by name.
+  [[nodiscard]] const std::vector<ConvertedTensor>& tensors() const noexcept { return tensors_; }
+  /// Fills `out` with whole elements of a converted tensor, from its byte `begin`.
+  void read(const ConvertedTensor& tensor, std::int64_t begin, std::span<std::byte> out);
+
+  /// Says what was written to `files`, and what was left out for not being a tensor.
+  void print_report(const Request& request, std::string_view verb, std::span<const std::string> files) const;
+
+ private:
+  const Source& source_;
+  std::vector<ConvertedTensor> tensors_;
+  std::vector<std::string> left_out_;
+  TensorBytes bytes_;
+  Bytes before_cast_;
+};
+
+/// Throws if `folder` is a checkpoint or lies in one. A checkpoint never changes, and is deleted with all that is in
+/// it.
+void refuse_within_checkpoint(const std::filesystem::path& folder, const std::filesystem::path& given);
+
+}  // namespace meshckpt::internal::cli

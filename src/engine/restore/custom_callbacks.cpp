@@ -1,0 +1,151 @@
+#include "engine/restore/custom_callbacks.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "device/copier.hpp"
+#include "geometry/cast.hpp"
+#include "geometry/shape.hpp"
+
+namespace meshckpt::internal {
+namespace {
+
+/// The last step for one piece of a tensor.
+struct Resharding {
+  std::shared_ptr<const ReshardCallback> callback;
+  Slice slice;
+  View target;
+  bool may_cast = false;
+  std::vector<Array> values = {};
+
+  void run(MeshContext& mesh, void* stream) {
+    try {
+      Array result = callback->reshard(std::move(values), slice);
+      check(result);
+      const Phase timed(mesh.channel().watch(), "copy what a callback made");
+      Copier copier(mesh, stream);
+      copier.copy(view_of(result), target);
+      copier.finish();
+    } catch (...) {
+      throw with_tensors_unspecified(current_error(ErrorCode::callback));
+    }
+  }
+
+  void check(const Array& result) const {
+    const bool dtype_fits = result.dtype() == target.dtype || (may_cast && can_cast(result.dtype(), target.dtype));
+    if (dtype_fits && result.shape() == target.shape) return;
+    fail(ErrorCode::mismatch, "its callback returned {}{} for the slice \"{}\", which is {}{}",
+         to_string(result.dtype()), format_shape(result.shape()), to_string(slice), to_string(target.dtype),
+         format_shape(target.shape));
+  }
+};
+
+}  // namespace
+
+CustomCallbacks::CustomCallbacks(Context context) : context_(std::move(context)) {
+  const auto& rules = context_.source.rules;
+  if (std::ranges::none_of(rules, [](const auto& applied) { return applied.rule->own() != nullptr; })) return;
+
+  Channel& channel = context_.mesh.channel();
+  channel.together("ask the adapters", [&] {
+    for (const auto& entry : context_.state.tensors) {
+      read_.insert(entry.first);  // asked already, so not again
+      for (std::size_t rule = 0; rule < rules.size(); ++rule) ask(rule, entry.first);
+    }
+  });
+  const auto claimed =
+      channel.merge_all("share the claims", read_, [](auto& lower, auto higher) { lower.merge(higher); });
+  channel.together("ask the adapters again", [&] { ask_about_unclaimed(claimed); });
+}
+
+void CustomCallbacks::ask_about_unclaimed(const std::set<std::string>& claimed) {
+  const AdaptedSource& source = context_.source;
+  for (std::size_t rule = 0; rule < source.rules.size(); ++rule) {
+    for (const auto& [name, offer] : source.rules[rule].seen) {
+      if (offer->is_tensor && !claimed.contains(name) && source.offers.contains(name)) ask(rule, name);
+    }
+  }
+}
+
+void CustomCallbacks::ask(std::size_t rule, const std::string& key) {
+  const Adapter& adapter = context_.source.rules[rule].own;
+  if (!adapter) return;
+  auto [entry, callback] =
+      run_callback(context_.mesh.channel().watch(), key, [&] { return adapter->maybe_reshard(key); });
+  if (!callback || !context_.state.tensors.contains(entry)) return;
+  context_.claims.claim_custom(rule);
+  if (!context_.passes_filter(entry)) return;
+
+  const Binding binding{rule, key, std::move(callback)};
+  const auto maker = context_.source.makers.find(entry);
+  if (maker != context_.source.makers.end() && maker->second != rule) {
+    fail_two_rules(entry, context_.source.rules[maker->second].rule->description(), describe(binding));
+  }
+  const auto earlier = bound_.find(entry);
+  if (earlier == bound_.end()) return bind(entry, binding);
+  if (earlier->second.rule != rule || !context_.source.offers.contains(key)) {
+    fail_two_rules(entry, describe(earlier->second), describe(binding));
+  }
+  rivals_.emplace_back(entry, binding);
+}
+
+void CustomCallbacks::bind(const std::string& entry, const Binding& binding) {
+  const TensorEntry& tensor = context_.state.tensors.find(entry)->second;
+  require_writable(entry, tensor);
+  bound_.emplace(entry, binding);
+  // As the caller's code throughout, so that a bad input is reported under the entry's name.
+  run_callback(context_.mesh.channel().watch(), entry, [&] {
+    for (const HeldPiece& piece : tensor.pieces) {
+      plan_piece(entry, binding, {tensor.shape, piece.region.box()}, piece.view);
+    }
+  });
+  // No rank calls the callback of an empty tensor, so nothing else would claim its key.
+  const Offers& seen = context_.source.rules[binding.rule].seen;
+  const auto offer = seen.find(binding.key);
+  if (element_count(tensor.shape) == 0 && offer != seen.end()) context_.claims.claim(binding.key, *offer->second);
+  context_.work.report.adapted.push_back(entry);
+}
+
+void CustomCallbacks::plan_piece(const std::string& entry, const Binding& binding, const Slice& slice,
+                                 const View& target) {
+  const auto last = std::make_shared<Resharding>(
+      Resharding{binding.callback, slice, target, allows_casts(context_.options.validation)});
+  for (const RestoreInput& input : binding.callback->update_restore_inputs(binding.key, slice)) {
+    const auto [offer, box] = find_input(context_.source.rules[binding.rule].seen, input);
+    Array& value = last->values.emplace_back(dtype_in_memory(*offer, context_.source.reader.value()), box.shape);
+    if (!box.empty()) request_offer(*offer, Region::of(box), view_of(value), context_.work);
+    context_.claims.claim(input.key, *offer);
+    read_.insert(input.key);
+  }
+  context_.work.final_actions.push_back(
+      {entry, [last, &mesh = context_.mesh, stream = context_.options.stream] { last->run(mesh, stream); }});
+}
+
+void CustomCallbacks::check_rivals() const {
+  for (const auto& [entry, rival] : rivals_) {
+    if (!context_.claims.has(rival.key)) fail_two_rules(entry, describe(bound_.at(entry)), describe(rival));
+  }
+}
+
+std::string CustomCallbacks::describe(const Binding& binding) const {
+  return fmt::format("the callback of adapter {} for {}", binding.rule + 1, binding.key);
+}
+
+void request_offer(const Offer& offer, const Region& wanted, const View& target, RestoreWork& work) {
+  Trace trace;
+  trace.follow(offer, wanted, target);
+  for (Trace::Read& read : trace.reads) {
+    work.requests[read.tensor].push_back({std::move(read.region), std::move(read.target)});
+  }
+  work.zeros.insert(work.zeros.end(), trace.zeros.begin(), trace.zeros.end());
+}
+
+bool allows_casts(Validation validation) noexcept {
+  return validation == Validation::exact_up_to_dtype || validation == Validation::contains_state_up_to_dtype;
+}
+
+void require_writable(const std::string& name, const TensorEntry& tensor) {
+  if (!tensor.writable) fail_on(name, ErrorCode::invalid_argument, "its memory is const, or its strides overlap");
+}
+
+}  // namespace meshckpt::internal

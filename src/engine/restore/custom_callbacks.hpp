@@ -1,0 +1,67 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "engine/adapters/adapted_source.hpp"
+#include "engine/restore/claims.hpp"
+#include "engine/restore/restore_work.hpp"
+
+namespace meshckpt::internal {
+
+/// Finds the tensors of a state that the caller's own adapters fill, and adds what that takes to a restore's work:
+/// reads into host buffers, and a final action that calls `reshard` and copies its result.
+class CustomCallbacks {
+ public:
+  struct Context {
+    MeshContext& mesh;
+    const AdaptedSource& source;
+    const StateEntries& state;
+    const RestoreOptions& options;
+    std::function<bool(const std::string& name)> passes_filter;
+    Claims& claims;
+    RestoreWork& work;
+  };
+
+  /// Collective.
+  explicit CustomCallbacks(Context context);
+
+  [[nodiscard]] bool fills(const std::string& entry) const { return bound_.contains(entry); }
+
+  /// Once the claims are shared: throws if a stored tensor asked to fill an entry that is filled without it.
+  void check_rivals() const;
+
+ private:
+  struct Binding {
+    std::size_t rule = 0;
+    /// The name that the adapter was asked with.
+    std::string key;
+    std::shared_ptr<const ReshardCallback> callback;
+  };
+
+  void ask_about_unclaimed(const std::set<std::string>& claimed);
+  void ask(std::size_t rule, const std::string& key);
+  void bind(const std::string& entry, const Binding& binding);
+  void plan_piece(const std::string& entry, const Binding& binding, const Slice& slice, const View& target);
+  [[nodiscard]] std::string describe(const Binding& binding) const;
+
+  Context context_;
+  std::map<std::string, Binding> bound_;
+  /// Later answers of one adapter for an entry that it fills already. That is sound if their keys are among the inputs.
+  std::vector<std::pair<std::string, Binding>> rivals_;
+  /// The keys that this rank's callbacks read.
+  std::set<std::string> read_;
+};
+
+/// Adds the reads and the zero fills that put `wanted` of `offer` in `target`.
+void request_offer(const Offer& offer, const Region& wanted, const View& target, RestoreWork& work);
+
+[[nodiscard]] bool allows_casts(Validation validation) noexcept;
+
+/// Throws unless `tensor` can be restored into.
+void require_writable(const std::string& name, const TensorEntry& tensor);
+
+}  // namespace meshckpt::internal

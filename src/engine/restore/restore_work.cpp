@@ -1,0 +1,129 @@
+#include "engine/restore/restore_work.hpp"
+
+#include <algorithm>
+
+#include "base/stopwatch.hpp"
+#include "device/copy_pattern.hpp"
+#include "exchange/distributed_plan.hpp"
+#include "exchange/exchange.hpp"
+#include "exchange/transport/device_setup.hpp"
+#include "storage/read/source_reader.hpp"
+
+namespace meshckpt::internal {
+namespace {
+
+constexpr std::int64_t read_chunk_bytes = 8 * mib;
+
+/// What the ranks together ask of a stored tensor.
+enum Demand : std::uint8_t { wanted = 1, through_host = 2 };
+
+class StoredChunks final : public ChunkSource {
+ public:
+  StoredChunks(const Inventory& inventory, bool direct_io, Report& report)
+      : reader_(inventory, direct_io), report_(report) {}
+
+  void read(const Step& step, std::span<std::byte> chunk) override {
+    const Stopwatch stopwatch(report_.phase_seconds["read"]);
+    reader_.read(step.spans, chunk);
+    report_.storage_bytes += step.chunk_bytes;
+  }
+
+ private:
+  SourceReader reader_;
+  Report& report_;
+};
+
+std::vector<std::uint8_t> agree_on_demands(Channel& channel, const Plan& plan, const PiecesByTensor& requests) {
+  std::vector<std::uint8_t> demands(requests.size());
+  for (std::size_t tensor = 0; tensor < requests.size(); ++tensor) {
+    for (const HeldPiece& request : requests[tensor]) {
+      const bool on_device =
+          request.view.memory == Memory::device && packs_on_device(request.view, plan.tensors[tensor].dtype);
+      demands[tensor] |= on_device ? wanted : wanted | through_host;
+    }
+  }
+  channel.any(demands);
+  return demands;
+}
+
+/// In the order of the files, so that storage is read front to back. Returns the size of the wanted tensors.
+std::int64_t add_wanted_units(Plan& plan, const Inventory& inventory, const std::vector<std::uint8_t>& demands) {
+  std::map<std::pair<std::uint32_t, bool>, std::vector<std::uint32_t>> by_file_and_memory;
+  for (std::uint32_t tensor = 0; tensor < demands.size(); ++tensor) {
+    if (demands[tensor] != 0)
+      by_file_and_memory[{inventory.tensors[tensor].file, demands[tensor] == wanted}].push_back(tensor);
+  }
+  for (auto& [key, members] : by_file_and_memory) {
+    std::stable_sort(members.begin(), members.end(), [&](std::uint32_t a, std::uint32_t b) {
+      return inventory.tensors[a].offset < inventory.tensors[b].offset;
+    });
+    add_units(plan, members, {.on_device = key.second, .file = key.first}, inventory.block_bytes, read_chunk_bytes / 2);
+  }
+  std::int64_t bytes = 0;
+  for (Unit& unit : plan.units) unit.bytes_before = std::exchange(bytes, bytes + unit_bytes(plan, unit));
+  return bytes;
+}
+
+PlanRules reading_rules(const MeshShape& mesh, const Inventory& inventory, const RestoreOptions& options) {
+  PlanRules rules{.direction = Direction::scatter,
+                  .granule_bytes = inventory.block_bytes,
+                  .chunk_bytes = read_chunk_bytes,
+                  .plan_per_group = options.readers == Readers::every_group};
+  if (options.readers == Readers::shared || options.replica_axis.empty()) return rules;
+  const std::size_t axis = mesh.axis_index(options.replica_axis);
+  std::vector<int> first_twins;
+  for (int rank = 0; rank < mesh.ranks(); ++rank) {
+    const int group = rank / mesh.strides()[axis] % mesh.axes()[axis].size;
+    rules.group_of_rank.push_back(group);
+    first_twins.push_back(rank - group * mesh.strides()[axis]);
+  }
+  if (options.readers == Readers::first_group) {
+    rules.delegates = [first_twins = std::move(first_twins)](const Unit&) { return std::span(first_twins); };
+  }
+  return rules;
+}
+
+}  // namespace
+
+void read_requests(MeshContext& mesh, const std::filesystem::path& path, const Inventory& inventory, RestoreWork& work,
+                   const RestoreOptions& options) {
+  Channel& channel = mesh.channel();
+  RestoreReport& report = work.report;
+  const PieceBinding binding(PiecesByTensor(work.requests.begin(), work.requests.end()));
+  Plan plan;
+  {
+    const Stopwatch stopwatch(report.phase_seconds["plan"]);
+    plan.tensors.reserve(inventory.tensors.size());
+    // Nobody can ask for a tensor of an unknown dtype, so any will do for it.
+    for (const StoredTensor& tensor : inventory.tensors) {
+      plan.tensors.push_back({tensor.info.name, tensor.info.shape, tensor.info.dtype.value_or(DType::uint8)});
+    }
+    report.bytes = add_wanted_units(plan, inventory, agree_on_demands(channel, plan, binding.pieces()));
+    PlanRules rules = reading_rules(mesh.shape(), inventory, options);
+    rules.chunk_bytes = chunk_bytes_for_devices(mesh, plan, rules.chunk_bytes);
+    plan_steps(channel, plan, binding.pieces(), rules);
+  }
+
+  const StepList steps = list_steps(plan.steps);
+  ProgressMeter meter(options.progress, owned_bytes(steps));
+  StoredChunks source(inventory, options.direct_io, report);
+  Exchange exchange({mesh, channel, plan, binding, steps, options.stream, report, &meter});
+  FirstFailure failure;
+  failure.attempt([&] {
+    for (const View& view : work.zeros) exchange.copier().zero(view);
+    exchange.copier().finish();
+  });
+  if (const std::optional<Error> error = exchange.scatter(source)) failure.record(*error);
+  try {
+    read_as_listed(channel, path, inventory, [&] { channel.agree("read", failure.error()); });
+  } catch (const Error& error) {
+    throw with_tensors_unspecified(error);
+  }
+}
+
+Error with_tensors_unspecified(const Error& error) {
+  return {error.code(), error.cause() + "; the contents of the state's tensors are now unspecified", error.subject(),
+          error.rank(), error.action()};
+}
+
+}  // namespace meshckpt::internal

@@ -1,0 +1,98 @@
+#include "engine/save/save_job.hpp"
+
+#include "base/stopwatch.hpp"
+#include "engine/save/twin_check.hpp"
+#include "exchange/transport/device_setup.hpp"
+#include "plan/steps.hpp"
+#include "storage/write/collective_writer.hpp"
+#include "storage/write/commit.hpp"
+
+namespace meshckpt::internal {
+
+SaveJob::SaveJob(MeshContext& mesh, const std::filesystem::path& path, const StateEntries& state,
+                 const SaveOptions& options, Logger log, SaveSeries* series) {
+  const Stopwatch stopwatch(report_.phase_seconds["plan"]);
+  const auto began = std::chrono::system_clock::now();
+  Channel& channel = mesh.channel();
+  const Phase phase(channel.watch(), "begin");
+  PlanSettings settings{options.storage, options.writer != Writer::direct, options.check_replicas};
+  std::filesystem::path target;
+  std::vector<CapturedBlob> captured;
+  FirstFailure failure;
+  failure.attempt([&] {
+    if (state.problem) throw Error(*state.problem);
+    check_save_options(options);
+    locate_tensors(mesh, state);
+    target = channel.is_root() ? checked_target(path, options.overwrite) : resolve_target(path);
+    captured = capture_blobs(state, channel);
+  });
+  channel.agree(
+      "save", failure.error(),
+      fmt::format("path {}, overwrite {}, step {}, {}", (path / "").lexically_normal().string(), options.overwrite,
+                  options.step ? std::to_string(*options.step) : "none", settings.describe()));
+  if (settings.collective) {
+    std::uint8_t cannot_open = CollectiveWriter::can_open(target) ? 0 : 1;
+    channel.any({&cannot_open, 1});
+    settings.collective = cannot_open == 0;
+  }
+
+  save_ = plan_save(mesh, state, settings, series != nullptr ? series->plan : latest_plan_of(mesh));
+  binding_ = PieceBinding(save_->pieces_of(state));
+  BlobLayout blobs = lay_out_blobs(channel, std::move(captured), options, save_->plan, save_->page_bytes);
+  blobs.manifest.metadata.time = began;
+  check_twins(mesh, save_->plan, binding_.pieces(), options.stream, options.check_replicas);
+  const bool may_link =
+      series != nullptr && series->link_source && frozen_are_unchanged(mesh, series->frozen, options.stream);
+
+  // Not only once the disk proves full: a quota may show in no call before a write, in which MPI-IO can hang. And
+  // before this save has a directory, so that of two jobs at least one is left.
+  if (series == nullptr && channel.is_root()) FirstFailure().attempt([&] { clear_leftovers(target); });
+  PendingCheckpoint& checkpoint = checkpoint_.emplace(
+      PendingCheckpoint::Setup{target, options.overwrite, settings.collective, options.storage.mpi_hints, *save_,
+                               std::move(blobs), report_, std::move(log)});
+  checkpoint.create(channel, may_link ? series->link_source : nullptr);
+  driver_.emplace(checkpoint, report_);
+
+  const bool linked = checkpoint.has_linked_frozen_files();
+  if (may_link && linked) checkpoint.writer().checksums() = series->frozen.checksums;
+  steps_ = list_steps(save_->steps_to_take(linked));
+  const std::span<const Step> steps = save_->plan.steps;
+  if (!settings.collective && options.storage.part_files > 1 && !steps.empty()) {
+    const std::vector<int> writers = save_->writers_of(save_->plan.units[steps.back().unit]).ranks();
+    stagger_ = std::ranges::lower_bound(writers, mesh.rank()) - writers.begin();
+  }
+  report_.bytes = save_->total_bytes;
+  report_.linked_bytes = linked ? save_->frozen_bytes : 0;
+  report_.writer = settings.collective ? "collective" : "direct";
+}
+
+bool SaveJob::frozen_are_unchanged(MeshContext& mesh, const FrozenParts& earlier, void* stream) {
+  if (save_->frozen_bytes == 0) return false;
+  mesh.channel().together("hash frozen tensors",
+                          [&] { frozen_fingerprint_ = fingerprint_frozen(mesh, *save_, binding_, stream); });
+  std::uint8_t has_changed = earlier.plan == save_ && earlier.fingerprint == frozen_fingerprint_ ? 0 : 1;
+  mesh.channel().any({&has_changed, 1});
+  return has_changed == 0;
+}
+
+StepList SaveJob::in_writing_order(StepList steps) const {
+  if (stagger_) stagger_files(save_->plan, steps, *stagger_);
+  return steps;
+}
+
+FrozenParts SaveJob::frozen_parts() {
+  return {save_, frozen_fingerprint_, frozen_checksums(*save_, checkpoint().writer().checksums())};
+}
+
+void save_blocking(SaveJob& job, MeshContext& mesh, const SaveOptions& options, const SaveDriver::LastCheck& check) {
+  Channel& channel = mesh.channel();
+  const auto gather = [&](ChunkSink& sink) {
+    ProgressMeter meter(options.progress, owned_bytes(job.steps()));
+    const StepList steps = job.in_writing_order(job.steps());
+    return Exchange({mesh, channel, job.plan(), job.binding(), steps, options.stream, job.report(), &meter})
+        .gather(sink);
+  };
+  job.driver().complete(channel, gather, check);
+}
+
+}  // namespace meshckpt::internal

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include "engine/save/frozen_parts.hpp"
+#include "engine/save/pending_checkpoint.hpp"
+#include "engine/save/save_driver.hpp"
+#include "exchange/exchange.hpp"
+
+namespace meshckpt::internal {
+
+/// What a series of saves into one run folder hands from each to the next.
+struct SaveSeries {
+  /// Its own, so that other saves on the mesh do not displace it.
+  std::shared_ptr<const SavePlan> plan;
+  /// Of the save before.
+  FrozenParts frozen;
+  /// If set, frozen tensors are hashed, and this is asked if no rank finds a change.
+  PendingCheckpoint::LinkSource link_source;
+};
+
+/// One save: what is to be written where. Its `driver` then does it.
+class SaveJob {
+ public:
+  /// Collective. Checks the state, copies its values, plans, and makes the unfinished directory with empty files in it.
+  /// It reads tensor memory only to compare twins and frozen tensors. `Writer::automatic` is the collective writer.
+  ///
+  /// A save that is in no series first deletes the unfinished saves to its path. A run folder's owner does that itself.
+  SaveJob(MeshContext& mesh, const std::filesystem::path& path, const StateEntries& state, const SaveOptions& options,
+          Logger log, SaveSeries* series = nullptr);
+  SaveJob(const SaveJob&) = delete;
+  SaveJob& operator=(const SaveJob&) = delete;
+  ~SaveJob() = default;
+
+  [[nodiscard]] const Plan& plan() const noexcept { return save_->plan; }
+  /// Those that this save must take.
+  [[nodiscard]] const StepList& steps() const noexcept { return steps_; }
+  /// Some of them, in the order that suits the files.
+  [[nodiscard]] StepList in_writing_order(StepList steps) const;
+  /// The caller's memory; valid while `state` is.
+  [[nodiscard]] const Binding& binding() const noexcept { return binding_; }
+  /// Only the thread that is at work on the job may touch it. The caller sets `seconds`.
+  [[nodiscard]] SaveReport& report() noexcept { return report_; }
+
+  [[nodiscard]] PendingCheckpoint& checkpoint() noexcept { return *checkpoint_; }
+  [[nodiscard]] SaveDriver& driver() noexcept { return *driver_; }
+
+  /// Once it is published: what the next save of the series compares with.
+  [[nodiscard]] FrozenParts frozen_parts();
+
+ private:
+  [[nodiscard]] bool frozen_are_unchanged(MeshContext& mesh, const FrozenParts& earlier, void* stream);
+
+  SaveReport report_;
+  std::shared_ptr<const SavePlan> save_;
+  PieceBinding binding_;
+  StepList steps_;
+  std::uint64_t frozen_fingerprint_ = 0;
+  /// This rank's place among the writers of its files, if each is to start in another.
+  std::optional<std::size_t> stagger_;
+  std::optional<PendingCheckpoint> checkpoint_;
+  std::optional<SaveDriver> driver_;
+};
+
+/// Collective. Completes a save from the caller's memory, on the caller's thread.
+void save_blocking(SaveJob& job, MeshContext& mesh, const SaveOptions& options,
+                   const SaveDriver::LastCheck& check = {});
+
+}  // namespace meshckpt::internal

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "comm/mesh_context.hpp"
+#include "engine/save/save_settings.hpp"
+#include "exchange/transport/held_memory.hpp"
+#include "state/entries.hpp"
+#include "storage/write/file_image.hpp"
+#include "storage/write/write_plan.hpp"
+
+namespace meshckpt::internal {
+
+/// All of a save that follows from the structure of the ranks' tensors.
+struct SavePlan : WritePlan {
+  /// A hash of this rank's structure and of the settings.
+  std::uint64_t structure = 0;
+  /// The numbers of this rank's tensors, in the order of their names.
+  std::vector<std::uint32_t> local_tensors;
+  /// The steps of frozen tensors come after this many.
+  std::size_t unfrozen_steps = 0;
+  std::int64_t total_bytes = 0;
+  std::int64_t frozen_bytes = 0;
+  /// The largest page size of any rank.
+  std::int64_t page_bytes = 0;
+  std::int64_t blobs_offset = 0;
+  /// By file, on rank 0.
+  std::vector<FileImage> skeleton;
+
+  [[nodiscard]] PiecesByTensor pieces_of(const StateEntries& state) const;
+  [[nodiscard]] std::span<const Step> steps_to_take(bool links_frozen_files) const {
+    return std::span(plan.steps).first(links_frozen_files ? unfrozen_steps : plan.steps.size());
+  }
+};
+
+/// Collective. `latest` keeps the plan, which serves again until some rank's structure changes.
+[[nodiscard]] std::shared_ptr<const SavePlan> plan_save(MeshContext& mesh, const StateEntries& state,
+                                                        const PlanSettings& settings,
+                                                        std::shared_ptr<const SavePlan>& latest);
+
+/// The plan of a mesh's saves that belong to no `Checkpointer`.
+[[nodiscard]] inline std::shared_ptr<const SavePlan>& latest_plan_of(MeshContext& mesh) {
+  return mesh.cache<const SavePlan>();
+}
+
+}  // namespace meshckpt::internal

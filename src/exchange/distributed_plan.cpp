@@ -1,0 +1,39 @@
+#include "exchange/distributed_plan.hpp"
+
+#include "plan/mail.hpp"
+
+namespace meshckpt::internal {
+namespace {
+
+std::vector<std::uint32_t> units_planned_here(const Channel& channel, const Plan& plan) {
+  std::vector<std::uint32_t> units;
+  for (std::uint32_t unit = 0; unit < plan.units.size(); ++unit) {
+    if (planning_rank(unit, plan.units.size(), channel.size()) == channel.rank()) units.push_back(unit);
+  }
+  return units;
+}
+
+}  // namespace
+
+void plan_steps(Channel& channel, Plan& plan, const PiecesByTensor& pieces, const PlanRules& rules) {
+  const Phase phase(channel.watch(), "plan");
+  HeldRegions held(pieces.size());
+  for (std::size_t tensor = 0; tensor < pieces.size(); ++tensor) {
+    for (const HeldPiece& piece : pieces[tensor]) held[tensor].push_back(piece.region);
+  }
+  Mail mail = channel.all_to_all(mail_holdings(plan, held, channel.rank(), channel.size()));
+
+  plan.rounds.assign(plan.units.size(), 0);
+  channel.together("choose owners", [&] {
+    mail = answer_with_orders(plan, units_planned_here(channel, plan), mail, rules, [&] { channel.note_progress(); });
+  });
+  channel.maximum(plan.rounds);
+  mail = channel.all_to_all(std::move(mail));
+
+  channel.together("build steps", [&] { follow_orders(plan, mail, held, channel.rank()); });
+  std::uint8_t checks_twins = plan.twin_checks.empty() ? 0 : 1;
+  channel.any({&checks_twins, 1});
+  plan.checks_twins = checks_twins != 0;
+}
+
+}  // namespace meshckpt::internal

@@ -1,0 +1,314 @@
+#include "exchange/nccl/nccl_links.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <exception>
+
+#include "base/hash.hpp"
+
+namespace meshckpt::internal {
+
+/// Why NCCL cannot serve. Of several, the last is reported.
+enum class NcclLinks::Obstacle : std::int64_t {
+  none,
+  shared_gpu,
+  scratch,
+  peers,
+  writer_without_gpu,
+  no_library,
+  lent_has_failed,
+  turned_off,
+};
+
+/// In this order, the communicator is aborted before anything waits for its stream.
+struct NcclLinks::Resources {
+  explicit Resources(const Gpu& device) : gpu(device), packer(device) {}
+
+  const Gpu& gpu;
+  Gpu::Owned<std::byte> scratch;
+  std::int64_t scratch_bytes = 0;
+  CopyStream packer;
+  std::unique_ptr<Nccl> nccl;
+  /// By rank of the mesh; -1 for one that is not in the communicator.
+  std::vector<std::int64_t> nccl_ranks;
+  std::set<int> connected;
+};
+
+namespace {
+
+constexpr std::array obstacle_reasons = {
+    "",
+    "several ranks share a GPU",
+    "one round needs more than DeviceOptions::scratch_bytes",
+    "a rank would have more peers than DeviceOptions::max_nccl_peers",
+    "a rank without device tensors writes or reads for others",
+    "this build or a node lacks NCCL",
+    "the lent communicator has failed",
+    "a rank's DeviceOptions::transport is mpi",
+};
+
+/// Not zero. Equal on two ranks if NCCL would take them to be on one GPU: it lets NCCL_HOSTID stand for the node.
+std::int64_t gpu_identity(const Gpu& gpu, int node) {
+  const char* host = std::getenv("NCCL_HOSTID");  // NOLINT(concurrency-mt-unsafe): meshckpt sets no variable
+  const std::string name = fmt::format("{} {}", host != nullptr ? host : std::to_string(node), gpu.bus_id());
+  return static_cast<std::int64_t>(checksum(name) | 1U);
+}
+
+}  // namespace
+
+NcclLinks::NcclLinks(MeshContext& mesh) : mesh_(mesh), options_(mesh.options().device) {
+  release_.emplace([this] { release(); });
+}
+
+NcclLinks::~NcclLinks() {
+  release_.reset();
+  static_cast<void>(resources_.release());  // any are left only in a forked child, where CUDA does not work
+}
+
+NcclLinks& NcclLinks::of(MeshContext& mesh) {
+  std::shared_ptr<NcclLinks>& links = mesh.cache<NcclLinks>();
+  if (!links) links = std::make_shared<NcclLinks>(mesh);
+  return *links;
+}
+
+bool NcclLinks::open(const NcclNeeds& needs) {
+  Channel& channel = mesh_.channel();
+  const Phase phase(channel.watch(), "open NCCL");
+  thread_ = std::this_thread::get_id();
+  const std::array flags = {!needs.peers.empty(), has_failed_ || !serves_as_it_is(needs), options_.nccl_comm != nullptr,
+                            options_.transport == DeviceTransport::nccl};
+  std::array<std::int64_t, 5> votes = {static_cast<std::int64_t>(own_obstacle(needs))};
+  std::ranges::copy(flags, votes.begin() + 1);
+  channel.maximum(votes);
+  const auto [obstacle, has_links, must_renew, is_lent, is_required] = votes;
+  if (needs.leaves_units_out) decline(Obstacle::peers, is_required != 0);
+  if (has_links == 0) return false;
+  if (obstacle != 0) return decline(static_cast<Obstacle>(obstacle), is_required != 0);
+
+  // The kernels of two communicators can deadlock, so the job's collectives must end on all ranks before ours start.
+  channel.together("drain the devices", [&] {
+    if (!needs.peers.empty()) needs.gpu->wait_until_idle();
+  });
+  if (must_renew != 0) {
+    has_failed_ = false;
+    if (is_lent != 0) {
+      borrow_communicator(needs);
+    } else if (!make_communicator(needs)) {
+      return decline(Obstacle::shared_gpu, is_required != 0);
+    }
+  }
+  channel.together("allocate device scratch", [&] { reserve_scratch(needs); });
+  connect(needs.peers);
+  return true;
+}
+
+NcclLinks::Obstacle NcclLinks::own_obstacle(const NcclNeeds& needs) const {
+  const bool is_lent = options_.nccl_comm != nullptr;
+  if (options_.transport == DeviceTransport::mpi) return Obstacle::turned_off;
+  if (is_lent && has_failed_) return Obstacle::lent_has_failed;
+  if (needs.peers.empty()) return Obstacle::none;
+  if (!FirstFailure().attempt(Nccl::load)) return Obstacle::no_library;
+  if (needs.gpu == nullptr) return Obstacle::writer_without_gpu;
+  // A communicator of our own can be made anew, which drops the connections of earlier exchanges.
+  if (std::cmp_greater(is_lent ? peers_with(needs) : needs.peers.size(), options_.max_nccl_peers))
+    return Obstacle::peers;
+  return needs.scratch_bytes > options_.scratch_bytes ? Obstacle::scratch : Obstacle::none;
+}
+
+std::size_t NcclLinks::peers_with(const NcclNeeds& needs) const {
+  std::set<int> peers = needs.peers;
+  if (resources_) peers.insert(resources_->connected.begin(), resources_->connected.end());
+  return peers.size();
+}
+
+bool NcclLinks::serves_as_it_is(const NcclNeeds& needs) const {
+  if (needs.peers.empty()) return true;
+  return resources_ && resources_->nccl && &resources_->gpu == needs.gpu &&
+         std::cmp_less_equal(peers_with(needs), options_.max_nccl_peers);
+}
+
+/// Says why, and returns false.
+bool NcclLinks::decline(Obstacle obstacle, bool is_required) {
+  const char* reason = obstacle_reasons.at(static_cast<std::size_t>(obstacle));
+  if (is_required) fail(ErrorCode::unsupported, "DeviceOptions::transport is nccl, but {}", reason);
+  if (obstacle != Obstacle::turned_off && reported_.insert(obstacle).second && mesh_.rank() == 0) {
+    mesh_.log().info(fmt::format("MPI carries device tensors in place of NCCL where {}", reason));
+  }
+  return false;
+}
+
+/// Returns false if ranks share a GPU.
+bool NcclLinks::make_communicator(const NcclNeeds& needs) {
+  Channel& channel = mesh_.channel();
+  const int node = mesh_.nodes()[mesh_.rank()];
+  const Gpu* gpu = needs.peers.empty() ? nullptr : needs.gpu;
+  std::int64_t identity = 0;
+  channel.together("name the GPUs", [&] {
+    resources_.reset();
+    if (gpu != nullptr) identity = gpu_identity(*gpu, node);
+  });
+  std::vector<int> members;
+  std::set<std::int64_t> gpus;
+  const std::vector<std::int64_t> identities = channel.all_gather(identity);
+  for (int rank = 0; rank < channel.size(); ++rank) {
+    if (identities[rank] == 0) continue;
+    if (!gpus.insert(identities[rank]).second) return false;
+    members.push_back(rank);
+  }
+  join(gpu, members);
+  return true;
+}
+
+void NcclLinks::join(const Gpu* gpu, const std::vector<int>& members) {
+  Channel& channel = mesh_.channel();
+  const bool leads = mesh_.rank() == members.front();
+  std::string id;
+  channel.together("make an NCCL id", [&] {
+    if (leads) id = Nccl::new_id();
+  });
+  id = channel.merge_all("share the NCCL id", id,
+                         [](std::string& lower, const std::string& higher) { lower += higher; });
+
+  // All hear of a failure through the leader, which therefore says nothing until it has heard from all.
+  std::set<int> peers;
+  if (gpu != nullptr) peers = leads ? std::set(members.begin() + 1, members.end()) : std::set{members.front()};
+  watched("join NCCL", peers, [&](PeerAlarm& alarm) {
+    resources_ = std::make_unique<Resources>(*gpu);
+    std::vector<std::int64_t>& nccl_ranks = resources_->nccl_ranks;
+    nccl_ranks.assign(channel.size(), -1);
+    for (int i = 0; i < std::ssize(members); ++i) nccl_ranks[members[i]] = i;
+    resources_->nccl = Nccl::join(*gpu, id, narrow<int>(members.size()), narrow<int>(nccl_ranks[mesh_.rank()]));
+    channel.wait_until(
+        [&] { return alarm.is_ringing() || (resources_->nccl->ready() && (!leads || alarm.has_heard_all())); });
+    return !alarm.is_ringing();
+  });
+}
+
+void NcclLinks::borrow_communicator(const NcclNeeds& needs) {
+  Channel& channel = mesh_.channel();
+  int nccl_rank = -1;
+  std::unique_ptr<Resources> resources;
+  channel.together("borrow NCCL", [&] {
+    if (options_.nccl_comm == nullptr) {
+      fail(ErrorCode::invalid_argument, "other ranks lend an NCCL communicator, but this one does not");
+    }
+    std::unique_ptr<Nccl> nccl = Nccl::borrow(options_.nccl_comm);
+    if (needs.gpu != nullptr && needs.gpu != &nccl->gpu()) {
+      fail(ErrorCode::invalid_argument, "the lent NCCL communicator is on CUDA device {}, but the tensors are on {}",
+           nccl->gpu().index(), needs.gpu->index());
+    }
+    nccl_rank = nccl->rank();
+    resources = std::make_unique<Resources>(nccl->gpu());
+    resources->nccl = std::move(nccl);
+  });
+  resources->nccl_ranks = channel.all_gather(nccl_rank);
+  if (std::set(resources->nccl_ranks.begin(), resources->nccl_ranks.end()).size() != resources->nccl_ranks.size()) {
+    fail(ErrorCode::invalid_argument, "the ranks lend different NCCL communicators, but must all lend the same one");
+  }
+  resources_ = std::move(resources);
+}
+
+void NcclLinks::reserve_scratch(const NcclNeeds& needs) {
+  if (needs.peers.empty()) return;
+  const std::int64_t bytes = needs.scratch_bytes;
+  if (resources_->scratch_bytes >= bytes) return;
+  resources_->scratch.reset();
+  resources_->scratch_bytes = 0;
+  try {
+    resources_->scratch = resources_->gpu.allocate(bytes);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::out_of_memory) throw;
+    fail(error.code(), "{}  (lower DeviceOptions::scratch_bytes, or set its transport to mpi, which needs none)",
+         error.cause());
+  }
+  resources_->scratch_bytes = bytes;
+}
+
+/// NCCL connects two ranks at their first transfer, and its launch waits until both are there.
+void NcclLinks::connect(const std::set<int>& peers) {
+  std::set<int> fresh;
+  for (const int peer : peers) {
+    if (resources_->connected.insert(peer).second) fresh.insert(peer);
+  }
+  watched("connect NCCL", fresh, [&](PeerAlarm& alarm) {
+    std::vector<NcclMessage> sends;
+    std::vector<NcclMessage> receives;
+    for (const int peer : fresh) {
+      sends.push_back({peer, scratch(), 1});
+      receives.push_back({peer, scratch() + 1, 1});
+    }
+    if (!launch(sends, receives, alarm)) return false;
+    const CopyStream::Ticket sent = packer().mark();
+    mesh_.channel().wait_until([&] {
+      check();
+      return alarm.is_ringing() || packer().is_done(sent);
+    });
+    return !alarm.is_ringing();
+  });
+}
+
+/// Collective. A rank with `peers` runs `work`, which returns false if the alarm made it stop. Then all agree.
+void NcclLinks::watched(std::string_view name, const std::set<int>& peers,
+                        const std::function<bool(PeerAlarm&)>& work) {
+  Channel& channel = mesh_.channel();
+  try {
+    channel.together(name, [&] {
+      if (peers.empty()) return;
+      PeerAlarm alarm(channel, peers);
+      FirstFailure failure;
+      bool finished = false;
+      failure.attempt([&] { finished = work(alarm); });
+      alarm.tell(!finished);
+      alarm.close();
+      if (failure.error()) throw Error(*failure.error());
+    });
+  } catch (...) {
+    give_up();
+    throw;
+  }
+}
+
+std::byte* NcclLinks::scratch() const {
+  return resources_->scratch.get();
+}
+
+CopyStream& NcclLinks::packer() const {
+  return resources_->packer;
+}
+
+bool NcclLinks::launch(std::vector<NcclMessage> sends, std::vector<NcclMessage> receives, PeerAlarm& alarm) {
+  for (NcclMessage& message : sends) message.peer = narrow<int>(resources_->nccl_ranks[message.peer]);
+  for (NcclMessage& message : receives) message.peer = narrow<int>(resources_->nccl_ranks[message.peer]);
+  Nccl& nccl = *resources_->nccl;
+  nccl.launch(sends, receives, packer().for_other_work());
+  mesh_.channel().wait_until([&] { return nccl.ready() || alarm.is_ringing(); });
+  return !alarm.is_ringing();
+}
+
+void NcclLinks::check() const {
+  static_cast<void>(resources_->nccl->ready());
+}
+
+void NcclLinks::give_up() noexcept {
+  has_failed_ = true;
+  if (resources_ && options_.nccl_comm != nullptr) {
+    // Only the caller may abort its communicator. Until then our kernels may be stuck, and any free would wait for
+    // them.
+    resources_->gpu.stop_freeing();
+    static_cast<void>(resources_.release());
+  }
+  resources_.reset();
+}
+
+/// NCCL is unsafe on a second thread, and a rank that is failing must not wait for others, as an abort may. In both
+/// cases the memory stays until the process ends.
+void NcclLinks::release() noexcept {
+  const bool is_failing = std::uncaught_exceptions() > 0 || mesh_.ends_unevenly();
+  if (std::this_thread::get_id() != thread_ || is_failing) static_cast<void>(resources_.release());
+  Watchdog::Watch watch(mesh_.watchdog());
+  const Phase phase(watch, "end a mesh's NCCL communicator, which its other ranks must do too");
+  resources_.reset();
+}
+
+}  // namespace meshckpt::internal

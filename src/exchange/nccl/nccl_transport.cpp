@@ -1,0 +1,225 @@
+#include "exchange/nccl/nccl_transport.hpp"
+
+#include <algorithm>
+
+#include "base/numbers.hpp"
+#include "exchange/transport/device_setup.hpp"
+
+namespace meshckpt::internal {
+namespace {
+
+/// NCCL's kernels are fastest on memory aligned to their widest loads.
+constexpr std::int64_t message_alignment = 16;
+
+/// The chunk, if other ranks have a part in it, then the messages with its holders, then those with other owners.
+std::int64_t device_scratch_of(const Step& step) {
+  std::int64_t bytes = step.holders.empty() ? 0 : round_up(step.chunk_bytes, message_alignment);
+  for (const auto* links : {&step.holders, &step.owners}) {
+    for (const Link& link : *links) bytes += link.same_as ? 0 : round_up(link.bytes, message_alignment);
+  }
+  return bytes;
+}
+
+std::vector<NcclMessage> place_messages(std::span<const Link> links, std::byte*& scratch) {
+  std::vector<NcclMessage> messages;
+  for (const Link& link : links) {
+    messages.push_back({link.peer, link.same_as ? messages[*link.same_as].data : scratch, link.bytes});
+    if (!link.same_as) scratch += round_up(link.bytes, message_alignment);
+  }
+  return messages;
+}
+
+View bytes_at(std::byte* data, std::int64_t count, Memory memory) {
+  return View::dense(data, DType::uint8, {count}, memory);
+}
+
+}  // namespace
+
+NcclNeeds NcclTransport::needs_of(std::span<const Step* const> steps, const Gpu* gpu) {
+  NcclNeeds needs{.gpu = gpu, .peers = {}};
+  for (const Step* step : steps) {
+    needs.scratch_bytes = std::max(needs.scratch_bytes, device_scratch_of(*step) * std::int64_t{transport_slots});
+    add_peers(*step, needs.peers);
+  }
+  return needs;
+}
+
+NcclTransport::NcclTransport(Channel& channel, const Plan& plan, const Binding& binding,
+                             std::span<const Step* const> steps, NcclLinks* links, Copier& copier,
+                             FirstFailure& failure)
+    : channel_(channel),
+      plan_(plan),
+      binding_(binding),
+      links_(links),
+      copier_(copier),
+      failure_(failure),
+      needs_(needs_of(steps, nullptr)) {
+  std::int64_t most = 0;
+  for (const Step* step : steps) most = std::max(most, step->chunk_bytes);
+  for (Slot& slot : slots_) slot.pinned = copier.host_buffer(most);
+}
+
+NcclTransport::~NcclTransport() {
+  copier_.abandon();
+  if (alarm_) links_->give_up();
+}
+
+void NcclTransport::begin() {
+  if (!needs_.peers.empty()) alarm_.emplace(channel_, needs_.peers);
+}
+
+void NcclTransport::end() {
+  attempt([&] { copier_.finish(); });
+  std::uint8_t any_broken = alarm_ && is_broken_ ? 1 : 0;
+  if (alarm_) {
+    alarm_->tell(is_broken_);
+    alarm_->close();
+    alarm_.reset();
+  }
+  if (links_ == nullptr) return;
+  // An abort may wait for the other ranks of its node to abort too, so all do it here or none.
+  channel_.any({&any_broken, 1});
+  if (any_broken != 0) links_->give_up();
+}
+
+template <class Work>
+void NcclTransport::attempt(Work work) {
+  if (!is_broken_ && !failure_.always(work)) break_down();
+}
+
+/// From here on this rank only goes through the motions. The rank that failed first reports why.
+void NcclTransport::break_down() {
+  is_broken_ = true;
+  copier_.abandon();
+  if (alarm_) alarm_->tell(true);
+}
+
+template <class Visit>
+void NcclTransport::for_each_fragment(std::span<const Link> links, std::span<const NcclMessage> messages,
+                                      Visit visit) const {
+  for (std::size_t i = 0; i < links.size(); ++i) {
+    std::byte* at = messages[i].data;
+    for (const Fragment& fragment : links[i].fragments) {
+      visit(fragment, plan_.in_message(fragment, at, Memory::device));
+      at += fragment.bytes;
+    }
+  }
+}
+
+NcclTransport::Slot& NcclTransport::begin_step(const Step& step, std::size_t slot, std::byte* destination) {
+  Slot& used = slots_.at(slot);
+  used.step = &step;
+  used.is_kept = destination != nullptr;
+  used.host_chunk = used.is_kept ? destination : used.pinned.data();
+  used.device_chunk = nullptr;
+  used.transfer.reset();
+  if (is_broken_ || !step.has_links()) return used;
+
+  std::byte* scratch = links_->scratch() + needs_.scratch_bytes / transport_slots * slot;
+  if (!step.holders.empty()) {
+    used.device_chunk = std::exchange(scratch, scratch + round_up(step.chunk_bytes, message_alignment));
+  }
+  used.with_holders = place_messages(step.holders, scratch);
+  used.with_owners = place_messages(step.owners, scratch);
+  // The copies that empty this slot's scratch may still be running.
+  attempt([&] { links_->packer().follow(copier_.stream()); });
+  return used;
+}
+
+void NcclTransport::launch(Slot& slot, const std::vector<NcclMessage>& sends,
+                           const std::vector<NcclMessage>& receives) {
+  if (!links_->launch(sends, receives, *alarm_)) return break_down();
+  slot.transfer = links_->packer().mark();
+}
+
+bool NcclTransport::has_arrived(const Slot& slot) {
+  links_->check();
+  return links_->packer().is_done(*slot.transfer);
+}
+
+bool NcclTransport::wait_for_transfer(Slot& slot) {
+  channel_.wait_until([&] { return has_arrived(slot) || alarm_->is_ringing(); });
+  if (alarm_->is_ringing()) break_down();
+  return !is_broken_;
+}
+
+void NcclTransport::start_gather(const Step& step, std::size_t slot, std::byte* destination) {
+  Slot& used = begin_step(step, slot, destination);
+  attempt([&] {
+    if (step.holders.empty()) {
+      for (const Fragment& own : step.own) copier_.copy(binding_.view(own), plan_.in_chunk(own, used.host_chunk));
+      used.copies = copier_.mark();
+    }
+    if (!step.has_links()) return;
+    for_each_fragment(step.owners, used.with_owners, [&](const Fragment& fragment, const View& message) {
+      links_->packer().copy(binding_.view(fragment), message);
+    });
+    launch(used, used.with_owners, used.with_holders);
+  });
+}
+
+void NcclTransport::assemble_chunk(Slot& slot) {
+  slot.transfer.reset();
+  if (slot.device_chunk == nullptr) return;
+  const Step& step = *slot.step;
+  const auto add = [&](const Fragment& fragment, const View& from) {
+    copier_.copy(from, plan_.in_chunk(fragment, slot.device_chunk, Memory::device));
+  };
+  for (const Fragment& own : step.own) add(own, binding_.view(own));
+  for_each_fragment(step.holders, slot.with_holders, add);
+  copier_.copy(bytes_at(slot.device_chunk, step.chunk_bytes, Memory::device),
+               bytes_at(slot.host_chunk, step.chunk_bytes, Memory::host));
+  slot.copies = copier_.mark();
+}
+
+std::span<const std::byte> NcclTransport::finish_gather(const Step& step, std::size_t slot) {
+  Slot& used = slots_.at(slot);
+  attempt([&] {
+    if (used.transfer && wait_for_transfer(used)) assemble_chunk(used);
+    // Waiting for a chunk that the sink only keeps would leave the bus idle between two chunks.
+    if (is_broken_ || used.is_kept) return;
+    copier_.wait(used.copies);
+    // The next chunk can cross the bus while the sink writes this one.
+    Slot& next = slots_.at((slot + 1) % transport_slots);
+    if (next.transfer && has_arrived(next)) assemble_chunk(next);
+  });
+  return {used.host_chunk, static_cast<std::size_t>(step.chunk_bytes)};
+}
+
+std::span<std::byte> NcclTransport::prepare_scatter(const Step& step, std::size_t slot) {
+  return {begin_step(step, slot, nullptr).host_chunk, static_cast<std::size_t>(step.chunk_bytes)};
+}
+
+void NcclTransport::start_scatter(const Step& step, std::size_t slot) {
+  Slot& used = slots_.at(slot);
+  attempt([&] {
+    if (step.holders.empty()) {
+      for (const Fragment& own : step.own) copier_.copy(plan_.in_chunk(own, used.host_chunk), binding_.view(own));
+      used.copies = copier_.mark();
+    } else {
+      links_->packer().copy(bytes_at(used.host_chunk, step.chunk_bytes, Memory::host),
+                            bytes_at(used.device_chunk, step.chunk_bytes, Memory::device));
+    }
+    if (!step.has_links()) return;
+    for_each_fragment(step.holders, used.with_holders, [&](const Fragment& fragment, const View& message) {
+      links_->packer().copy(plan_.in_chunk(fragment, used.device_chunk, Memory::device), message);
+    });
+    launch(used, used.with_holders, used.with_owners);
+  });
+}
+
+void NcclTransport::finish_scatter(const Step& step, std::size_t slot) {
+  Slot& used = slots_.at(slot);
+  attempt([&] {
+    copier_.wait(used.copies);  // the next read overwrites the pinned chunk
+    if (!used.transfer || !wait_for_transfer(used)) return;
+    const auto deliver = [&](const Fragment& fragment, const View& from) {
+      copier_.copy(from, binding_.view(fragment));
+    };
+    for_each_fragment(step.owners, used.with_owners, deliver);
+    if (used.device_chunk == nullptr) return;
+    for (const Fragment& own : step.own) deliver(own, plan_.in_chunk(own, used.device_chunk, Memory::device));
+  });
+}
+
+}  // namespace meshckpt::internal

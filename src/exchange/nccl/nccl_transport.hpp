@@ -1,0 +1,82 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "device/copier.hpp"
+#include "exchange/nccl/nccl_links.hpp"
+#include "exchange/transport/held_memory.hpp"
+#include "exchange/transport/transport.hpp"
+
+namespace meshckpt::internal {
+
+/// For steps whose fragments are all in device memory: they are packed there, cross with NCCL, and a chunk crosses the
+/// bus once, to or from pinned memory. A step without links needs neither NCCL nor device scratch.
+///
+/// Packing and NCCL run on the links' stream, and write to scratch memory only. Copies into the caller's memory or the
+/// host's run on the copier's stream, and are queued only once NCCL has ended. So a stuck transfer holds up nothing
+/// that must be waited for, and changes nothing if it ends after the call has failed.
+class NcclTransport final : public Transport {
+ public:
+  [[nodiscard]] static NcclNeeds needs_of(std::span<const Step* const> steps, const Gpu* gpu);
+
+  /// `links` is open for `steps`, or null on all ranks if NCCL carries nothing.
+  NcclTransport(Channel& channel, const Plan& plan, const Binding& binding, std::span<const Step* const> steps,
+                NcclLinks* links, Copier& copier, FirstFailure& failure);
+  ~NcclTransport() override;
+  NcclTransport(const NcclTransport&) = delete;
+  NcclTransport& operator=(const NcclTransport&) = delete;
+
+  void begin() override;
+  void end() override;
+  void start_gather(const Step& step, std::size_t slot, std::byte* destination) override;
+  std::span<const std::byte> finish_gather(const Step& step, std::size_t slot) override;
+  std::span<std::byte> prepare_scatter(const Step& step, std::size_t slot) override;
+  void start_scatter(const Step& step, std::size_t slot) override;
+  void finish_scatter(const Step& step, std::size_t slot) override;
+
+ private:
+  struct Slot {
+    HostBuffer pinned;
+    const Step* step = nullptr;
+    std::byte* host_chunk = nullptr;
+    /// Whether `host_chunk` is the sink's.
+    bool is_kept = false;
+    /// Null if no other rank has a part in the chunk.
+    std::byte* device_chunk = nullptr;
+    std::vector<NcclMessage> with_holders;
+    std::vector<NcclMessage> with_owners;
+    /// On the links' stream: set from the launch until the arrivals are queued for unpacking.
+    std::optional<CopyStream::Ticket> transfer;
+    /// On the copier's stream.
+    CopyStream::Ticket copies = 0;
+  };
+
+  Slot& begin_step(const Step& step, std::size_t slot, std::byte* destination);
+  void launch(Slot& slot, const std::vector<NcclMessage>& sends, const std::vector<NcclMessage>& receives);
+  /// Returns false if a peer has failed.
+  [[nodiscard]] bool wait_for_transfer(Slot& slot);
+  [[nodiscard]] bool has_arrived(const Slot& slot);
+  void assemble_chunk(Slot& slot);
+  template <class Visit>
+  void for_each_fragment(std::span<const Link> links, std::span<const NcclMessage> messages, Visit visit) const;
+  /// Runs `work` unless the transport has broken down, which it does if `work` throws.
+  template <class Work>
+  void attempt(Work work);
+  void break_down();
+
+  Channel& channel_;
+  const Plan& plan_;
+  const Binding& binding_;
+  NcclLinks* links_;
+  Copier& copier_;
+  FirstFailure& failure_;
+  NcclNeeds needs_;
+  std::optional<PeerAlarm> alarm_;
+  bool is_broken_ = false;
+  std::array<Slot, transport_slots> slots_;
+};
+
+}  // namespace meshckpt::internal

@@ -1,0 +1,67 @@
+#include "exchange/transport/device_setup.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "device/placement.hpp"
+#include "device/rank_device.hpp"
+#include "exchange/transport/transport.hpp"
+#include "plan/planner.hpp"
+
+namespace meshckpt::internal {
+namespace {
+
+void check_device_options(const DeviceOptions& options) {
+  const auto require = [](std::string_view name, std::int64_t value, std::int64_t least) {
+    if (value >= least) return;
+    fail(ErrorCode::invalid_argument, "DeviceOptions::{} is {}, but must be at least {}", name, value, least);
+  };
+  require("device", options.device, -1);
+  require("scratch_bytes", options.scratch_bytes, 0);
+  require("max_nccl_peers", options.max_nccl_peers, 0);
+}
+
+}  // namespace
+
+void add_peers(const Step& step, std::set<int>& peers) {
+  for (const Link& link : step.holders) peers.insert(link.peer);
+  for (const Link& link : step.owners) peers.insert(link.peer);
+}
+
+void locate_tensors(MeshContext& mesh, const StateEntries& state) {
+  GpuFinder finder(mesh.options().device);
+  check_device_options(mesh.options().device);
+  for (const auto& [name, tensor] : state.tensors) {
+    for (const HeldPiece& piece : tensor.pieces) finder.add(name, piece.view);
+  }
+  RankDevice::of(mesh).use(finder.gpu());
+}
+
+std::int64_t chunk_bytes_for_devices(MeshContext& mesh, const Plan& plan, std::int64_t chunk_bytes) {
+  if (std::ranges::none_of(plan.units, &Unit::on_device)) return chunk_bytes;
+  // A step holds its own chunk, the messages for that, and the messages for other owners' chunks.
+  constexpr std::int64_t chunks_in_scratch = transport_slots * (2 + chunks_in_flight);
+  const DeviceOptions& options = mesh.options().device;
+  const std::int64_t fitting = options.scratch_bytes / chunks_in_scratch;
+  const bool is_limited = options.transport != DeviceTransport::mpi && fitting > 0;
+  std::int64_t negated = -std::min(chunk_bytes, is_limited ? fitting : chunk_bytes);
+  mesh.channel().maximum({&negated, 1});
+  return -negated;
+}
+
+std::vector<std::uint8_t> units_with_too_many_peers(MeshContext& mesh, const Plan& plan,
+                                                    std::span<const Step* const> steps) {
+  std::vector<std::uint8_t> too_wide(plan.units.size());
+  std::set<int> peers;
+  std::uint32_t unit = 0;
+  for (const Step* step : steps) {
+    if (std::exchange(unit, step->unit) != step->unit) peers.clear();
+    add_peers(*step, peers);
+    if (std::cmp_greater(peers.size(), mesh.options().device.max_nccl_peers)) too_wide[unit] = 1;
+  }
+  const Phase phase(mesh.channel().watch(), "count NCCL peers");
+  mesh.channel().any(too_wide);
+  return too_wide;
+}
+
+}  // namespace meshckpt::internal

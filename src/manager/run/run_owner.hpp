@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "base/logger.hpp"
+#include "base/task.hpp"
+#include "comm/watchdog.hpp"
+#include "manager/run/retention.hpp"
+
+namespace meshckpt::internal {
+
+/// The right to change a run folder, held by rank 0 of the newest writing job. It needs no MPI.
+/// Apart from `check`, it is for one thread at a time, and only the constructor calls HDF5.
+class RunOwner {
+ public:
+  /// Called between the parts of a long job.
+  using Heartbeat = std::function<void()>;
+
+  /// Takes `dir` over, and clears up after earlier writers. Their unfinished saves go, so none of them can commit.
+  RunOwner(std::filesystem::path dir, Retention rules, Logger log, Watchdog& watchdog, const Heartbeat& heartbeat);
+
+  /// What this writer's note says.
+  [[nodiscard]] const std::string& id() const noexcept { return id_; }
+
+  /// Throws `conflict` if a later writer has taken the folder over.
+  void check() const;
+  /// `check`, and then clears up after a save or a roll-back that has failed half way.
+  void prepare_to_save(const Heartbeat& heartbeat);
+
+  /// Starts to apply retention on another thread, once the sweep before has ended. A failure there is a warning.
+  void sweep_after_commit(const Metadata& committed);
+  /// Between saves: this one has failed, but storage that stayed down may have kept it from being taken back. If so,
+  /// retention counts it from the next commit on.
+  void doubt(const Metadata& failed) { doubted_[failed.step.value()] = failed; }
+  /// Whether no sweep is running, now or within `patience`.
+  [[nodiscard]] bool idle(std::chrono::milliseconds patience) const { return !sweep_ || sweep_->done(patience); }
+
+  /// Waits until the sweep and its thread have ended.
+  void join_sweep() { sweep_.reset(); }
+
+  /// The newest step that retention will keep beside `next`, if any.
+  [[nodiscard]] std::optional<std::int64_t> step_kept_before(const Metadata& next) const;
+
+  /// These four are for when it is idle.
+  [[nodiscard]] const GoodSteps& good_steps() const noexcept { return good_; }
+  void roll_back(std::int64_t step, const Heartbeat& heartbeat);
+  /// Returns the new name.
+  std::filesystem::path set_aside(std::int64_t step);
+  /// Tells batch scripts that `step` answered a preemption.
+  void note_preemption(std::int64_t step) const;
+
+ private:
+  void clear_leftovers(const Heartbeat& heartbeat) const;
+  void finish_roll_back(const Heartbeat& heartbeat);
+  void sweep();
+
+  std::filesystem::path dir_;
+  Retention rules_;
+  Logger log_;
+  Watchdog& watchdog_;
+  std::string id_;
+  /// Between the sweep, which erases, and `step_kept_before`.
+  mutable std::mutex good_mutex_;
+  GoodSteps good_;
+  GoodSteps doubted_;
+  bool roll_back_failed_ = false;
+  std::optional<Task> sweep_;
+};
+
+}  // namespace meshckpt::internal

@@ -1,0 +1,194 @@
+#include "manager/saving/background_save.hpp"
+
+#include "base/hash.hpp"
+#include "base/stopwatch.hpp"
+
+namespace meshckpt::internal {
+
+/// Keeps a gathered chunk if it has a place in staging memory, and else writes it.
+class BackgroundSave::Sink final : public ChunkSink {
+ public:
+  Sink(BackgroundSave& save, ChunkSink& writer, Watchdog::Watch& watch) : save_(save), writer_(writer), watch_(watch) {}
+
+  [[nodiscard]] std::byte* destination(const Step& step) override { return save_.staging_.chunk(step).data(); }
+
+  void write(const Step& step, std::span<const std::byte> chunk) override {
+    if (destination(step) != nullptr) return;
+    writer_.write(step, chunk);
+    save_.meter_.advance(step.chunk_bytes, watch_);
+  }
+
+ private:
+  BackgroundSave& save_;
+  ChunkSink& writer_;
+  Watchdog::Watch& watch_;
+};
+
+BackgroundSave::BackgroundSave(Setup setup, const SaveOptions& options)
+    : setup_(std::move(setup)),
+      staging_(setup_.mesh, setup_.job.plan(), setup_.job.steps(), setup_.max_staging_bytes, setup_.channel != nullptr,
+               setup_.staging_memory),
+      callback_(options.progress),
+      meter_(
+          [this](const Progress& progress) {
+            const std::scoped_lock lock(callback_mutex_);
+            if (callback_) callback_(progress);
+          },
+          owned_bytes(setup_.job.steps())) {
+  setup_.job.report().transport = "mpi";
+  Channel& callers = setup_.mesh.channel();
+  // All ranks must know that there is room before any writes, and a thread without MPI could not tell them.
+  if (staging_.needs_gather_in_save() || needs_later_calls()) {
+    failure_.attempt([&] { setup_.job.driver().reserve(callers); });
+  }
+  if (staging_.needs_gather_in_save() && !failure_.error()) gather_in_save(options.stream);
+  // Made here even if another thread uses it, so that it follows the caller's stream as far as that is now.
+  failure_.attempt([&] { copier_.emplace(setup_.mesh, options.stream); });
+  if (!setup_.borrow) copy_in([&] { callers.watch().feed(); });
+  task_ = std::make_unique<Task>(
+      "meshckpt-save", [this] { setup_.channel != nullptr ? write_and_commit(*setup_.channel) : write_alone(); });
+}
+
+void BackgroundSave::gather_in_save(void* stream) {
+  SaveJob& job = setup_.job;
+  Channel& channel = setup_.mesh.channel();
+  const StepList steps = job.in_writing_order(staging_.gathered_in_save());
+  job.driver().write_early(channel, [&](ChunkSink& writer) {
+    Sink sink(*this, writer, channel.watch());
+    return Exchange({setup_.mesh, channel, job.plan(), job.binding(), steps, stream, job.report()}).gather(sink);
+  });
+}
+
+void BackgroundSave::copy_in(const std::function<void()>& on_progress) {
+  failure_.attempt([&] {
+    const Stopwatch stopwatch(setup_.job.report().phase_seconds["stage"]);
+    failure_.attempt([&] { staging_.copy_in(setup_.job.binding(), *copier_, on_progress); });
+    copier_->finish();
+  });
+  copier_.reset();
+  staged_promise_.set_value();
+}
+
+void BackgroundSave::finish_staging(const std::function<void()>& on_progress) {
+  if (setup_.borrow) copy_in(on_progress);
+  if (failure_.error()) throw Error(*failure_.error());
+}
+
+void BackgroundSave::write_staged_chunks(ChunkSink& writer, Watchdog::Watch& watch,
+                                         const std::function<void()>& on_progress) {
+  for (const Step* step : setup_.job.in_writing_order(staging_.written_later())) {
+    writer.write(*step, staging_.chunk(*step));
+    meter_.advance(step->chunk_bytes, watch);
+    on_progress();
+  }
+}
+
+void BackgroundSave::write_and_commit(Channel& channel) {
+  SaveJob& job = setup_.job;
+  const auto on_progress = [&] { channel.note_progress(); };
+  const auto write = [&](ChunkSink& writer) {
+    channel.together("begin to write", [&] { meter_.start(channel.watch()); });
+    Exchange exchange({.mesh = setup_.mesh,
+                       .channel = channel,
+                       .plan = job.plan(),
+                       .binding = staging_,
+                       .steps = staging_.gathered_later(),
+                       .report = job.report(),
+                       .in_background = true});
+    Sink sink(*this, writer, channel.watch());
+    FirstFailure failure;
+    if (const std::optional<Error> error = exchange.gather(sink)) failure.record(*error);
+    const Phase phase(channel.watch(), "write");
+    failure.attempt([&] { write_staged_chunks(writer, channel.watch(), on_progress); });
+    return failure.error();
+  };
+  {
+    const Phase phase(channel.watch(), setup_.action);
+    channel.together("staged", [&] { finish_staging(on_progress); });
+    job.driver().complete(channel, write, setup_.before_publish);
+  }
+  durable_at_ = Clock::now();
+  if (channel.is_root()) setup_.after_publish();
+}
+
+void BackgroundSave::write_alone() {
+  Watchdog::Watch watch(setup_.mesh.watchdog());
+  const Phase phase(watch, setup_.action + ": write");
+  const auto on_progress = [&] {
+    watch.feed();
+    ++heartbeats_;
+  };
+  finish_staging(on_progress);
+  setup_.job.driver().write_and_sync_alone([&](ChunkSink& writer) {
+    meter_.start(watch);
+    write_staged_chunks(writer, watch, on_progress);
+    return std::nullopt;
+  });
+}
+
+void BackgroundSave::start_publishing() {
+  stage_ = publishing;
+  if (setup_.mesh.rank() != 0) return;
+  task_ = std::make_unique<Task>("meshckpt-commit", [this] {
+    {
+      Watchdog::Watch watch(setup_.mesh.watchdog());
+      const Phase phase(watch, setup_.action + ": commit");
+      setup_.job.driver().publish_alone(setup_.before_publish);
+    }
+    durable_at_ = Clock::now();
+    setup_.after_publish();
+  });
+}
+
+void BackgroundSave::fill_in(Vote& vote) const {
+  const bool done = task_->done();
+  vote.stages_done = done ? stage_ : stage_ - 1;
+  vote.stage_failed = done && task_->failure();
+}
+
+bool BackgroundSave::advance(const Vote& all) {
+  if (all.stages_done < stage_) return false;
+  if (all.stage_failed || !needs_later_calls() || stage_ == publishing) return true;
+  start_publishing();
+  return false;
+}
+
+Clock::time_point BackgroundSave::finish() {
+  Channel& channel = setup_.mesh.channel();
+  await_task(channel);
+  if (!needs_later_calls()) {
+    if (task_->failure()) throw Error(*task_->failure());
+  } else {
+    if (stage_ == writing) {
+      channel.agree("written", task_->failure());
+      start_publishing();
+      await_task(channel);
+    }
+    channel.agree("committed", task_->failure());
+  }
+  return durable_at_.value_or(Clock::now());
+}
+
+// The task has a deadline of its own. This keeps those of the ranks that are already at the next barrier from running
+// out while it gets on.
+void BackgroundSave::await_task(Channel& channel) const {
+  for (std::int64_t seen = heartbeats_; !task_->done(std::chrono::milliseconds(5));) {
+    const std::int64_t before = std::exchange(seen, heartbeats_);
+    const bool got_further = before != seen;
+    if (got_further || stage_ == publishing || !needs_later_calls()) channel.note_progress();
+  }
+}
+
+std::int64_t BackgroundSave::position() const {
+  const std::string name =
+      fmt::format("{} {}", setup_.job.checkpoint().directory().filename().string(), static_cast<int>(stage_));
+  return static_cast<std::int64_t>(checksum(name) | 1U);
+}
+
+void BackgroundSave::let_go() noexcept {
+  staged_.wait();
+  const std::scoped_lock lock(callback_mutex_);
+  callback_ = nullptr;
+}
+
+}  // namespace meshckpt::internal

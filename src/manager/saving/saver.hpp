@@ -1,0 +1,66 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include "engine/save/save_job.hpp"
+#include "manager/run/run_owner.hpp"
+#include "manager/saving/background_save.hpp"
+#include "manager/saving/frozen_copies.hpp"
+#include "meshckpt/checkpointer.hpp"
+
+namespace meshckpt::internal {
+
+/// Runs the saves of one `Checkpointer`, one at a time, and keeps what they reuse. For the caller's thread.
+class Saver {
+ public:
+  /// Collective. `owner` is rank 0's, and null elsewhere. All that is referred to must outlive this.
+  Saver(MeshContext& mesh, const CheckpointerOptions& options, Logger log, RunOwner* owner);
+  Saver(const Saver&) = delete;
+  Saver& operator=(const Saver&) = delete;
+  ~Saver() = default;
+
+  /// Collective. Takes a save as far as the `save` call must. Unless it throws, `finish` must come before the next.
+  void start(const std::filesystem::path& path, const State& state, SaveOptions options);
+  /// Collective. Waits until the step is durable, or throws and leaves nothing of it.
+  StepReport finish();
+
+  /// The save that is started and not finished, if it is a background one.
+  [[nodiscard]] BackgroundSave* background() const noexcept { return current_ ? current_->background.get() : nullptr; }
+  /// The next save writes its frozen tensors anew.
+  void forget_frozen() { series_.frozen = {}; }
+
+ private:
+  struct Current {
+    std::string action;
+    Clock::time_point began = Clock::now();
+    StepReport report;
+    /// What a borrowing save reads its pointers from.
+    std::optional<State> state;
+    /// On rank 0: whether the frozen tensors are as in the save before, and the step chosen to link them from.
+    bool frozen_are_unchanged = false;
+    std::optional<std::int64_t> link_step;
+    std::optional<SaveJob> job;
+    std::unique_ptr<BackgroundSave> background;
+  };
+
+  [[nodiscard]] std::optional<std::filesystem::path> choose_frozen_copy(const Metadata& next);
+  void run_blocking(const SaveOptions& options);
+  void start_background(const SaveOptions& options);
+  /// Collective, in a handler. Clears the failed save away and throws the best account of why it failed.
+  [[noreturn]] void give_up();
+
+  MeshContext& mesh_;
+  const CheckpointerOptions& options_;
+  Logger log_;
+  RunOwner* owner_;
+  std::unique_ptr<Channel> background_channel_;
+  HostBuffer staging_memory_;
+  SaveSeries series_;
+  /// On rank 0.
+  FrozenCopies frozen_copies_;
+  std::unique_ptr<Current> current_;
+};
+
+}  // namespace meshckpt::internal

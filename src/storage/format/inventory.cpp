@@ -1,0 +1,27 @@
+#include "storage/format/inventory.hpp"
+
+#include <algorithm>
+
+#include "storage/format/format.hpp"
+
+namespace meshckpt::internal {
+
+std::string StoredTensor::dataset_path() const {
+  return dataset.empty() ? format::plain_dataset_path(info.name) : dataset;
+}
+
+std::optional<std::uint32_t> Inventory::find_tensor(std::string_view name) const {
+  const auto found = std::partition_point(tensors.begin(), tensors.end(),
+                                          [&](const StoredTensor& tensor) { return tensor.info.name < name; });
+  if (found == tensors.end() || found->info.name != name) return std::nullopt;
+  return static_cast<std::uint32_t>(found - tensors.begin());
+}
+
+std::span<const StoredBlob> Inventory::find_blobs(std::string_view name) const {
+  const auto first =
+      std::partition_point(blobs.begin(), blobs.end(), [&](const StoredBlob& blob) { return blob.name < name; });
+  const auto last = std::partition_point(first, blobs.end(), [&](const StoredBlob& blob) { return blob.name == name; });
+  return {first, last};
+}
+
+}  // namespace meshckpt::internal

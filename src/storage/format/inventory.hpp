@@ -1,0 +1,114 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "base/host_name.hpp"
+#include "base/numbers.hpp"
+#include "base/wire.hpp"
+#include "geometry/shape.hpp"
+#include "meshckpt/metadata.hpp"
+
+namespace meshckpt::internal {
+
+enum class SourceKind { checkpoint, safetensors, hdf5 };
+
+struct StoredFile {
+  /// Ready to open.
+  std::string path;
+  std::int64_t bytes = 0;
+  /// Of its first page. In state.h5 that covers the manifest, and so differs from save to save.
+  std::uint64_t header_checksum = 0;
+  /// As `Inventory::host` sees them.
+  std::uint64_t inode = 0;
+  std::uint64_t modified_ns = 0;
+
+  static auto fields(auto& s) { return std::tie(s.path, s.bytes, s.header_checksum, s.inode, s.modified_ns); }
+};
+
+struct StoredTensor {
+  TensorInfo info;
+  /// A position in `Inventory::files`.
+  std::uint32_t file = 0;
+  /// Where its row-major, little-endian bytes start; nothing if only HDF5 can decode them.
+  std::optional<std::int64_t> offset;
+  /// Its path in an HDF5 file, or empty for /state/NAME.
+  std::string dataset;
+  /// The position of its first block in `Inventory::checksums`.
+  std::int64_t first_block = 0;
+
+  [[nodiscard]] std::int64_t bytes() const { return element_count(info.shape) * info.element_bytes; }
+  [[nodiscard]] std::string dataset_path() const;
+
+  static auto fields(auto& s) { return std::tie(s.info, s.file, s.offset, s.dataset, s.first_block); }
+};
+
+enum class BlobKind { value, per_rank, feed };
+
+/// An encoded value, or the bytes of one `Savable`. Blobs are in the first file.
+struct StoredBlob {
+  std::string name;
+  BlobKind kind = BlobKind::value;
+  /// The rank or the feed; 0 for a value.
+  std::int64_t key = 0;
+  std::int64_t offset = 0;
+  std::int64_t bytes = 0;
+  std::uint64_t checksum = 0;
+
+  static auto fields(auto& s) { return std::tie(s.name, s.kind, s.key, s.offset, s.bytes, s.checksum); }
+};
+
+/// What a source holds, and where. One rank reads it and shares it; `SourceReader` then reads the bytes.
+/// Every shape in it has passed `check_shape`, and every extent lies within its file.
+struct Inventory {
+  SourceKind kind = SourceKind::checkpoint;
+  Metadata metadata;
+  std::vector<StoredFile> files;
+  /// Sorted by name.
+  std::vector<StoredTensor> tensors;
+  /// Sorted by name, then key.
+  std::vector<StoredBlob> blobs;
+  /// Reads start at a multiple of this within a tensor, and end at one or at the tensor's end.
+  std::int64_t block_bytes = mib;
+  /// Of every block of a checkpoint, if they were asked for. Other sources have none.
+  std::vector<std::uint64_t> checksums;
+  /// Datasets that are not tensors, sorted.
+  std::vector<std::string> skipped;
+  /// Where it was made.
+  std::string host = host_name();
+
+  [[nodiscard]] std::optional<std::uint32_t> find_tensor(std::string_view name) const;
+  /// All blobs of one name.
+  [[nodiscard]] std::span<const StoredBlob> find_blobs(std::string_view name) const;
+
+  static auto fields(auto& s) {
+    return std::tie(s.kind, s.metadata, s.files, s.tensors, s.blobs, s.block_bytes, s.checksums, s.skipped, s.host);
+  }
+};
+
+/// How much of a checkpoint's metadata to read.
+enum class Detail {
+  summary,    ///< Metadata, files and blobs.
+  listing,    ///< Tensors too.
+  checksums,  ///< All that is needed to read tensors.
+};
+
+template <>
+struct wire::Fields<Metadata> {
+  static auto of(auto& s) { return std::tie(s.format_version, s.step, s.time, s.ranks, s.metrics, s.attributes); }
+};
+
+template <>
+struct wire::Fields<TensorInfo> {
+  static auto of(auto& s) {
+    return std::tie(s.name, s.shape, s.dtype, s.dtype_name, s.element_bytes, s.original_dtype, s.annotations);
+  }
+};
+
+}  // namespace meshckpt::internal

@@ -1,0 +1,108 @@
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <limits>
+
+#include "storage/format/document_fields.hpp"
+#include "storage/format/documents.hpp"
+
+namespace meshckpt::internal {
+namespace document {
+namespace {
+
+constexpr std::array<std::string_view, 3> blob_kind_names = {"value", "per_rank", "feed"};
+
+Json metric_to_json(double value) {
+  if (std::isfinite(value)) return value;
+  if (std::isnan(value)) return "nan";
+  return value > 0 ? "inf" : "-inf";
+}
+
+double metric_from_json(const Json& value) {
+  if (value == "nan") return std::numeric_limits<double>::quiet_NaN();
+  if (value == "inf") return std::numeric_limits<double>::infinity();
+  if (value == "-inf") return -std::numeric_limits<double>::infinity();
+  return value.get<double>();
+}
+
+Json blob_to_json(const StoredBlob& blob) {
+  Json entry = Json::object();
+  entry["name"] = blob.name;
+  entry["kind"] = blob_kind_names.at(static_cast<std::size_t>(blob.kind));
+  entry["key"] = blob.key;
+  entry["offset"] = blob.offset;
+  entry["bytes"] = blob.bytes;
+  entry["checksum"] = fmt::format("{:016x}", blob.checksum);
+  return entry;
+}
+
+StoredBlob blob_from_json(const Json& entry) {
+  StoredBlob blob;
+  entry.at("name").get_to(blob.name);
+  const auto* kind = std::find(blob_kind_names.begin(), blob_kind_names.end(), entry.at("kind").get<std::string>());
+  require(kind != blob_kind_names.end(), "an entry is of an unknown kind");
+  blob.kind = static_cast<BlobKind>(kind - blob_kind_names.begin());
+  blob.key = blob.kind == BlobKind::feed
+                 ? any_integer(entry.at("key"))
+                 : integer_in(entry.at("key"), 0, blob.kind == BlobKind::value ? 0 : std::numeric_limits<int>::max());
+  blob.offset = offset_or_size(entry.at("offset"));
+  blob.bytes = offset_or_size(entry.at("bytes"));
+  const auto digits = entry.at("checksum").get<std::string>();
+  const char* end = digits.data() + digits.size();
+  require(digits.size() == 16 && std::from_chars(digits.data(), end, blob.checksum, 16).ptr == end,
+          "a checksum is not 16 hexadecimal digits");
+  return blob;
+}
+
+bool may_follow(const StoredBlob& before, const StoredBlob& blob) {
+  return before.name < blob.name || (before.name == blob.name && before.kind == blob.kind && before.key < blob.key);
+}
+
+Json manifest_to_json(const Manifest& manifest) {
+  const Metadata& metadata = manifest.metadata;
+  Json root = Json::object();
+  root["step"] = metadata.step ? Json(*metadata.step) : Json();
+  root["time_ns"] = std::chrono::nanoseconds(metadata.time.time_since_epoch()).count();
+  root["ranks"] = metadata.ranks;
+  root["metrics"] = Json::object();
+  for (const auto& [name, value] : metadata.metrics) root["metrics"][name] = metric_to_json(value);
+  root["attributes"] = metadata.attributes;
+  root["part_bytes"] = manifest.part_bytes;
+  Json& blobs = root["blobs"] = Json::array();
+  for (const StoredBlob& blob : manifest.blobs) blobs.push_back(blob_to_json(blob));
+  return root;
+}
+
+Manifest manifest_from_json(Json& root) {
+  Manifest manifest;
+  Metadata& metadata = manifest.metadata;
+  if (!root.at("step").is_null()) metadata.step = any_integer(root["step"]);
+  metadata.time += std::chrono::duration_cast<std::chrono::system_clock::duration>(
+      std::chrono::nanoseconds(any_integer(root.at("time_ns"))));
+  metadata.ranks = static_cast<int>(integer_in(root.at("ranks"), 1, std::numeric_limits<int>::max()));
+  for (const auto& [name, value] : object_at(root, "metrics")) {
+    metadata.metrics[name] = metric_from_json(value);
+  }
+  root.at("attributes").get_to(metadata.attributes);
+  for (const Json& bytes : array_at(root, "part_bytes")) manifest.part_bytes.push_back(offset_or_size(bytes));
+  for (const Json& entry : array_at(root, "blobs")) {
+    StoredBlob blob = blob_from_json(entry);
+    require(manifest.blobs.empty() || may_follow(manifest.blobs.back(), blob), "the entries are not sorted");
+    manifest.blobs.push_back(std::move(blob));
+  }
+  return manifest;
+}
+
+}  // namespace
+}  // namespace document
+
+std::string write_manifest(const Manifest& manifest) {
+  return document::manifest_to_json(manifest).dump();
+}
+
+Manifest parse_manifest(std::string_view json) {
+  return document::parse("manifest", json, document::manifest_from_json);
+}
+
+}  // namespace meshckpt::internal

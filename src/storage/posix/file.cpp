@@ -1,0 +1,207 @@
+#include "storage/posix/file.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/errors.hpp"
+#include "base/numbers.hpp"
+#include "base/text.hpp"
+#include "device/host_buffer.hpp"
+#include "storage/posix/directory.hpp"
+#include "storage/posix/system_call.hpp"
+
+namespace meshckpt::internal {
+namespace {
+
+/// For a call on an open file. GlusterFS says ENOENT where NFS says ESTALE, which must not pass for a missing
+/// checkpoint.
+Error failure_of_open_file(int reason, std::string_view verb, const std::filesystem::path& path) {
+  return system_error(reason == ENOENT ? ESTALE : reason, verb, path);
+}
+
+/// Whether a file that would not open, for being missing, is there by name all the same.
+bool is_stale(const std::filesystem::path& path) {
+  return !is_on_local_storage(path) && examine(path);
+}
+
+struct stat status_of(int descriptor, const std::filesystem::path& path) {
+  struct stat status {};
+  if (retry_interrupted([&] { return ::fstat(descriptor, &status); }) != 0)
+    throw failure_of_open_file(errno, "examine", path);
+  return status;
+}
+
+void write_back(int descriptor, const std::filesystem::path& path, std::int64_t offset, std::int64_t bytes,
+                unsigned flags) {
+  if (retry_interrupted([&] { return ::sync_file_range(descriptor, offset, bytes, flags); }) == 0) return;
+  // A failed write that is reported here is not reported again by the sync. EPERM is a sandbox that bars the call.
+  if (!is_unsupported(errno) && errno != EPERM) throw system_error(errno, "write", path);
+}
+
+}  // namespace
+
+File::File(const std::filesystem::path& path, int flags)
+    : path_(path), descriptor_(retry_interrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC, 0666); })) {
+  if (descriptor_ >= 0) return;
+  const int reason = errno;
+  throw system_error(reason == ENOENT && is_stale(path) ? ESTALE : reason, (flags & O_CREAT) != 0 ? "create" : "open",
+                     path);
+}
+
+File File::open_to_read(const std::filesystem::path& path, Caching caching) {
+  File file(path, O_RDONLY | O_NONBLOCK);
+  if (!S_ISREG(status_of(file.descriptor_, path).st_mode)) {
+    fail_on(path.string(), ErrorCode::invalid_argument, "not a regular file");
+  }
+  file.caching_ = caching;
+  if (caching == Caching::bypassed) file.drop_cached_pages();
+  return file;
+}
+
+File File::open_to_write(const std::filesystem::path& path) {
+  return {path, O_RDWR};
+}
+
+File File::create(const std::filesystem::path& path) {
+  return {path, O_WRONLY | O_CREAT | O_EXCL};
+}
+
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)), caching_(other.caching_) {}
+
+File& File::operator=(File&& other) noexcept {
+  std::swap(path_, other.path_);
+  std::swap(descriptor_, other.descriptor_);
+  std::swap(caching_, other.caching_);
+  return *this;
+}
+
+File::~File() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+File::Status File::status() const {
+  const struct stat status = status_of(descriptor_, path_);
+  // Only ever compared, so a time that is too far off may wrap around.
+  const std::uint64_t modified_ns =
+      static_cast<std::uint64_t>(status.st_mtim.tv_sec) * 1'000'000'000 + status.st_mtim.tv_nsec;
+  return {status.st_size, status.st_ino, modified_ns};
+}
+
+void File::read(std::int64_t offset, std::span<std::byte> out) const {
+  if (caching_ == Caching::bypassed && !out.empty()) {
+    const std::int64_t done = read_past_cache(offset, out);
+    offset += done;
+    out = out.subspan(done);
+  }
+  while (!out.empty()) {
+    const ssize_t done = retry_interrupted([&] { return ::pread(descriptor_, out.data(), out.size(), offset); });
+    if (done < 0) throw failure_of_open_file(errno, "read", path_);
+    if (done == 0) fail_on(path_.string(), ErrorCode::corrupt, "the file is truncated: it ends before byte {}", offset);
+    offset += done;
+    out = out.subspan(static_cast<std::size_t>(done));
+  }
+}
+
+std::int64_t File::read_past_cache(std::int64_t offset, std::span<std::byte> out) const {
+  const HostBuffer aligned(std::min(round_up(std::ssize(out), direct_alignment), mib) + direct_alignment);
+  std::int64_t done = 0;
+  while (done < std::ssize(out)) {
+    const std::int64_t lead = (offset + done) % direct_alignment;
+    const std::optional<std::int64_t> got =
+        read_direct(offset + done - lead, std::span(aligned.data(), aligned.size()));
+    const std::int64_t bytes = std::min(got.value_or(0) - lead, std::ssize(out) - done);
+    if (bytes <= 0) break;
+    std::copy_n(aligned.data() + lead, bytes, out.data() + done);
+    done += bytes;
+  }
+  return done;
+}
+
+std::string File::read_text(std::int64_t offset, std::int64_t bytes) const {
+  std::string text(static_cast<std::size_t>(bytes), '\0');
+  read(offset, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+bool File::is_cached(std::int64_t offset) const noexcept {
+  const std::int64_t page_bytes = ::sysconf(_SC_PAGESIZE);
+  void* page = ::mmap(nullptr, page_bytes, PROT_NONE, MAP_SHARED, descriptor_, offset / page_bytes * page_bytes);
+  if (page == MAP_FAILED) return true;
+  unsigned char state = 1;
+  (void)::mincore(page, page_bytes, &state);
+  ::munmap(page, page_bytes);
+  return (state & 1U) != 0;
+}
+
+std::optional<std::int64_t> File::read_direct(std::int64_t offset, std::span<std::byte> out) const {
+  if (::fcntl(descriptor_, F_SETFL, O_DIRECT) != 0) return std::nullopt;
+  const ssize_t done = retry_interrupted([&] { return ::pread(descriptor_, out.data(), out.size(), offset); });
+  const int error_number = errno;
+  if (::fcntl(descriptor_, F_SETFL, 0) != 0) throw failure_of_open_file(errno, "read", path_);
+  if (done >= 0) return done;
+  if (is_unsupported(error_number) || error_number == EFAULT) return std::nullopt;
+  throw failure_of_open_file(error_number, "read", path_);
+}
+
+void File::write(std::int64_t offset, std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t done = retry_interrupted([&] { return ::pwrite(descriptor_, bytes.data(), bytes.size(), offset); });
+    if (done <= 0) throw system_error(done < 0 ? errno : EIO, "write", path_);
+    offset += done;
+    bytes = bytes.subspan(static_cast<std::size_t>(done));
+  }
+}
+
+bool File::allocate(std::int64_t bytes) const {
+  if (retry_interrupted([&] { return ::fallocate(descriptor_, 0, 0, bytes); }) == 0) return true;
+  if (const int reason = errno; !is_unsupported(reason))
+    throw system_error(reason, "reserve " + format_bytes(bytes), path_);
+  return false;
+}
+
+void File::resize(std::int64_t bytes) const {
+  if (retry_interrupted([&] { return ::ftruncate(descriptor_, bytes); }) == 0) return;
+  const int reason = errno;
+  throw system_error(reason, "grow to " + format_bytes(bytes), path_);
+}
+
+void File::start_writeback(std::int64_t offset, std::int64_t bytes) const {
+  write_back(descriptor_, path_, offset, bytes, SYNC_FILE_RANGE_WRITE);
+}
+
+void File::finish_writeback(std::int64_t offset, std::int64_t bytes) const {
+  write_back(descriptor_, path_, offset, bytes,
+             SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
+  (void)::posix_fadvise(descriptor_, offset, bytes, POSIX_FADV_DONTNEED);
+}
+
+void File::sync_and_close() {
+  if (retry_interrupted([&] { return ::fsync(descriptor_); }) != 0) throw system_error(errno, "sync", path_);
+  // When HDF5 reads a header, the kernel reads ahead into what other hosts have yet to write. GlusterFS and CephFS
+  // would serve those zeros to every later reader on this host.
+  drop_cached_pages();
+  close();
+}
+
+void File::drop_cached_pages() const noexcept {
+  (void)::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED);
+}
+
+void File::close() {
+  // Linux frees the descriptor even when interrupted.
+  if (::close(std::exchange(descriptor_, -1)) != 0 && errno != EINTR) throw system_error(errno, "close", path_);
+}
+
+void write_new_file(const std::filesystem::path& path, std::string_view text) {
+  File file = File::create(path);
+  file.write(0, std::as_bytes(std::span(text)));
+  file.sync_and_close();
+}
+
+}  // namespace meshckpt::internal

@@ -1,0 +1,169 @@
+#include "meshckpt/reader.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+#include "comm/mesh_context.hpp"
+#include "geometry/shape.hpp"
+#include "storage/read/reader_access.hpp"
+#include "storage/read/tensor_bytes.hpp"
+#include "storage/sources/checkpoint_source.hpp"
+#include "storage/sources/read_inventory.hpp"
+
+namespace meshckpt {
+
+struct Reader::Source {
+  using BlobKind = internal::BlobKind;
+
+  explicit Source(std::shared_ptr<const internal::Inventory> listed) : inventory(std::move(listed)), blobs(*inventory) {
+    tensors.reserve(inventory->tensors.size());
+    for (const internal::StoredTensor& tensor : inventory->tensors) tensors.push_back(tensor.info);
+  }
+
+  [[nodiscard]] static internal::Inventory list(const std::filesystem::path& path) {
+    internal::Inventory inventory = read_inventory(path, internal::Detail::listing);
+    // Files are opened later, when the working directory may be another.
+    for (internal::StoredFile& file : inventory.files) file.path = std::filesystem::absolute(file.path).string();
+    return inventory;
+  }
+
+  [[nodiscard]] static std::shared_ptr<Source> over(internal::Inventory inventory) {
+    return std::make_shared<Source>(std::make_shared<const internal::Inventory>(std::move(inventory)));
+  }
+
+  [[noreturn]] static void missing(std::string_view what, std::string_view name, std::span<const std::string> names) {
+    const auto closest = internal::closest_name(name, names);
+    internal::fail_on(std::string(name), ErrorCode::not_found, "no such {} is stored{}", what,
+                      closest ? " (closest: " + *closest + ")" : "");
+  }
+
+  [[nodiscard]] std::uint32_t position_of(std::string_view name) const {
+    if (const auto position = inventory->find_tensor(name)) return *position;
+    std::vector<std::string> names;
+    names.reserve(tensors.size());
+    for (const TensorInfo& tensor : tensors) names.push_back(tensor.name);
+    missing("tensor", name, names);
+  }
+
+  [[nodiscard]] std::vector<std::string> names_of(BlobKind kind) const {
+    std::vector<std::string> names;
+    for (const internal::StoredBlob& blob : inventory->blobs) {
+      if (blob.kind == kind && (names.empty() || names.back() != blob.name)) names.push_back(blob.name);
+    }
+    return names;
+  }
+
+  template <class Key>
+  [[nodiscard]] std::map<Key, Bytes> read_blobs(BlobKind kind, std::string_view what, std::string_view name) {
+    const std::span<const internal::StoredBlob> found = inventory->find_blobs(name);
+    if (found.empty() || found[0].kind != kind) missing(what, name, names_of(kind));
+    std::map<Key, Bytes> all;
+    for (const internal::StoredBlob& blob : found) all.emplace(internal::narrow<Key>(blob.key), blobs.read(blob));
+    return all;
+  }
+
+  internal::TensorBytes& tensor_bytes() {
+    if (!bytes) {
+      const bool lacks_checksums = inventory->kind == internal::SourceKind::checkpoint && inventory->checksums.empty();
+      with_checksums = lacks_checksums ? reread_with_checksums() : inventory;
+      bytes = std::make_unique<internal::TensorBytes>(*with_checksums);
+    }
+    return *bytes;
+  }
+
+  [[nodiscard]] std::shared_ptr<const internal::Inventory> reread_with_checksums() const {
+    return internal::ListedFiles(*inventory).read(0, [this](const internal::File& main) {
+      auto again = std::make_shared<const internal::Inventory>(
+          read_checkpoint_inventory(main.path().parent_path(), internal::Detail::checksums, main.caching()));
+      if (again->files[0].header_checksum == inventory->files[0].header_checksum) return again;
+      internal::fail_on(main.path(), ErrorCode::not_found,
+                        "the checkpoint was replaced after it was opened: open it again");
+    });
+  }
+
+  std::shared_ptr<const internal::Inventory> inventory;
+  std::vector<TensorInfo> tensors;
+  internal::SourceReader blobs;
+  /// These two are made at the first read of a tensor.
+  std::shared_ptr<const internal::Inventory> with_checksums;
+  std::unique_ptr<internal::TensorBytes> bytes;
+};
+
+Reader internal::ReaderAccess::over(std::shared_ptr<const Inventory> inventory) {
+  Reader reader;
+  reader.source_ = std::make_shared<Reader::Source>(std::move(inventory));
+  return reader;
+}
+
+const internal::Inventory& internal::ReaderAccess::inventory_of(const Reader& reader) {
+  return *reader.source_->inventory;
+}
+
+Reader::Reader(const std::filesystem::path& path) {
+  internal::doing("read " + path.string(), [&] { source_ = Source::over(Source::list(path)); });
+}
+
+Reader::Reader(const Mesh& mesh, const std::filesystem::path& path) {
+  internal::doing("read " + path.string(), [&] {
+    internal::Channel& channel = internal::MeshContext::of(mesh).channel();
+    source_ = Source::over(channel.from_root("list the entries", [&] { return Source::list(path); }));
+  });
+}
+
+const Metadata& Reader::metadata() const noexcept {
+  return source_->inventory->metadata;
+}
+
+const std::vector<TensorInfo>& Reader::tensors() const noexcept {
+  return source_->tensors;
+}
+
+const TensorInfo& Reader::tensor(std::string_view name) const {
+  return source_->tensors[source_->position_of(name)];
+}
+
+void Reader::read(std::string_view name, const Box& box, std::span<std::byte> out) const {
+  const std::uint32_t position = source_->position_of(name);
+  const TensorInfo& info = source_->tensors[position];
+  internal::doing("read " + info.name, [&] {
+    internal::check_box(box, info.shape);
+    if (const std::int64_t bytes = box.size() * info.element_bytes; bytes != std::ssize(out)) {
+      internal::fail(ErrorCode::invalid_argument, "{} of {} is {} bytes, but the buffer has {}", to_string(box),
+                     info.dtype_name, bytes, out.size());
+    }
+    if (!out.empty()) source_->tensor_bytes().read(position, box, out);
+  });
+}
+
+std::vector<std::string> Reader::value_names() const {
+  return source_->names_of(internal::BlobKind::value);
+}
+
+Value Reader::value(std::string_view name) const {
+  return Value::decode(source_->read_blobs<std::int64_t>(internal::BlobKind::value, "value", name).begin()->second);
+}
+
+std::vector<std::string> Reader::per_rank_names() const {
+  return source_->names_of(internal::BlobKind::per_rank);
+}
+
+std::map<int, Bytes> Reader::per_rank(std::string_view name) const {
+  return source_->read_blobs<int>(internal::BlobKind::per_rank, "per-rank state", name);
+}
+
+std::vector<std::string> Reader::feed_names() const {
+  return source_->names_of(internal::BlobKind::feed);
+}
+
+std::map<std::int64_t, Bytes> Reader::feeds(std::string_view name) const {
+  return source_->read_blobs<std::int64_t>(internal::BlobKind::feed, "feed state", name);
+}
+
+const std::vector<std::string>& Reader::skipped() const noexcept {
+  return source_->inventory->skipped;
+}
+
+}  // namespace meshckpt

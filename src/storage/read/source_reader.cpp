@@ -1,0 +1,106 @@
+#include "storage/read/source_reader.hpp"
+
+#include <algorithm>
+
+#include "base/hash.hpp"
+#include "storage/posix/file.hpp"
+#include "storage/sources/hdf5_source.hpp"
+
+namespace meshckpt::internal {
+namespace {
+
+/// Checks the blocks of spans that lie one after another in memory, as they arrive.
+class BlockChecker {
+ public:
+  BlockChecker(const Inventory& inventory, std::span<const Span> spans, std::span<const std::byte> memory)
+      : inventory_(inventory), spans_(spans), memory_(memory) {}
+
+  /// The blocks that end within the first `filled` bytes.
+  void check_until(std::int64_t filled) {
+    while (!spans_.empty()) {
+      const Span& span = spans_.front();
+      const std::int64_t bytes = std::min(inventory_.block_bytes, span.bytes() - checked_in_span_);
+      if (checked_ + bytes > filled) return;
+      check_block(inventory_.tensors[span.tensor], span.begin + checked_in_span_, memory_.subspan(checked_, bytes));
+      checked_ += bytes;
+      checked_in_span_ += bytes;
+      if (checked_in_span_ < span.bytes()) continue;
+      checked_in_span_ = 0;
+      spans_ = spans_.subspan(1);
+    }
+  }
+
+ private:
+  void check_block(const StoredTensor& stored, std::int64_t begin, std::span<const std::byte> bytes) const {
+    const std::int64_t block = begin / inventory_.block_bytes;
+    if (checksum(bytes) == inventory_.checksums.at(stored.first_block + block)) return;
+    fail_on(stored.info.name, ErrorCode::corrupt, "block {} is damaged: the checksum does not match at byte {} of {}",
+            block, stored.offset.value_or(0) + begin, inventory_.files[stored.file].path);
+  }
+
+  const Inventory& inventory_;
+  std::span<const Span> spans_;
+  std::span<const std::byte> memory_;
+  std::int64_t checked_ = 0;
+  std::int64_t checked_in_span_ = 0;
+};
+
+}  // namespace
+
+SourceReader::SourceReader(const Inventory& inventory, bool direct_io)
+    : inventory_(inventory), files_(inventory), bulk_(direct_io) {}
+
+SourceReader::~SourceReader() = default;
+
+void SourceReader::read(std::uint32_t tensor, std::int64_t begin, std::span<std::byte> out) {
+  const Span span{tensor, begin, begin + std::ssize(out)};
+  if (!out.empty()) read({&span, 1}, out);
+}
+
+void SourceReader::read(std::span<const Span> spans, std::span<std::byte> out) {
+  while (!spans.empty()) {
+    const StoredTensor& first = inventory_.tensors[spans.front().tensor];
+    std::size_t count = 1;
+    std::int64_t bytes = spans.front().bytes();
+    if (first.offset) {
+      const std::int64_t offset = *first.offset + spans.front().begin;
+      for (; count < spans.size(); bytes += spans[count++].bytes()) {
+        const StoredTensor& next = inventory_.tensors[spans[count].tensor];
+        if (next.file != first.file || next.offset != offset + bytes - spans[count].begin) break;
+      }
+      files_.read(first.file, [&](const File& file) {
+        BlockChecker checker(inventory_, spans.first(count), out);
+        bulk_.read(file, offset, out.first(bytes), [&](std::int64_t filled) {
+          if (inventory_.kind == SourceKind::checkpoint) checker.check_until(filled);
+        });
+      });
+    } else {
+      decode(spans.front(), out.first(bytes));
+    }
+    out = out.subspan(bytes);
+    spans = spans.subspan(count);
+  }
+}
+
+void SourceReader::decode(const Span& span, std::span<std::byte> out) {
+  files_.read(inventory_.tensors[span.tensor].file, [&](const File& file) {
+    // It is kept only when its file is.
+    std::unique_ptr<Hdf5Decoder> decoder = std::move(decoder_);
+    if (!decoder) decoder = std::make_unique<Hdf5Decoder>(inventory_, file);
+    decoder->read(span.tensor, span.begin, out);
+    if (file.caching() == Caching::allowed) decoder_ = std::move(decoder);
+  });
+}
+
+Bytes SourceReader::read(const StoredBlob& blob) {
+  Bytes bytes(blob.bytes);
+  files_.read(0, [&](const File& file) {
+    file.read(blob.offset, bytes);
+    if (checksum(bytes) == blob.checksum) return;
+    fail_on(blob.name, ErrorCode::corrupt, "it is damaged: the checksum does not match at byte {} of {}", blob.offset,
+            file.path().string());
+  });
+  return bytes;
+}
+
+}  // namespace meshckpt::internal

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "meshckpt/value.hpp"
+#include "plan/plan.hpp"
+#include "storage/format/inventory.hpp"
+#include "storage/read/bulk_reader.hpp"
+#include "storage/sources/listed_files.hpp"
+
+namespace meshckpt::internal {
+
+class Hdf5Decoder;
+
+/// Local. Reads the bytes that an inventory lists, and checks them where there are checksums.
+/// Files are opened as they are needed, as `ListedFiles`. The inventory must outlive the reader.
+class SourceReader {
+ public:
+  explicit SourceReader(const Inventory& inventory, bool direct_io = true);
+  ~SourceReader();
+  SourceReader(const SourceReader&) = delete;
+  SourceReader& operator=(const SourceReader&) = delete;
+
+  /// Fills `out` with a tensor's stored bytes from `begin`. The range must be whole blocks.
+  /// Damage throws `corrupt`, with the tensor as its subject.
+  void read(std::uint32_t tensor, std::int64_t begin, std::span<std::byte> out);
+  /// The same for several ranges, one after another in `out`. Those that are adjacent in a file are read together.
+  void read(std::span<const Span> spans, std::span<std::byte> out);
+
+  [[nodiscard]] Bytes read(const StoredBlob& blob);
+
+ private:
+  void decode(const Span& span, std::span<std::byte> out);
+
+  const Inventory& inventory_;
+  ListedFiles files_;
+  /// Over a file that `files_` keeps open.
+  std::unique_ptr<Hdf5Decoder> decoder_;
+  BulkReader bulk_;
+};
+
+}  // namespace meshckpt::internal

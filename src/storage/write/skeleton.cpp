@@ -1,0 +1,140 @@
+#include "storage/write/skeleton.hpp"
+
+#include <map>
+
+#include "geometry/shape.hpp"
+#include "storage/format/format.hpp"
+
+namespace meshckpt::internal {
+namespace {
+
+/// Adds objects to an image.
+class ImageEditor {
+ public:
+  ImageEditor(FileImage& image, std::size_t file)
+      : scope_(format::file_name(file), ErrorCode::internal),
+        image_(image),
+        file_(image.open(scope_)),
+        links_(scope_.check(H5Pcreate(H5P_LINK_CREATE), "make a property list")),
+        datasets_(hdf5::untimed_creation(scope_, H5P_DATASET_CREATE)) {
+    scope_.check(H5Pset_create_intermediate_group(*links_, 1), "make a property list");
+    scope_.check(H5Pset_char_encoding(*links_, H5T_CSET_UTF8), "make a property list");
+    scope_.check(H5Pset_layout(*datasets_, H5D_CONTIGUOUS), "make a property list");
+    scope_.check(H5Pset_alloc_time(*datasets_, H5D_ALLOC_TIME_EARLY), "make a property list");
+    scope_.check(H5Pset_fill_time(*datasets_, H5D_FILL_TIME_NEVER), "make a property list");
+  }
+
+  hdf5::Handle add_group(const char* path) {
+    const hdf5::Handle creation = hdf5::untimed_creation(scope_, H5P_GROUP_CREATE);
+    return hdf5::Handle(scope_.check(H5Gcreate2(*file_, path, *links_, *creation, H5P_DEFAULT), "create a group"));
+  }
+
+  void add_version() {
+    const hdf5::Handle group = add_group(format::own_group);
+    add_attribute(*group, format::version_attribute, H5T_STD_I32LE, &format::version);
+  }
+
+  /// Over a gap, which the ranks fill.
+  void add_gap_dataset(const std::string& path, DType dtype, const Shape& shape, std::int64_t offset) {
+    const bool has_bytes = element_count(shape) > 0;
+    if (has_bytes) image_.place_next_dataset(offset);
+    const hdf5::Handle dataset = add_dataset(path, dtype, shape);
+    if (has_bytes && std::cmp_not_equal(H5Dget_offset(*dataset), offset)) {
+      fail_on(path, ErrorCode::internal, "HDF5 did not put the dataset where it was planned");
+    }
+    if (is_floating(dtype) && size_of(dtype) == 1) add_text_attribute(*dataset, "dtype", to_string(dtype));
+  }
+
+  void add_document(const char* path, const std::string& document) {
+    const hdf5::Handle dataset = add_dataset(path, DType::uint8, {std::ssize(document)});
+    image_.put(static_cast<std::int64_t>(H5Dget_offset(*dataset)), std::as_bytes(std::span(document)));
+  }
+
+  void add_external_link(const std::string& path, std::size_t file) {
+    scope_.check(
+        H5Lcreate_external(format::file_name(file).c_str(), path.c_str(), *file_, path.c_str(), *links_, H5P_DEFAULT),
+        "link to a part file");
+  }
+
+  void close() { scope_.check(H5Fclose(file_.release()), "close its image"); }
+
+ private:
+  hdf5::Handle add_dataset(const std::string& path, DType dtype, const Shape& shape) {
+    hdf5::Handle& type = types_[dtype];
+    if (!type) type = hdf5::stored_type(scope_, dtype);
+    // Linked afterwards, since HDF5 allocates a very long link as it does a dataset's bytes.
+    hdf5::Handle dataset(scope_.check(
+        H5Dcreate_anon(*file_, *type, *hdf5::dataspace(scope_, shape), *datasets_, H5P_DEFAULT), "create a dataset"));
+    scope_.check(H5Olink(*dataset, *file_, path.c_str(), *links_, H5P_DEFAULT), "name a dataset");
+    return dataset;
+  }
+
+  void add_attribute(hid_t object, const char* name, hid_t type, const void* value) {
+    const hdf5::Handle attribute(scope_.check(
+        H5Acreate2(object, name, type, *hdf5::dataspace(scope_, {}), H5P_DEFAULT, H5P_DEFAULT), "create an attribute"));
+    scope_.check(H5Awrite(*attribute, type, value), "write an attribute");
+  }
+
+  void add_text_attribute(hid_t object, const char* name, std::string_view text) {
+    const hdf5::Handle type(scope_.check(H5Tcopy(H5T_C_S1), "make a type"));
+    scope_.check(H5Tset_size(*type, text.size() + 1), "make a type");
+    add_attribute(object, name, *type, std::string(text).c_str());
+  }
+
+  hdf5::Scope scope_;
+  FileImage& image_;
+  hdf5::Handle file_;
+  hdf5::Handle links_;
+  hdf5::Handle datasets_;
+  std::map<DType, hdf5::Handle> types_;
+};
+
+void add_tensor(ImageEditor& editor, const StoredTensor& tensor, std::size_t file) {
+  if (tensor.file != file) {
+    editor.add_external_link(tensor.dataset_path(), tensor.file);
+  } else if (tensor.info.dtype && tensor.offset) {
+    editor.add_gap_dataset(tensor.dataset_path(), *tensor.info.dtype, tensor.info.shape, *tensor.offset);
+  }
+}
+
+}  // namespace
+
+std::vector<FileImage> build_skeleton(const Index& index, const FileLayout& layout, std::int64_t checksum_bytes,
+                                      const std::function<void()>& note_progress) {
+  std::vector<FileImage> images(layout.files.size());
+  for (std::size_t file = 0; file < images.size(); ++file) {
+    const bool is_main = file == 0;
+    const std::int64_t data_end = layout.files[file].data_end;
+    FileImage& image = images[file];
+    ImageEditor editor(image, file);
+    image.put(format::stamp_offset, std::as_bytes(std::span(format::stamp)));
+    image.leave_gap_until(data_end + (is_main ? checksum_bytes : 0));
+    editor.add_group(format::tensor_group);
+    for (const StoredTensor& tensor : index.tensors) {
+      if (!is_main && tensor.file != file) continue;
+      add_tensor(editor, tensor, file);
+      note_progress();
+    }
+    if (is_main) {
+      editor.add_version();
+      editor.add_gap_dataset(format::checksums_dataset, DType::uint64, {checksum_bytes / 8}, data_end);
+      editor.add_document(format::index_dataset, seal(write_index(index)));
+    }
+    editor.close();
+  }
+  return images;
+}
+
+FileImage complete_main_file(FileImage main, const Manifest& manifest, std::int64_t blobs_offset,
+                             std::int64_t blob_bytes) {
+  {
+    ImageEditor editor(main, 0);
+    main.leave_gap_until(blobs_offset + blob_bytes);
+    editor.add_gap_dataset(format::blobs_dataset, DType::uint8, {blob_bytes}, blobs_offset);
+    editor.add_document(format::manifest_dataset, seal(write_manifest(manifest)));
+    editor.close();
+  }
+  return main;
+}
+
+}  // namespace meshckpt::internal
