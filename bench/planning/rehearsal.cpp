@@ -137,7 +137,7 @@ Rehearsal rehearse_save(const ParallelJob& job, const Settled& settled, const St
     rules.delegates = [&](const Unit& unit) { return std::span(delegates[settled.layout.files[unit.file].group]); };
   }
   Plan plan = settled.plan;
-  rehearse_steps(job, settled, plan, rules, sampled_ranks, begun);
+  rehearse_rounds(job, settled, plan, rules, sampled_ranks, begun);
   begun.phases.emplace_back("create datasets", create_datasets(settled, storage, begun.storage_bytes));
   return begun;
 }
@@ -151,7 +151,7 @@ Rehearsal rehearse_restore(const ParallelJob& job, const Settled& settled, const
   rehearsal.phases.emplace_back("list units", cost_of([&] { plan = units_to_read(inventory); }));
   const PlanRules rules{
       .direction = Direction::scatter, .granule_bytes = storage.block_bytes, .chunk_bytes = restore_chunk_bytes};
-  rehearse_steps(job, settled, plan, rules, sampled_ranks, rehearsal);
+  rehearse_rounds(job, settled, plan, rules, sampled_ranks, rehearsal);
   return rehearsal;
 }
 

@@ -41,10 +41,10 @@ struct Settled {
   std::vector<std::string> datasets;
 };
 
-/// The part that saves and restores share, from the ranks' holdings to their steps. Every planning rank is timed, and
+/// The part that saves and restores share, from the ranks' holdings to their rounds. Every planning rank is timed, and
 /// `sampled_ranks` of each stage in their role as holders.
-void rehearse_steps(const ParallelJob& job, const Settled& settled, internal::Plan& plan,
-                    const internal::PlanRules& rules, int sampled_ranks, Rehearsal& rehearsal);
+void rehearse_rounds(const ParallelJob& job, const Settled& settled, internal::Plan& plan,
+                     const internal::PlanRules& rules, int sampled_ranks, Rehearsal& rehearsal);
 
 [[nodiscard]] Rehearsal rehearse_save(const ParallelJob& job, const Settled& settled, const StorageOptions& storage,
                                       int sampled_ranks, Rehearsal begun);

@@ -58,8 +58,8 @@ class Reader {
   friend struct internal::ReaderAccess;
   Reader() = default;
 
-  struct Source;
-  std::shared_ptr<Source> source_;
+  struct Contents;
+  std::shared_ptr<Contents> contents_;
 };
 
 }  // namespace meshckpt

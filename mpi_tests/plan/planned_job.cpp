@@ -39,10 +39,10 @@ std::vector<Plan> PlannedJob::plan(const PlanRules& rules) const {
   }
   std::map<int, Orders> orders;
   for (std::uint32_t unit = 0; unit < by_unit.size(); ++unit) {
-    shared.rounds.push_back(plan_unit(shared, unit, by_unit[unit], rules, orders));
+    shared.round_counts.push_back(plan_unit(shared, unit, by_unit[unit], rules, orders));
   }
   std::vector<Plan> plans(mesh_.ranks(), shared);
-  for (int rank = 0; rank < mesh_.ranks(); ++rank) build_steps(plans[rank], {orders[rank]}, held_[rank], rank);
+  for (int rank = 0; rank < mesh_.ranks(); ++rank) build_rounds(plans[rank], {orders[rank]}, held_[rank], rank);
   return plans;
 }
 
@@ -52,14 +52,14 @@ PlanRules usual_rules(Direction direction) {
 
 std::int64_t owned_bytes(const Plan& plan) {
   std::int64_t bytes = 0;
-  for (const Step& step : plan.steps) bytes += step.chunk_bytes;
+  for (const Round& round : plan.rounds) bytes += round.chunk_bytes;
   return bytes;
 }
 
 std::int64_t bytes_with_other_owners(const Plan& plan) {
   std::int64_t bytes = 0;
-  for (const Step& step : plan.steps) {
-    for (const Link& link : step.owners) bytes += link.bytes;
+  for (const Round& round : plan.rounds) {
+    for (const Link& link : round.owners) bytes += link.bytes;
   }
   return bytes;
 }

@@ -6,7 +6,7 @@
 #include "base/numbers.hpp"
 #include "geometry/mesh_shape.hpp"
 #include "plan/planner.hpp"
-#include "plan/steps.hpp"
+#include "plan/rounds.hpp"
 
 namespace meshckpt::test {
 

@@ -2,7 +2,7 @@
 
 #include "harness/harness.hpp"
 #include "plan/delegates.hpp"
-#include "plan/steps.hpp"
+#include "plan/rounds.hpp"
 #include "planned_job.hpp"
 
 namespace meshckpt::test {
@@ -33,8 +33,8 @@ TEST(Planner, EveryReplicaGroupHelpsAndGathersOnlyWithinItself) {
   for (int rank = 0; rank < 8; ++rank) {
     EXPECT_EQ(owned_bytes(plans[rank]), 8 * mib);
     EXPECT_EQ(bytes_with_other_owners(plans[rank]), 4 * mib);
-    for (const Step& step : plans[rank].steps) {
-      for (const Link& link : step.holders) EXPECT_EQ(link.peer / 2, rank / 2);
+    for (const Round& round : plans[rank].rounds) {
+      for (const Link& link : round.holders) EXPECT_EQ(link.peer / 2, rank / 2);
     }
   }
 }
@@ -57,9 +57,9 @@ TEST(Planner, ARankThatGivesToEveryOwnerStaysWithinItsBuffers) {
   job.add({32 * 2048, 1024}, boxes);
   const Plan first = job.plan(usual_rules(Direction::gather)).front();
   EXPECT_GT(bytes_with_other_owners(first), 2 * chunks_in_flight * 8 * mib);
-  for (const Step& step : first.steps) {
+  for (const Round& round : first.rounds) {
     std::int64_t bytes = 0;
-    for (const Link& link : step.owners) bytes += link.bytes;
+    for (const Link& link : round.owners) bytes += link.bytes;
     EXPECT_LE(bytes, chunks_in_flight * 8 * mib);
   }
 }
@@ -69,8 +69,8 @@ TEST(Planner, ARestoreReadsOnlyTheBlocksThatAreWantedAndEachOnce) {
   job.add(square(), {{Box{{0, 0}, {1, 1}}}, {Box{{0, 5}, {65, 1}}}, {Box{{4095, 0}, {1, 9}}}});
   std::vector<std::int64_t> blocks;
   for (const Plan& plan : job.plan(usual_rules(Direction::scatter))) {
-    for (const Step& step : plan.steps) {
-      for (const Span& span : step.spans) {
+    for (const Round& round : plan.rounds) {
+      for (const Span& span : round.spans) {
         for (std::int64_t at = span.begin; at < span.end; at += mib) blocks.push_back(at / mib);
       }
     }
@@ -82,8 +82,8 @@ TEST(Planner, ARestoreReadsOnlyTheBlocksThatAreWantedAndEachOnce) {
 TEST(Planner, TwinsGetOneMessagePackedOnce) {
   const Plan first = square_on_4x2("-, model").plan(usual_rules(Direction::scatter)).front();
   const auto owning =
-      std::find_if(first.steps.begin(), first.steps.end(), [](const Step& s) { return s.chunk_bytes > 0; });
-  ASSERT_NE(owning, first.steps.end());
+      std::find_if(first.rounds.begin(), first.rounds.end(), [](const Round& s) { return s.chunk_bytes > 0; });
+  ASSERT_NE(owning, first.rounds.end());
   EXPECT_EQ(owning->holders.size(), 7U);
   EXPECT_EQ(std::count_if(owning->holders.begin(), owning->holders.end(), [](const Link& l) { return !l.same_as; }), 2);
 }
@@ -121,16 +121,16 @@ TEST(Planner, WritersStartInDifferentFilesButMeetInOneOrder) {
   Plan plan;
   for (std::uint32_t unit = 0; unit < 6; ++unit) {
     plan.units.push_back({.file = unit / 2});
-    plan.steps.emplace_back().unit = unit;
+    plan.rounds.emplace_back().unit = unit;
   }
-  plan.steps[1].owners.emplace_back();
-  plan.steps[4].holders.emplace_back();
+  plan.rounds[1].owners.emplace_back();
+  plan.rounds[4].holders.emplace_back();
   const auto units_of = [&](std::size_t writer) {
-    std::vector<const Step*> steps;
-    for (const Step& step : plan.steps) steps.push_back(&step);
-    stagger_files(plan, steps, writer);
+    std::vector<const Round*> rounds;
+    for (const Round& round : plan.rounds) rounds.push_back(&round);
+    stagger_files(plan, rounds, writer);
     std::string units;
-    for (const Step* step : steps) units += std::to_string(step->unit);
+    for (const Round* round : rounds) units += std::to_string(round->unit);
     return units;
   };
   EXPECT_EQ(units_of(0), "012345");
@@ -143,10 +143,10 @@ TEST(Planner, TinyTensorsMoveTogether) {
   PlannedJob job({{"model", 2}}, 2);
   for (int tensor = 0; tensor < 500; ++tensor) job.add({32, 32}, "-, model");
   const std::vector<Plan> plans = job.plan(usual_rules(Direction::gather));
-  ASSERT_EQ(plans[0].steps.size(), 1U);
-  EXPECT_EQ(plans[0].steps[0].spans.size(), 500U);
-  ASSERT_EQ(plans[1].steps.size(), 1U);
-  EXPECT_EQ(plans[1].steps[0].owners.size(), 1U);
+  ASSERT_EQ(plans[0].rounds.size(), 1U);
+  EXPECT_EQ(plans[0].rounds[0].spans.size(), 500U);
+  ASSERT_EQ(plans[1].rounds.size(), 1U);
+  EXPECT_EQ(plans[1].rounds[0].owners.size(), 1U);
 }
 
 }  // namespace

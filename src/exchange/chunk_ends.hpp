@@ -7,24 +7,24 @@
 
 namespace meshckpt::internal {
 
-/// Where gathered chunks go. It sees every step in order, also those in which this rank owns nothing.
+/// Where gathered chunks go. It sees every round in order, also those in which this rank owns nothing.
 class ChunkSink {
  public:
   virtual ~ChunkSink() = default;
 
-  /// Host memory in which the chunk of `step` should be assembled, if the sink wants to keep it.
-  [[nodiscard]] virtual std::byte* destination(const Step& /*step*/) { return nullptr; }
-  virtual void write(const Step& step, std::span<const std::byte> chunk) = 0;
+  /// Host memory in which the chunk of `round` should be assembled, if the sink wants to keep it.
+  [[nodiscard]] virtual std::byte* destination(const Round& /*round*/) { return nullptr; }
+  virtual void write(const Round& round, std::span<const std::byte> chunk) = 0;
   /// In place of `write` once this rank has failed.
-  virtual void skip(const Step& /*step*/) {}
+  virtual void skip(const Round& /*round*/) {}
 };
 
-/// Where the chunks to scatter come from. It sees only steps in which this rank owns one.
-class ChunkSource {
+/// Where the chunks to scatter come from. It sees only rounds in which this rank owns one.
+class ChunkSupplier {
  public:
-  virtual ~ChunkSource() = default;
+  virtual ~ChunkSupplier() = default;
 
-  virtual void read(const Step& step, std::span<std::byte> chunk) = 0;
+  virtual void read(const Round& round, std::span<std::byte> chunk) = 0;
 };
 
 }  // namespace meshckpt::internal

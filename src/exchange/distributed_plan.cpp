@@ -15,7 +15,7 @@ std::vector<std::uint32_t> units_planned_here(const Channel& channel, const Plan
 
 }  // namespace
 
-void plan_steps(Channel& channel, Plan& plan, const PiecesByTensor& pieces, const PlanRules& rules) {
+void plan_rounds(Channel& channel, Plan& plan, const PiecesByTensor& pieces, const PlanRules& rules) {
   const Phase phase(channel.watch(), "plan");
   HeldRegions held(pieces.size());
   for (std::size_t tensor = 0; tensor < pieces.size(); ++tensor) {
@@ -23,14 +23,14 @@ void plan_steps(Channel& channel, Plan& plan, const PiecesByTensor& pieces, cons
   }
   Mail mail = channel.all_to_all(mail_holdings(plan, held, channel.rank(), channel.size()));
 
-  plan.rounds.assign(plan.units.size(), 0);
+  plan.round_counts.assign(plan.units.size(), 0);
   channel.together("choose owners", [&] {
     mail = answer_with_orders(plan, units_planned_here(channel, plan), mail, rules, [&] { channel.note_progress(); });
   });
-  channel.maximum(plan.rounds);
+  channel.maximum(plan.round_counts);
   mail = channel.all_to_all(std::move(mail));
 
-  channel.together("build steps", [&] { follow_orders(plan, mail, held, channel.rank()); });
+  channel.together("build rounds", [&] { follow_orders(plan, mail, held, channel.rank()); });
   std::uint8_t checks_twins = plan.twin_checks.empty() ? 0 : 1;
   channel.any({&checks_twins, 1});
   plan.checks_twins = checks_twins != 0;

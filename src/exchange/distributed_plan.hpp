@@ -6,7 +6,7 @@
 
 namespace meshckpt::internal {
 
-/// Collective. Given a plan with its tensors and units, equal on all ranks, adds this rank's steps.
-void plan_steps(Channel& channel, Plan& plan, const PiecesByTensor& pieces, const PlanRules& rules);
+/// Collective. Given a plan with its tensors and units, equal on all ranks, adds this rank's rounds.
+void plan_rounds(Channel& channel, Plan& plan, const PiecesByTensor& pieces, const PlanRules& rules);
 
 }  // namespace meshckpt::internal

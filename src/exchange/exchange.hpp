@@ -16,27 +16,27 @@
 
 namespace meshckpt::internal {
 
-/// Some steps of a plan. Those that link ranks are in its order.
-using StepList = std::vector<const Step*>;
+/// Some rounds of a plan. Those that link ranks are in its order.
+using RoundList = std::vector<const Round*>;
 
-[[nodiscard]] StepList list_steps(std::span<const Step> steps);
-[[nodiscard]] std::int64_t owned_bytes(const StepList& steps);
+[[nodiscard]] RoundList list_rounds(std::span<const Round> rounds);
+[[nodiscard]] std::int64_t owned_bytes(const RoundList& rounds);
 
-/// Runs steps once, each overlapping the next, through bounded buffers. All that it is given must outlive it.
+/// Runs rounds once, each overlapping the next, through bounded buffers. All that it is given must outlive it.
 class Exchange {
  public:
   struct Setup {
     MeshContext& mesh;
     Channel& channel;
     const Plan& plan;
-    const Binding& binding;
-    StepList steps;
+    const HeldMemory& held_memory;
+    RoundList rounds;
     /// The caller's `cudaStream_t`.
     void* stream = nullptr;
     /// Gets the bytes sent, the transport, and the seconds of "exchange".
     Report& report;
     ProgressMeter* meter = nullptr;
-    /// On a thread of our own. The binding is all in host memory, and neither CUDA nor NCCL is called.
+    /// On a thread of our own. `held_memory` is all in host memory, and neither CUDA nor NCCL is called.
     bool in_background = false;
   };
 
@@ -46,16 +46,16 @@ class Exchange {
   /// Collective. The ranks go on to the end whatever fails, and return this rank's first
   /// failure for the caller to agree on. A chunk for which the sink names a destination is whole only at the end.
   [[nodiscard]] std::optional<Error> gather(ChunkSink& sink);
-  [[nodiscard]] std::optional<Error> scatter(ChunkSource& source);
+  [[nodiscard]] std::optional<Error> scatter(ChunkSupplier& supplier);
 
   [[nodiscard]] Copier& copier() noexcept { return *copier_; }
 
  private:
   void open_nccl();
   void name_transport();
-  [[nodiscard]] bool stays_on_device(const Step& step) const;
-  [[nodiscard]] Transport& transport_for(const Step& step);
-  void count_step(const Step& step, std::span<const Link> sent);
+  [[nodiscard]] bool stays_on_device(const Round& round) const;
+  [[nodiscard]] Transport& transport_for(const Round& round);
+  void count_round(const Round& round, std::span<const Link> sent);
 
   Setup setup_;
   FirstFailure failure_;

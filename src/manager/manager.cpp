@@ -6,7 +6,7 @@
 
 namespace meshckpt::internal {
 
-bool Manager::save(std::int64_t step, const StateSource& source, const StepOptions& options) {
+bool Manager::save(std::int64_t step, const StateProvider& provider, const StepOptions& options) {
   require_writer("save");
   const bool is_new = marks_.current != step;
   Vote mine{.call = options.force ? Vote::Call::forced_save : Vote::Call::save, .step = step};
@@ -27,7 +27,7 @@ bool Manager::save(std::int64_t step, const StateSource& source, const StepOptio
                                 [](Metrics& lower, Metrics higher) { lower.merge(higher); });
   }
   const bool saves = is_new && (is_due() || all.wants_save || marks_.best.improved_by(watched));
-  if (saves) start_save(step, source, options, watched);
+  if (saves) start_save(step, provider, options, watched);
   if (preempting_) answer_preemption(step);
   return saves;
 }
@@ -104,11 +104,11 @@ void Manager::require_in_order(std::int64_t step) {
               -1, action);
 }
 
-void Manager::start_save(std::int64_t step, const StateSource& source, const StepOptions& options,
+void Manager::start_save(std::int64_t step, const StateProvider& provider, const StepOptions& options,
                          const Metrics& watched) {
   if (in_flight() != nullptr) finish_save();
   const std::filesystem::path path = run_.path(step);
-  const State& state = *doing("save " + path.string(), [&] { return &callers_state(mesh_, source); });
+  const State& state = *doing("save " + path.string(), [&] { return &callers_state(mesh_, provider); });
   SaveOptions save{.step = step,
                    .metrics = options.metrics,
                    .attributes = options.attributes,

@@ -26,7 +26,7 @@ class Manager : public std::enable_shared_from_this<Manager> {
  public:
   Manager(const Mesh& mesh, const CheckpointerOptions& options);
 
-  bool save(std::int64_t step, const StateSource& source, const StepOptions& options);
+  bool save(std::int64_t step, const StateProvider& provider, const StepOptions& options);
   std::optional<std::int64_t> restore(const MakeStateFor& make_state, const RestoreOptions& options);
   std::optional<std::int64_t> restore_next(const MakeStateFor& make_state, Seconds timeout,
                                            const RestoreOptions& options);
@@ -67,7 +67,7 @@ class Manager : public std::enable_shared_from_this<Manager> {
   std::optional<Error> ask_policy(Vote& mine, const Metrics& metrics);
   [[nodiscard]] bool is_in_order(std::int64_t step) const;
   void require_in_order(std::int64_t step);
-  void start_save(std::int64_t step, const StateSource& source, const StepOptions& options, const Metrics& watched);
+  void start_save(std::int64_t step, const StateProvider& provider, const StepOptions& options, const Metrics& watched);
   void finish_save();
   void answer_preemption(std::int64_t step);
 

@@ -14,7 +14,7 @@ Mail answer_with_orders(Plan& plan, std::span<const std::uint32_t> units, const 
   }
   std::map<int, Orders> orders;
   for (const std::uint32_t unit : units) {
-    plan.rounds[unit] = plan_unit(plan, unit, std::move(by_unit[unit]), rules, orders);
+    plan.round_counts[unit] = plan_unit(plan, unit, std::move(by_unit[unit]), rules, orders);
     note_progress();
   }
   return encode_each(std::move(orders));
@@ -24,7 +24,7 @@ void follow_orders(Plan& plan, const Mail& orders, const HeldRegions& held, int 
   std::vector<Orders> decoded;
   decoded.reserve(orders.size());
   for (const auto& [planner, message] : orders) decoded.push_back(wire::decode<Orders>(message));
-  build_steps(plan, decoded, held, rank);
+  build_rounds(plan, decoded, held, rank);
 }
 
 }  // namespace meshckpt::internal

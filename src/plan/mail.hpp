@@ -8,7 +8,7 @@
 
 #include "base/wire.hpp"
 #include "plan/planner.hpp"
-#include "plan/steps.hpp"
+#include "plan/rounds.hpp"
 
 /// The three local stages of planning, each from the messages that a rank gets to those that it sends.
 namespace meshckpt::internal {

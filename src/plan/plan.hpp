@@ -75,9 +75,10 @@ struct Link {
 };
 
 /// What a rank does in one round of one unit.
-struct Step {
+struct Round {
   std::uint32_t unit = 0;
-  std::uint32_t round = 0;
+  /// Counts the rounds of the unit.
+  std::uint32_t number = 0;
   /// The chunk that this rank owns: these spans, one after another. None if it owns none.
   std::vector<Span> spans;
   std::int64_t chunk_bytes = 0;
@@ -106,10 +107,10 @@ struct Plan {
   std::vector<PlanTensor> tensors;
   std::vector<Unit> units;
   /// How many rounds each unit has.
-  std::vector<std::int64_t> rounds;
-  /// Sorted by unit and round.
-  std::vector<Step> steps;
-  /// How many fragments the steps have in `own` and `owners`.
+  std::vector<std::int64_t> round_counts;
+  /// This rank's, sorted by unit and number.
+  std::vector<Round> rounds;
+  /// How many fragments the rounds have in `own` and `owners`.
   std::uint32_t held_fragments = 0;
   std::vector<TwinCheck> twin_checks;
   /// Whether any rank has some.

@@ -55,17 +55,17 @@ StateEntries describe_share(const Inventory& source, std::span<const ConvertedTe
 
 /// The owner of a chunk reads it from the source itself, in place of the exchange.
 void stream_chunks(const SaveJob& job, ChunkSink& writer, Conversion& conversion, Team& team) {
-  ProgressBar progress(team, "importing", owned_bytes(job.steps()));
+  ProgressBar progress(team, "importing", owned_bytes(job.rounds()));
   Bytes chunk;
-  for (const Step* step : job.steps()) {
-    if (step->spans.empty()) continue;
-    if (std::ssize(chunk) < step->chunk_bytes) chunk.resize(step->chunk_bytes);
+  for (const Round* round : job.rounds()) {
+    if (round->spans.empty()) continue;
+    if (std::ssize(chunk) < round->chunk_bytes) chunk.resize(round->chunk_bytes);
     std::int64_t filled = 0;
-    for (const Span& span : step->spans) {
+    for (const Span& span : round->spans) {
       conversion.read(conversion.tensors()[span.tensor], span.begin, std::span(chunk).subspan(filled, span.bytes()));
       filled += span.bytes();
     }
-    writer.write(*step, std::span(chunk).first(filled));
+    writer.write(*round, std::span(chunk).first(filled));
     progress.advance(filled);
   }
 }

@@ -10,7 +10,7 @@
 namespace meshckpt::internal {
 namespace {
 
-/// The last step for one piece of a tensor.
+/// The last action for one piece of a tensor.
 struct Resharding {
   std::shared_ptr<const ReshardCallback> callback;
   Slice slice;
@@ -76,42 +76,42 @@ void CustomCallbacks::ask(std::size_t rule, const std::string& key) {
   context_.claims.claim_custom(rule);
   if (!context_.passes_filter(entry)) return;
 
-  const Binding binding{rule, key, std::move(callback)};
+  const Assignment assignment{rule, key, std::move(callback)};
   const auto maker = context_.source.makers.find(entry);
   if (maker != context_.source.makers.end() && maker->second != rule) {
-    fail_two_rules(entry, context_.source.rules[maker->second].rule->description(), describe(binding));
+    fail_two_rules(entry, context_.source.rules[maker->second].rule->description(), describe(assignment));
   }
-  const auto earlier = bound_.find(entry);
-  if (earlier == bound_.end()) return bind(entry, binding);
+  const auto earlier = assigned_.find(entry);
+  if (earlier == assigned_.end()) return assign(entry, assignment);
   if (earlier->second.rule != rule || !context_.source.offers.contains(key)) {
-    fail_two_rules(entry, describe(earlier->second), describe(binding));
+    fail_two_rules(entry, describe(earlier->second), describe(assignment));
   }
-  rivals_.emplace_back(entry, binding);
+  rivals_.emplace_back(entry, assignment);
 }
 
-void CustomCallbacks::bind(const std::string& entry, const Binding& binding) {
+void CustomCallbacks::assign(const std::string& entry, const Assignment& assignment) {
   const TensorEntry& tensor = context_.state.tensors.find(entry)->second;
   require_writable(entry, tensor);
-  bound_.emplace(entry, binding);
+  assigned_.emplace(entry, assignment);
   // As the caller's code throughout, so that a bad input is reported under the entry's name.
   run_callback(context_.mesh.channel().watch(), entry, [&] {
     for (const HeldPiece& piece : tensor.pieces) {
-      plan_piece(entry, binding, {tensor.shape, piece.region.box()}, piece.view);
+      plan_piece(entry, assignment, {tensor.shape, piece.region.box()}, piece.view);
     }
   });
   // No rank calls the callback of an empty tensor, so nothing else would claim its key.
-  const Offers& seen = context_.source.rules[binding.rule].seen;
-  const auto offer = seen.find(binding.key);
-  if (element_count(tensor.shape) == 0 && offer != seen.end()) context_.claims.claim(binding.key, *offer->second);
+  const Offers& seen = context_.source.rules[assignment.rule].seen;
+  const auto offer = seen.find(assignment.key);
+  if (element_count(tensor.shape) == 0 && offer != seen.end()) context_.claims.claim(assignment.key, *offer->second);
   context_.work.report.adapted.push_back(entry);
 }
 
-void CustomCallbacks::plan_piece(const std::string& entry, const Binding& binding, const Slice& slice,
+void CustomCallbacks::plan_piece(const std::string& entry, const Assignment& assignment, const Slice& slice,
                                  const View& target) {
   const auto last = std::make_shared<Resharding>(
-      Resharding{binding.callback, slice, target, allows_casts(context_.options.validation)});
-  for (const RestoreInput& input : binding.callback->update_restore_inputs(binding.key, slice)) {
-    const auto [offer, box] = find_input(context_.source.rules[binding.rule].seen, input);
+      Resharding{assignment.callback, slice, target, allows_casts(context_.options.validation)});
+  for (const RestoreInput& input : assignment.callback->update_restore_inputs(assignment.key, slice)) {
+    const auto [offer, box] = find_input(context_.source.rules[assignment.rule].seen, input);
     Array& value = last->values.emplace_back(dtype_in_memory(*offer, context_.source.reader.value()), box.shape);
     if (!box.empty()) request_offer(*offer, Region::of(box), view_of(value), context_.work);
     context_.claims.claim(input.key, *offer);
@@ -123,12 +123,12 @@ void CustomCallbacks::plan_piece(const std::string& entry, const Binding& bindin
 
 void CustomCallbacks::check_rivals() const {
   for (const auto& [entry, rival] : rivals_) {
-    if (!context_.claims.has(rival.key)) fail_two_rules(entry, describe(bound_.at(entry)), describe(rival));
+    if (!context_.claims.has(rival.key)) fail_two_rules(entry, describe(assigned_.at(entry)), describe(rival));
   }
 }
 
-std::string CustomCallbacks::describe(const Binding& binding) const {
-  return fmt::format("the callback of adapter {} for {}", binding.rule + 1, binding.key);
+std::string CustomCallbacks::describe(const Assignment& assignment) const {
+  return fmt::format("the callback of adapter {} for {}", assignment.rule + 1, assignment.key);
 }
 
 void request_offer(const Offer& offer, const Region& wanted, const View& target, RestoreWork& work) {

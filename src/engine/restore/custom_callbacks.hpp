@@ -29,13 +29,13 @@ class CustomCallbacks {
   /// Collective.
   explicit CustomCallbacks(Context context);
 
-  [[nodiscard]] bool fills(const std::string& entry) const { return bound_.contains(entry); }
+  [[nodiscard]] bool fills(const std::string& entry) const { return assigned_.contains(entry); }
 
   /// Once the claims are shared: throws if a stored tensor asked to fill an entry that is filled without it.
   void check_rivals() const;
 
  private:
-  struct Binding {
+  struct Assignment {
     std::size_t rule = 0;
     /// The name that the adapter was asked with.
     std::string key;
@@ -44,14 +44,14 @@ class CustomCallbacks {
 
   void ask_about_unclaimed(const std::set<std::string>& claimed);
   void ask(std::size_t rule, const std::string& key);
-  void bind(const std::string& entry, const Binding& binding);
-  void plan_piece(const std::string& entry, const Binding& binding, const Slice& slice, const View& target);
-  [[nodiscard]] std::string describe(const Binding& binding) const;
+  void assign(const std::string& entry, const Assignment& assignment);
+  void plan_piece(const std::string& entry, const Assignment& assignment, const Slice& slice, const View& target);
+  [[nodiscard]] std::string describe(const Assignment& assignment) const;
 
   Context context_;
-  std::map<std::string, Binding> bound_;
+  std::map<std::string, Assignment> assigned_;
   /// Later answers of one adapter for an entry that it fills already. That is sound if their keys are among the inputs.
-  std::vector<std::pair<std::string, Binding>> rivals_;
+  std::vector<std::pair<std::string, Assignment>> rivals_;
   /// The keys that this rank's callbacks read.
   std::set<std::string> read_;
 };

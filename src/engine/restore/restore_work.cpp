@@ -17,15 +17,15 @@ constexpr std::int64_t read_chunk_bytes = 8 * mib;
 /// What the ranks together ask of a stored tensor.
 enum Demand : std::uint8_t { wanted = 1, through_host = 2 };
 
-class StoredChunks final : public ChunkSource {
+class StoredChunks final : public ChunkSupplier {
  public:
   StoredChunks(const Inventory& inventory, bool direct_io, Report& report)
       : reader_(inventory, direct_io), report_(report) {}
 
-  void read(const Step& step, std::span<std::byte> chunk) override {
+  void read(const Round& round, std::span<std::byte> chunk) override {
     const Stopwatch stopwatch(report_.phase_seconds["read"]);
-    reader_.read(step.spans, chunk);
-    report_.storage_bytes += step.chunk_bytes;
+    reader_.read(round.spans, chunk);
+    report_.storage_bytes += round.chunk_bytes;
   }
 
  private:
@@ -89,7 +89,7 @@ void read_requests(MeshContext& mesh, const std::filesystem::path& path, const I
                    const RestoreOptions& options) {
   Channel& channel = mesh.channel();
   RestoreReport& report = work.report;
-  const PieceBinding binding(PiecesByTensor(work.requests.begin(), work.requests.end()));
+  const CallersMemory held_memory(PiecesByTensor(work.requests.begin(), work.requests.end()));
   Plan plan;
   {
     const Stopwatch stopwatch(report.phase_seconds["plan"]);
@@ -98,22 +98,22 @@ void read_requests(MeshContext& mesh, const std::filesystem::path& path, const I
     for (const StoredTensor& tensor : inventory.tensors) {
       plan.tensors.push_back({tensor.info.name, tensor.info.shape, tensor.info.dtype.value_or(DType::uint8)});
     }
-    report.bytes = add_wanted_units(plan, inventory, agree_on_demands(channel, plan, binding.pieces()));
+    report.bytes = add_wanted_units(plan, inventory, agree_on_demands(channel, plan, held_memory.pieces()));
     PlanRules rules = reading_rules(mesh.shape(), inventory, options);
     rules.chunk_bytes = chunk_bytes_for_devices(mesh, plan, rules.chunk_bytes);
-    plan_steps(channel, plan, binding.pieces(), rules);
+    plan_rounds(channel, plan, held_memory.pieces(), rules);
   }
 
-  const StepList steps = list_steps(plan.steps);
-  ProgressMeter meter(options.progress, owned_bytes(steps));
-  StoredChunks source(inventory, options.direct_io, report);
-  Exchange exchange({mesh, channel, plan, binding, steps, options.stream, report, &meter});
+  const RoundList rounds = list_rounds(plan.rounds);
+  ProgressMeter meter(options.progress, owned_bytes(rounds));
+  StoredChunks chunks(inventory, options.direct_io, report);
+  Exchange exchange({mesh, channel, plan, held_memory, rounds, options.stream, report, &meter});
   FirstFailure failure;
   failure.attempt([&] {
     for (const View& view : work.zeros) exchange.copier().zero(view);
     exchange.copier().finish();
   });
-  if (const std::optional<Error> error = exchange.scatter(source)) failure.record(*error);
+  if (const std::optional<Error> error = exchange.scatter(chunks)) failure.record(*error);
   try {
     read_as_listed(channel, path, inventory, [&] { channel.agree("read", failure.error()); });
   } catch (const Error& error) {

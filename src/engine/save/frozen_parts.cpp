@@ -9,16 +9,16 @@
 
 namespace meshckpt::internal {
 
-std::uint64_t fingerprint_frozen(MeshContext& mesh, const SavePlan& save, const Binding& binding, void* stream) {
+std::uint64_t fingerprint_frozen(MeshContext& mesh, const SavePlan& save, const HeldMemory& held_memory, void* stream) {
   Copier copier(mesh, stream);
   Fingerprinter fingerprint(mesh.channel(), copier);
   std::vector<std::uint64_t> hashes;
   const auto add = [&](const std::vector<Fragment>& fragments) {
-    for (const Fragment& fragment : fragments) hashes.push_back(fingerprint.of(binding.view(fragment)));
+    for (const Fragment& fragment : fragments) hashes.push_back(fingerprint.of(held_memory.view(fragment)));
   };
-  for (const Step& step : std::span(save.plan.steps).subspan(save.unfrozen_steps)) {
-    add(step.own);
-    for (const Link& link : step.owners) add(link.fragments);
+  for (const Round& round : std::span(save.plan.rounds).subspan(save.unfrozen_rounds)) {
+    add(round.own);
+    for (const Link& link : round.owners) add(link.fragments);
   }
   return checksum(std::as_bytes(std::span(hashes)));
 }

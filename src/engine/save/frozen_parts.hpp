@@ -20,7 +20,7 @@ struct FrozenParts {
 };
 
 /// Local. Hashes all that this rank gives to the frozen files.
-[[nodiscard]] std::uint64_t fingerprint_frozen(MeshContext& mesh, const SavePlan& save, const Binding& binding,
+[[nodiscard]] std::uint64_t fingerprint_frozen(MeshContext& mesh, const SavePlan& save, const HeldMemory& held_memory,
                                                void* stream);
 
 /// Those of `checksums` that belong to frozen tensors.

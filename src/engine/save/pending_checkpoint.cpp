@@ -25,7 +25,7 @@ void PendingCheckpoint::with_room(Work work) const {
   }
 }
 
-void PendingCheckpoint::create(Channel& channel, const LinkSource& link_source) {
+void PendingCheckpoint::create(Channel& channel, const ChooseFrozenCopy& choose_frozen_copy) {
   is_root_ = channel.is_root();
   const auto [id, linked] = channel.from_root("create the files", [&] {
     const SavePlan& plan = setup_.plan;
@@ -36,7 +36,7 @@ void PendingCheckpoint::create(Channel& channel, const LinkSource& link_source) 
     main_file_ = complete_main_file(plan.skeleton.front(), manifest, plan.blobs_offset, setup_.blobs.total_bytes);
     const std::string new_one = new_id();
     partial_ = partial_path(setup_.target, new_one);
-    create_files(link_source ? link_source(metadata()) : std::nullopt);
+    create_files(choose_frozen_copy ? choose_frozen_copy(metadata()) : std::nullopt);
     return std::pair(new_one, linked_);
   });
   partial_ = partial_path(setup_.target, id);
@@ -70,7 +70,7 @@ void PendingCheckpoint::reserve(Channel& channel) {
   if (!setup_.collective) return;
   // Whatever can fail on one rank does so here, before MPI-IO's collective calls could hang on it.
   channel.together("open the files", [&] {
-    for (const Step& step : setup_.plan.steps_to_take(linked_)) writer_->open(step);
+    for (const Round& round : setup_.plan.rounds_to_take(linked_)) writer_->open(round);
   });
 }
 

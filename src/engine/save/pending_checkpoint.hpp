@@ -31,13 +31,13 @@ class PendingCheckpoint final : public Destination {
     Logger log;
   };
   /// On rank 0: the checkpoint whose frozen files are to be linked, if any.
-  using LinkSource = std::function<std::optional<std::filesystem::path>(const Metadata&)>;
+  using ChooseFrozenCopy = std::function<std::optional<std::filesystem::path>(const Metadata&)>;
 
   /// Local, and touches no file.
   explicit PendingCheckpoint(Setup setup);
 
   /// Collective. Makes the directory with empty files in it.
-  void create(Channel& channel, const LinkSource& link_source);
+  void create(Channel& channel, const ChooseFrozenCopy& choose_frozen_copy);
 
   [[nodiscard]] const std::filesystem::path& directory() const noexcept { return partial_; }
   [[nodiscard]] const Metadata& metadata() const noexcept { return setup_.blobs.manifest.metadata; }

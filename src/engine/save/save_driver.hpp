@@ -8,7 +8,7 @@
 
 namespace meshckpt::internal {
 
-/// Takes every kind of save through the steps of its destination: reserve, write, sync, publish, or else discard.
+/// Takes every kind of save through the calls of its destination: reserve, write, sync, publish, or else discard.
 ///
 /// `complete` is all that a save needs. The other calls do a part of it earlier or on another thread, one at a time.
 class SaveDriver {
@@ -21,7 +21,7 @@ class SaveDriver {
   /// `report` gets the seconds of "commit".
   SaveDriver(Destination& destination, Report& report) : destination_(destination), report_(report) {}
 
-  /// Collective. Takes all steps that are left, with `write` for the remaining chunks. After a failure no rank goes on
+  /// Collective. Makes all calls that are left, with `write` for the remaining chunks. After a failure no rank goes on
   /// before the unfinished checkpoint is gone.
   void complete(Channel& channel, const Write& write, const LastCheck& check = {});
 

@@ -3,7 +3,7 @@
 #include "base/stopwatch.hpp"
 #include "engine/save/twin_check.hpp"
 #include "exchange/transport/device_setup.hpp"
-#include "plan/steps.hpp"
+#include "plan/rounds.hpp"
 #include "storage/write/collective_writer.hpp"
 #include "storage/write/commit.hpp"
 
@@ -37,12 +37,12 @@ SaveJob::SaveJob(MeshContext& mesh, const std::filesystem::path& path, const Sta
   }
 
   save_ = plan_save(mesh, state, settings, series != nullptr ? series->plan : latest_plan_of(mesh));
-  binding_ = PieceBinding(save_->pieces_of(state));
+  held_memory_ = CallersMemory(save_->pieces_of(state));
   BlobLayout blobs = lay_out_blobs(channel, std::move(captured), options, save_->plan, save_->page_bytes);
   blobs.manifest.metadata.time = began;
-  check_twins(mesh, save_->plan, binding_.pieces(), options.stream, options.check_replicas);
+  check_twins(mesh, save_->plan, held_memory_.pieces(), options.stream, options.check_replicas);
   const bool may_link =
-      series != nullptr && series->link_source && frozen_are_unchanged(mesh, series->frozen, options.stream);
+      series != nullptr && series->choose_frozen_copy && frozen_are_unchanged(mesh, series->frozen, options.stream);
 
   // Not only once the disk proves full: a quota may show in no call before a write, in which MPI-IO can hang. And
   // before this save has a directory, so that of two jobs at least one is left.
@@ -50,15 +50,15 @@ SaveJob::SaveJob(MeshContext& mesh, const std::filesystem::path& path, const Sta
   PendingCheckpoint& checkpoint = checkpoint_.emplace(
       PendingCheckpoint::Setup{target, options.overwrite, settings.collective, options.storage.mpi_hints, *save_,
                                std::move(blobs), report_, std::move(log)});
-  checkpoint.create(channel, may_link ? series->link_source : nullptr);
+  checkpoint.create(channel, may_link ? series->choose_frozen_copy : nullptr);
   driver_.emplace(checkpoint, report_);
 
   const bool linked = checkpoint.has_linked_frozen_files();
   if (may_link && linked) checkpoint.writer().checksums() = series->frozen.checksums;
-  steps_ = list_steps(save_->steps_to_take(linked));
-  const std::span<const Step> steps = save_->plan.steps;
-  if (!settings.collective && options.storage.part_files > 1 && !steps.empty()) {
-    const std::vector<int> writers = save_->writers_of(save_->plan.units[steps.back().unit]).ranks();
+  rounds_ = list_rounds(save_->rounds_to_take(linked));
+  const std::span<const Round> rounds = save_->plan.rounds;
+  if (!settings.collective && options.storage.part_files > 1 && !rounds.empty()) {
+    const std::vector<int> writers = save_->writers_of(save_->plan.units[rounds.back().unit]).ranks();
     stagger_ = std::ranges::lower_bound(writers, mesh.rank()) - writers.begin();
   }
   report_.bytes = save_->total_bytes;
@@ -69,15 +69,15 @@ SaveJob::SaveJob(MeshContext& mesh, const std::filesystem::path& path, const Sta
 bool SaveJob::frozen_are_unchanged(MeshContext& mesh, const FrozenParts& earlier, void* stream) {
   if (save_->frozen_bytes == 0) return false;
   mesh.channel().together("hash frozen tensors",
-                          [&] { frozen_fingerprint_ = fingerprint_frozen(mesh, *save_, binding_, stream); });
+                          [&] { frozen_fingerprint_ = fingerprint_frozen(mesh, *save_, held_memory_, stream); });
   std::uint8_t has_changed = earlier.plan == save_ && earlier.fingerprint == frozen_fingerprint_ ? 0 : 1;
   mesh.channel().any({&has_changed, 1});
   return has_changed == 0;
 }
 
-StepList SaveJob::in_writing_order(StepList steps) const {
-  if (stagger_) stagger_files(save_->plan, steps, *stagger_);
-  return steps;
+RoundList SaveJob::in_writing_order(RoundList rounds) const {
+  if (stagger_) stagger_files(save_->plan, rounds, *stagger_);
+  return rounds;
 }
 
 FrozenParts SaveJob::frozen_parts() {
@@ -87,9 +87,9 @@ FrozenParts SaveJob::frozen_parts() {
 void save_blocking(SaveJob& job, MeshContext& mesh, const SaveOptions& options, const SaveDriver::LastCheck& check) {
   Channel& channel = mesh.channel();
   const auto gather = [&](ChunkSink& sink) {
-    ProgressMeter meter(options.progress, owned_bytes(job.steps()));
-    const StepList steps = job.in_writing_order(job.steps());
-    return Exchange({mesh, channel, job.plan(), job.binding(), steps, options.stream, job.report(), &meter})
+    ProgressMeter meter(options.progress, owned_bytes(job.rounds()));
+    const RoundList rounds = job.in_writing_order(job.rounds());
+    return Exchange({mesh, channel, job.plan(), job.held_memory(), rounds, options.stream, job.report(), &meter})
         .gather(sink);
   };
   job.driver().complete(channel, gather, check);

@@ -18,7 +18,7 @@ struct SaveSeries {
   /// Of the save before.
   FrozenParts frozen;
   /// If set, frozen tensors are hashed, and this is asked if no rank finds a change.
-  PendingCheckpoint::LinkSource link_source;
+  PendingCheckpoint::ChooseFrozenCopy choose_frozen_copy;
 };
 
 /// One save: what is to be written where. Its `driver` then does it.
@@ -36,11 +36,11 @@ class SaveJob {
 
   [[nodiscard]] const Plan& plan() const noexcept { return save_->plan; }
   /// Those that this save must take.
-  [[nodiscard]] const StepList& steps() const noexcept { return steps_; }
+  [[nodiscard]] const RoundList& rounds() const noexcept { return rounds_; }
   /// Some of them, in the order that suits the files.
-  [[nodiscard]] StepList in_writing_order(StepList steps) const;
+  [[nodiscard]] RoundList in_writing_order(RoundList rounds) const;
   /// The caller's memory; valid while `state` is.
-  [[nodiscard]] const Binding& binding() const noexcept { return binding_; }
+  [[nodiscard]] const HeldMemory& held_memory() const noexcept { return held_memory_; }
   /// Only the thread that is at work on the job may touch it. The caller sets `seconds`.
   [[nodiscard]] SaveReport& report() noexcept { return report_; }
 
@@ -55,8 +55,8 @@ class SaveJob {
 
   SaveReport report_;
   std::shared_ptr<const SavePlan> save_;
-  PieceBinding binding_;
-  StepList steps_;
+  CallersMemory held_memory_;
+  RoundList rounds_;
   std::uint64_t frozen_fingerprint_ = 0;
   /// This rank's place among the writers of its files, if each is to start in another.
   std::optional<std::size_t> stagger_;

@@ -12,7 +12,7 @@
 #include "exchange/distributed_plan.hpp"
 #include "exchange/transport/device_setup.hpp"
 #include "plan/delegates.hpp"
-#include "plan/steps.hpp"
+#include "plan/rounds.hpp"
 #include "storage/format/checksum_table.hpp"
 #include "storage/format/format.hpp"
 #include "storage/write/skeleton.hpp"
@@ -79,20 +79,21 @@ void plan_writes(SavePlan& save, MeshContext& mesh, const StateEntries& state, c
     };
   }
   Plan& plan = save.plan;
-  plan_steps(mesh.channel(), plan, save.pieces_of(state), rules);
+  plan_rounds(mesh.channel(), plan, save.pieces_of(state), rules);
   if (settings.collective) {
-    add_idle_steps(plan, [&](const Unit& unit) { return !unit.packed && save.writers_of(unit).contains(mesh.rank()); });
+    add_idle_rounds(plan,
+                    [&](const Unit& unit) { return !unit.packed && save.writers_of(unit).contains(mesh.rank()); });
   }
-  save.unfrozen_steps = std::count_if(plan.steps.begin(), plan.steps.end(), [&](const Step& step) {
-    return !save.layout.files[plan.units[step.unit].file].frozen;
+  save.unfrozen_rounds = std::count_if(plan.rounds.begin(), plan.rounds.end(), [&](const Round& round) {
+    return !save.layout.files[plan.units[round.unit].file].frozen;
   });
 }
 
 /// Gives each rank its pages of the table, and returns the table's size.
 std::int64_t place_checksums(SavePlan& save, Channel& channel) {
   std::int64_t blocks = 0;
-  for (const Step& step : save.plan.steps) {
-    for (const Span& span : step.spans) blocks += ceil_div(span.bytes(), save.block_bytes);
+  for (const Round& round : save.plan.rounds) {
+    for (const Span& span : round.spans) blocks += ceil_div(span.bytes(), save.block_bytes);
   }
   const auto segments = channel.all_gather(round_up(checksum_segment_bytes(blocks), save.page_bytes));
   save.checksums_offset =

@@ -19,8 +19,8 @@ struct SavePlan : WritePlan {
   std::uint64_t structure = 0;
   /// The numbers of this rank's tensors, in the order of their names.
   std::vector<std::uint32_t> local_tensors;
-  /// The steps of frozen tensors come after this many.
-  std::size_t unfrozen_steps = 0;
+  /// The rounds of frozen tensors come after this many.
+  std::size_t unfrozen_rounds = 0;
   std::int64_t total_bytes = 0;
   std::int64_t frozen_bytes = 0;
   /// The largest page size of any rank.
@@ -30,8 +30,8 @@ struct SavePlan : WritePlan {
   std::vector<FileImage> skeleton;
 
   [[nodiscard]] PiecesByTensor pieces_of(const StateEntries& state) const;
-  [[nodiscard]] std::span<const Step> steps_to_take(bool links_frozen_files) const {
-    return std::span(plan.steps).first(links_frozen_files ? unfrozen_steps : plan.steps.size());
+  [[nodiscard]] std::span<const Round> rounds_to_take(bool links_frozen_files) const {
+    return std::span(plan.rounds).first(links_frozen_files ? unfrozen_rounds : plan.rounds.size());
   }
 };
 

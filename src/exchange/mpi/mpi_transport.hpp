@@ -16,15 +16,15 @@ namespace meshckpt::internal {
 /// Through host memory and MPI. What is contiguous already is neither packed nor unpacked.
 class MpiTransport final : public Transport {
  public:
-  /// Takes buffers for the largest of `steps`.
-  MpiTransport(Channel& channel, const Plan& plan, const Binding& binding, std::span<const Step* const> steps,
+  /// Takes buffers for the largest of `rounds`.
+  MpiTransport(Channel& channel, const Plan& plan, const HeldMemory& held_memory, std::span<const Round* const> rounds,
                Copier& copier, FirstFailure& failure);
 
-  void start_gather(const Step& step, std::size_t slot, std::byte* destination) override;
-  std::span<const std::byte> finish_gather(const Step& step, std::size_t slot) override;
-  std::span<std::byte> prepare_scatter(const Step& step, std::size_t slot) override;
-  void start_scatter(const Step& step, std::size_t slot) override;
-  void finish_scatter(const Step& step, std::size_t slot) override;
+  void start_gather(const Round& round, std::size_t slot, std::byte* destination) override;
+  std::span<const std::byte> finish_gather(const Round& round, std::size_t slot) override;
+  std::span<std::byte> prepare_scatter(const Round& round, std::size_t slot) override;
+  void start_scatter(const Round& round, std::size_t slot) override;
+  void finish_scatter(const Round& round, std::size_t slot) override;
 
  private:
   /// Where fragments are on this rank.
@@ -43,19 +43,19 @@ class MpiTransport final : public Transport {
     [[nodiscard]] std::byte* take_scratch(std::int64_t bytes);
   };
 
-  Slot& begin_step(const Step& step, std::size_t slot, std::byte* destination);
+  Slot& begin_round(const Round& round, std::size_t slot, std::byte* destination);
   [[nodiscard]] View view_of(const Fragment& fragment, Side side, const Slot& slot) const;
   /// Where the fragments start, if they lie one after another in host memory just as a message has them.
   [[nodiscard]] std::byte* as_message(std::span<const Fragment> fragments, Side side, const Slot& slot) const;
-  [[nodiscard]] std::byte* as_chunk(const Step& step, const Slot& slot) const;
+  [[nodiscard]] std::byte* as_chunk(const Round& round, const Slot& slot) const;
   void receive(std::span<const Link> links, Side into, Slot& slot);
   void send(std::span<const Link> links, Side from, Slot& slot);
-  void copy_own(const Step& step, Side from, Side to, const Slot& slot);
-  void finish_step(Side into, Slot& slot);
+  void copy_own(const Round& round, Side from, Side to, const Slot& slot);
+  void finish_round(Side into, Slot& slot);
 
   Channel& channel_;
   const Plan& plan_;
-  const Binding& binding_;
+  const HeldMemory& held_memory_;
   Copier& copier_;
   FirstFailure& failure_;
   std::array<Slot, transport_slots> slots_;

@@ -12,9 +12,9 @@ namespace {
 constexpr std::int64_t message_alignment = 16;
 
 /// The chunk, if other ranks have a part in it, then the messages with its holders, then those with other owners.
-std::int64_t device_scratch_of(const Step& step) {
-  std::int64_t bytes = step.holders.empty() ? 0 : round_up(step.chunk_bytes, message_alignment);
-  for (const auto* links : {&step.holders, &step.owners}) {
+std::int64_t device_scratch_of(const Round& round) {
+  std::int64_t bytes = round.holders.empty() ? 0 : round_up(round.chunk_bytes, message_alignment);
+  for (const auto* links : {&round.holders, &round.owners}) {
     for (const Link& link : *links) bytes += link.same_as ? 0 : round_up(link.bytes, message_alignment);
   }
   return bytes;
@@ -35,27 +35,27 @@ View bytes_at(std::byte* data, std::int64_t count, Memory memory) {
 
 }  // namespace
 
-NcclNeeds NcclTransport::needs_of(std::span<const Step* const> steps, const Gpu* gpu) {
+NcclNeeds NcclTransport::needs_of(std::span<const Round* const> rounds, const Gpu* gpu) {
   NcclNeeds needs{.gpu = gpu, .peers = {}};
-  for (const Step* step : steps) {
-    needs.scratch_bytes = std::max(needs.scratch_bytes, device_scratch_of(*step) * std::int64_t{transport_slots});
-    add_peers(*step, needs.peers);
+  for (const Round* round : rounds) {
+    needs.scratch_bytes = std::max(needs.scratch_bytes, device_scratch_of(*round) * std::int64_t{transport_slots});
+    add_peers(*round, needs.peers);
   }
   return needs;
 }
 
-NcclTransport::NcclTransport(Channel& channel, const Plan& plan, const Binding& binding,
-                             std::span<const Step* const> steps, NcclLinks* links, Copier& copier,
+NcclTransport::NcclTransport(Channel& channel, const Plan& plan, const HeldMemory& held_memory,
+                             std::span<const Round* const> rounds, NcclLinks* links, Copier& copier,
                              FirstFailure& failure)
     : channel_(channel),
       plan_(plan),
-      binding_(binding),
+      held_memory_(held_memory),
       links_(links),
       copier_(copier),
       failure_(failure),
-      needs_(needs_of(steps, nullptr)) {
+      needs_(needs_of(rounds, nullptr)) {
   std::int64_t most = 0;
-  for (const Step* step : steps) most = std::max(most, step->chunk_bytes);
+  for (const Round* round : rounds) most = std::max(most, round->chunk_bytes);
   for (Slot& slot : slots_) slot.pinned = copier.host_buffer(most);
 }
 
@@ -106,21 +106,21 @@ void NcclTransport::for_each_fragment(std::span<const Link> links, std::span<con
   }
 }
 
-NcclTransport::Slot& NcclTransport::begin_step(const Step& step, std::size_t slot, std::byte* destination) {
+NcclTransport::Slot& NcclTransport::begin_round(const Round& round, std::size_t slot, std::byte* destination) {
   Slot& used = slots_.at(slot);
-  used.step = &step;
+  used.round = &round;
   used.is_kept = destination != nullptr;
   used.host_chunk = used.is_kept ? destination : used.pinned.data();
   used.device_chunk = nullptr;
   used.transfer.reset();
-  if (is_broken_ || !step.has_links()) return used;
+  if (is_broken_ || !round.has_links()) return used;
 
   std::byte* scratch = links_->scratch() + needs_.scratch_bytes / transport_slots * slot;
-  if (!step.holders.empty()) {
-    used.device_chunk = std::exchange(scratch, scratch + round_up(step.chunk_bytes, message_alignment));
+  if (!round.holders.empty()) {
+    used.device_chunk = std::exchange(scratch, scratch + round_up(round.chunk_bytes, message_alignment));
   }
-  used.with_holders = place_messages(step.holders, scratch);
-  used.with_owners = place_messages(step.owners, scratch);
+  used.with_holders = place_messages(round.holders, scratch);
+  used.with_owners = place_messages(round.owners, scratch);
   // The copies that empty this slot's scratch may still be running.
   attempt([&] { links_->packer().follow(copier_.stream()); });
   return used;
@@ -143,16 +143,16 @@ bool NcclTransport::wait_for_transfer(Slot& slot) {
   return !is_broken_;
 }
 
-void NcclTransport::start_gather(const Step& step, std::size_t slot, std::byte* destination) {
-  Slot& used = begin_step(step, slot, destination);
+void NcclTransport::start_gather(const Round& round, std::size_t slot, std::byte* destination) {
+  Slot& used = begin_round(round, slot, destination);
   attempt([&] {
-    if (step.holders.empty()) {
-      for (const Fragment& own : step.own) copier_.copy(binding_.view(own), plan_.in_chunk(own, used.host_chunk));
+    if (round.holders.empty()) {
+      for (const Fragment& own : round.own) copier_.copy(held_memory_.view(own), plan_.in_chunk(own, used.host_chunk));
       used.copies = copier_.mark();
     }
-    if (!step.has_links()) return;
-    for_each_fragment(step.owners, used.with_owners, [&](const Fragment& fragment, const View& message) {
-      links_->packer().copy(binding_.view(fragment), message);
+    if (!round.has_links()) return;
+    for_each_fragment(round.owners, used.with_owners, [&](const Fragment& fragment, const View& message) {
+      links_->packer().copy(held_memory_.view(fragment), message);
     });
     launch(used, used.with_owners, used.with_holders);
   });
@@ -161,18 +161,18 @@ void NcclTransport::start_gather(const Step& step, std::size_t slot, std::byte* 
 void NcclTransport::assemble_chunk(Slot& slot) {
   slot.transfer.reset();
   if (slot.device_chunk == nullptr) return;
-  const Step& step = *slot.step;
+  const Round& round = *slot.round;
   const auto add = [&](const Fragment& fragment, const View& from) {
     copier_.copy(from, plan_.in_chunk(fragment, slot.device_chunk, Memory::device));
   };
-  for (const Fragment& own : step.own) add(own, binding_.view(own));
-  for_each_fragment(step.holders, slot.with_holders, add);
-  copier_.copy(bytes_at(slot.device_chunk, step.chunk_bytes, Memory::device),
-               bytes_at(slot.host_chunk, step.chunk_bytes, Memory::host));
+  for (const Fragment& own : round.own) add(own, held_memory_.view(own));
+  for_each_fragment(round.holders, slot.with_holders, add);
+  copier_.copy(bytes_at(slot.device_chunk, round.chunk_bytes, Memory::device),
+               bytes_at(slot.host_chunk, round.chunk_bytes, Memory::host));
   slot.copies = copier_.mark();
 }
 
-std::span<const std::byte> NcclTransport::finish_gather(const Step& step, std::size_t slot) {
+std::span<const std::byte> NcclTransport::finish_gather(const Round& round, std::size_t slot) {
   Slot& used = slots_.at(slot);
   attempt([&] {
     if (used.transfer && wait_for_transfer(used)) assemble_chunk(used);
@@ -183,42 +183,42 @@ std::span<const std::byte> NcclTransport::finish_gather(const Step& step, std::s
     Slot& next = slots_.at((slot + 1) % transport_slots);
     if (next.transfer && has_arrived(next)) assemble_chunk(next);
   });
-  return {used.host_chunk, static_cast<std::size_t>(step.chunk_bytes)};
+  return {used.host_chunk, static_cast<std::size_t>(round.chunk_bytes)};
 }
 
-std::span<std::byte> NcclTransport::prepare_scatter(const Step& step, std::size_t slot) {
-  return {begin_step(step, slot, nullptr).host_chunk, static_cast<std::size_t>(step.chunk_bytes)};
+std::span<std::byte> NcclTransport::prepare_scatter(const Round& round, std::size_t slot) {
+  return {begin_round(round, slot, nullptr).host_chunk, static_cast<std::size_t>(round.chunk_bytes)};
 }
 
-void NcclTransport::start_scatter(const Step& step, std::size_t slot) {
+void NcclTransport::start_scatter(const Round& round, std::size_t slot) {
   Slot& used = slots_.at(slot);
   attempt([&] {
-    if (step.holders.empty()) {
-      for (const Fragment& own : step.own) copier_.copy(plan_.in_chunk(own, used.host_chunk), binding_.view(own));
+    if (round.holders.empty()) {
+      for (const Fragment& own : round.own) copier_.copy(plan_.in_chunk(own, used.host_chunk), held_memory_.view(own));
       used.copies = copier_.mark();
     } else {
-      links_->packer().copy(bytes_at(used.host_chunk, step.chunk_bytes, Memory::host),
-                            bytes_at(used.device_chunk, step.chunk_bytes, Memory::device));
+      links_->packer().copy(bytes_at(used.host_chunk, round.chunk_bytes, Memory::host),
+                            bytes_at(used.device_chunk, round.chunk_bytes, Memory::device));
     }
-    if (!step.has_links()) return;
-    for_each_fragment(step.holders, used.with_holders, [&](const Fragment& fragment, const View& message) {
+    if (!round.has_links()) return;
+    for_each_fragment(round.holders, used.with_holders, [&](const Fragment& fragment, const View& message) {
       links_->packer().copy(plan_.in_chunk(fragment, used.device_chunk, Memory::device), message);
     });
     launch(used, used.with_holders, used.with_owners);
   });
 }
 
-void NcclTransport::finish_scatter(const Step& step, std::size_t slot) {
+void NcclTransport::finish_scatter(const Round& round, std::size_t slot) {
   Slot& used = slots_.at(slot);
   attempt([&] {
     copier_.wait(used.copies);  // the next read overwrites the pinned chunk
     if (!used.transfer || !wait_for_transfer(used)) return;
     const auto deliver = [&](const Fragment& fragment, const View& from) {
-      copier_.copy(from, binding_.view(fragment));
+      copier_.copy(from, held_memory_.view(fragment));
     };
-    for_each_fragment(step.owners, used.with_owners, deliver);
+    for_each_fragment(round.owners, used.with_owners, deliver);
     if (used.device_chunk == nullptr) return;
-    for (const Fragment& own : step.own) deliver(own, plan_.in_chunk(own, used.device_chunk, Memory::device));
+    for (const Fragment& own : round.own) deliver(own, plan_.in_chunk(own, used.device_chunk, Memory::device));
   });
 }
 

@@ -12,18 +12,18 @@
 
 namespace meshckpt::internal {
 
-/// For steps whose fragments are all in device memory: they are packed there, cross with NCCL, and a chunk crosses the
-/// bus once, to or from pinned memory. A step without links needs neither NCCL nor device scratch.
+/// For rounds whose fragments are all in device memory: they are packed there, cross with NCCL, and a chunk crosses the
+/// bus once, to or from pinned memory. A round without links needs neither NCCL nor device scratch.
 ///
 /// Packing and NCCL run on the links' stream, and write to scratch memory only. Copies into the caller's memory or the
 /// host's run on the copier's stream, and are queued only once NCCL has ended. So a stuck transfer holds up nothing
 /// that must be waited for, and changes nothing if it ends after the call has failed.
 class NcclTransport final : public Transport {
  public:
-  [[nodiscard]] static NcclNeeds needs_of(std::span<const Step* const> steps, const Gpu* gpu);
+  [[nodiscard]] static NcclNeeds needs_of(std::span<const Round* const> rounds, const Gpu* gpu);
 
-  /// `links` is open for `steps`, or null on all ranks if NCCL carries nothing.
-  NcclTransport(Channel& channel, const Plan& plan, const Binding& binding, std::span<const Step* const> steps,
+  /// `links` is open for `rounds`, or null on all ranks if NCCL carries nothing.
+  NcclTransport(Channel& channel, const Plan& plan, const HeldMemory& held_memory, std::span<const Round* const> rounds,
                 NcclLinks* links, Copier& copier, FirstFailure& failure);
   ~NcclTransport() override;
   NcclTransport(const NcclTransport&) = delete;
@@ -31,16 +31,16 @@ class NcclTransport final : public Transport {
 
   void begin() override;
   void end() override;
-  void start_gather(const Step& step, std::size_t slot, std::byte* destination) override;
-  std::span<const std::byte> finish_gather(const Step& step, std::size_t slot) override;
-  std::span<std::byte> prepare_scatter(const Step& step, std::size_t slot) override;
-  void start_scatter(const Step& step, std::size_t slot) override;
-  void finish_scatter(const Step& step, std::size_t slot) override;
+  void start_gather(const Round& round, std::size_t slot, std::byte* destination) override;
+  std::span<const std::byte> finish_gather(const Round& round, std::size_t slot) override;
+  std::span<std::byte> prepare_scatter(const Round& round, std::size_t slot) override;
+  void start_scatter(const Round& round, std::size_t slot) override;
+  void finish_scatter(const Round& round, std::size_t slot) override;
 
  private:
   struct Slot {
     HostBuffer pinned;
-    const Step* step = nullptr;
+    const Round* round = nullptr;
     std::byte* host_chunk = nullptr;
     /// Whether `host_chunk` is the sink's.
     bool is_kept = false;
@@ -54,7 +54,7 @@ class NcclTransport final : public Transport {
     CopyStream::Ticket copies = 0;
   };
 
-  Slot& begin_step(const Step& step, std::size_t slot, std::byte* destination);
+  Slot& begin_round(const Round& round, std::size_t slot, std::byte* destination);
   void launch(Slot& slot, const std::vector<NcclMessage>& sends, const std::vector<NcclMessage>& receives);
   /// Returns false if a peer has failed.
   [[nodiscard]] bool wait_for_transfer(Slot& slot);
@@ -69,7 +69,7 @@ class NcclTransport final : public Transport {
 
   Channel& channel_;
   const Plan& plan_;
-  const Binding& binding_;
+  const HeldMemory& held_memory_;
   NcclLinks* links_;
   Copier& copier_;
   FirstFailure& failure_;

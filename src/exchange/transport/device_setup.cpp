@@ -23,9 +23,9 @@ void check_device_options(const DeviceOptions& options) {
 
 }  // namespace
 
-void add_peers(const Step& step, std::set<int>& peers) {
-  for (const Link& link : step.holders) peers.insert(link.peer);
-  for (const Link& link : step.owners) peers.insert(link.peer);
+void add_peers(const Round& round, std::set<int>& peers) {
+  for (const Link& link : round.holders) peers.insert(link.peer);
+  for (const Link& link : round.owners) peers.insert(link.peer);
 }
 
 void locate_tensors(MeshContext& mesh, const StateEntries& state) {
@@ -39,7 +39,7 @@ void locate_tensors(MeshContext& mesh, const StateEntries& state) {
 
 std::int64_t chunk_bytes_for_devices(MeshContext& mesh, const Plan& plan, std::int64_t chunk_bytes) {
   if (std::ranges::none_of(plan.units, &Unit::on_device)) return chunk_bytes;
-  // A step holds its own chunk, the messages for that, and the messages for other owners' chunks.
+  // A round holds its own chunk, the messages for that, and the messages for other owners' chunks.
   constexpr std::int64_t chunks_in_scratch = transport_slots * (2 + chunks_in_flight);
   const DeviceOptions& options = mesh.options().device;
   const std::int64_t fitting = options.scratch_bytes / chunks_in_scratch;
@@ -50,13 +50,13 @@ std::int64_t chunk_bytes_for_devices(MeshContext& mesh, const Plan& plan, std::i
 }
 
 std::vector<std::uint8_t> units_with_too_many_peers(MeshContext& mesh, const Plan& plan,
-                                                    std::span<const Step* const> steps) {
+                                                    std::span<const Round* const> rounds) {
   std::vector<std::uint8_t> too_wide(plan.units.size());
   std::set<int> peers;
   std::uint32_t unit = 0;
-  for (const Step* step : steps) {
-    if (std::exchange(unit, step->unit) != step->unit) peers.clear();
-    add_peers(*step, peers);
+  for (const Round* round : rounds) {
+    if (std::exchange(unit, round->unit) != round->unit) peers.clear();
+    add_peers(*round, peers);
     if (std::cmp_greater(peers.size(), mesh.options().device.max_nccl_peers)) too_wide[unit] = 1;
   }
   const Phase phase(mesh.channel().watch(), "count NCCL peers");

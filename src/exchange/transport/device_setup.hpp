@@ -11,19 +11,19 @@
 
 namespace meshckpt::internal {
 
-/// Adds the ranks that `step` links this one with.
-void add_peers(const Step& step, std::set<int>& peers);
+/// Adds the ranks that `round` links this one with.
+void add_peers(const Round& round, std::set<int>& peers);
 
 /// Local, at the start of a save or a restore. Finds the GPU that holds the state's device tensors, for every `Copier`
 /// and `Exchange` of that call. Throws for bad `DeviceOptions`, and for memory that is not of the kind it is said to
 /// be.
 void locate_tensors(MeshContext& mesh, const StateEntries& state);
 
-/// Collective. `chunk_bytes`, or less if the plan has units on devices whose steps might not fit some rank's scratch.
+/// Collective. `chunk_bytes`, or less if the plan has units on devices whose rounds might not fit some rank's scratch.
 [[nodiscard]] std::int64_t chunk_bytes_for_devices(MeshContext& mesh, const Plan& plan, std::int64_t chunk_bytes);
 
-/// Collective. By unit, 1 if its `steps` alone would give some rank more NCCL peers than it may have.
+/// Collective. By unit, 1 if its `rounds` alone would give some rank more NCCL peers than it may have.
 [[nodiscard]] std::vector<std::uint8_t> units_with_too_many_peers(MeshContext& mesh, const Plan& plan,
-                                                                  std::span<const Step* const> steps);
+                                                                  std::span<const Round* const> rounds);
 
 }  // namespace meshckpt::internal

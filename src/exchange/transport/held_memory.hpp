@@ -9,10 +9,10 @@
 
 namespace meshckpt::internal {
 
-/// Says where in this rank's memory the fragments that it holds are. A plan and a binding make one save or restore.
-class Binding {
+/// Says where in this rank's memory the fragments that it holds are. A plan and this make one save or restore.
+class HeldMemory {
  public:
-  virtual ~Binding() = default;
+  virtual ~HeldMemory() = default;
   [[nodiscard]] virtual View view(const Fragment& fragment) const = 0;
 };
 
@@ -20,9 +20,9 @@ class Binding {
 using PiecesByTensor = std::vector<std::span<const HeldPiece>>;
 
 /// The caller's own memory. The pieces must outlive every call of `view`.
-class PieceBinding final : public Binding {
+class CallersMemory final : public HeldMemory {
  public:
-  explicit PieceBinding(PiecesByTensor pieces = {}) : pieces_(std::move(pieces)) {}
+  explicit CallersMemory(PiecesByTensor pieces = {}) : pieces_(std::move(pieces)) {}
 
   [[nodiscard]] const PiecesByTensor& pieces() const noexcept { return pieces_; }
   [[nodiscard]] View view(const Fragment& fragment) const override {

@@ -10,12 +10,12 @@ class BackgroundSave::Sink final : public ChunkSink {
  public:
   Sink(BackgroundSave& save, ChunkSink& writer, Watchdog::Watch& watch) : save_(save), writer_(writer), watch_(watch) {}
 
-  [[nodiscard]] std::byte* destination(const Step& step) override { return save_.staging_.chunk(step).data(); }
+  [[nodiscard]] std::byte* destination(const Round& round) override { return save_.staging_.chunk(round).data(); }
 
-  void write(const Step& step, std::span<const std::byte> chunk) override {
-    if (destination(step) != nullptr) return;
-    writer_.write(step, chunk);
-    save_.meter_.advance(step.chunk_bytes, watch_);
+  void write(const Round& round, std::span<const std::byte> chunk) override {
+    if (destination(round) != nullptr) return;
+    writer_.write(round, chunk);
+    save_.meter_.advance(round.chunk_bytes, watch_);
   }
 
  private:
@@ -26,7 +26,7 @@ class BackgroundSave::Sink final : public ChunkSink {
 
 BackgroundSave::BackgroundSave(Setup setup, const SaveOptions& options)
     : setup_(std::move(setup)),
-      staging_(setup_.mesh, setup_.job.plan(), setup_.job.steps(), setup_.max_staging_bytes, setup_.channel != nullptr,
+      staging_(setup_.mesh, setup_.job.plan(), setup_.job.rounds(), setup_.max_staging_bytes, setup_.channel != nullptr,
                setup_.staging_memory),
       callback_(options.progress),
       meter_(
@@ -34,7 +34,7 @@ BackgroundSave::BackgroundSave(Setup setup, const SaveOptions& options)
             const std::scoped_lock lock(callback_mutex_);
             if (callback_) callback_(progress);
           },
-          owned_bytes(setup_.job.steps())) {
+          owned_bytes(setup_.job.rounds())) {
   setup_.job.report().transport = "mpi";
   Channel& callers = setup_.mesh.channel();
   // All ranks must know that there is room before any writes, and a thread without MPI could not tell them.
@@ -52,17 +52,17 @@ BackgroundSave::BackgroundSave(Setup setup, const SaveOptions& options)
 void BackgroundSave::gather_in_save(void* stream) {
   SaveJob& job = setup_.job;
   Channel& channel = setup_.mesh.channel();
-  const StepList steps = job.in_writing_order(staging_.gathered_in_save());
+  const RoundList rounds = job.in_writing_order(staging_.gathered_in_save());
   job.driver().write_early(channel, [&](ChunkSink& writer) {
     Sink sink(*this, writer, channel.watch());
-    return Exchange({setup_.mesh, channel, job.plan(), job.binding(), steps, stream, job.report()}).gather(sink);
+    return Exchange({setup_.mesh, channel, job.plan(), job.held_memory(), rounds, stream, job.report()}).gather(sink);
   });
 }
 
 void BackgroundSave::copy_in(const std::function<void()>& on_progress) {
   failure_.attempt([&] {
     const Stopwatch stopwatch(setup_.job.report().phase_seconds["stage"]);
-    failure_.attempt([&] { staging_.copy_in(setup_.job.binding(), *copier_, on_progress); });
+    failure_.attempt([&] { staging_.copy_in(setup_.job.held_memory(), *copier_, on_progress); });
     copier_->finish();
   });
   copier_.reset();
@@ -76,9 +76,9 @@ void BackgroundSave::finish_staging(const std::function<void()>& on_progress) {
 
 void BackgroundSave::write_staged_chunks(ChunkSink& writer, Watchdog::Watch& watch,
                                          const std::function<void()>& on_progress) {
-  for (const Step* step : setup_.job.in_writing_order(staging_.written_later())) {
-    writer.write(*step, staging_.chunk(*step));
-    meter_.advance(step->chunk_bytes, watch);
+  for (const Round* round : setup_.job.in_writing_order(staging_.written_later())) {
+    writer.write(*round, staging_.chunk(*round));
+    meter_.advance(round->chunk_bytes, watch);
     on_progress();
   }
 }
@@ -91,8 +91,8 @@ void BackgroundSave::write_and_commit(Channel& channel) {
     Exchange exchange({.mesh = setup_.mesh,
                        .channel = channel,
                        .plan = job.plan(),
-                       .binding = staging_,
-                       .steps = staging_.gathered_later(),
+                       .held_memory = staging_,
+                       .rounds = staging_.gathered_later(),
                        .report = job.report(),
                        .in_background = true});
     Sink sink(*this, writer, channel.watch());

@@ -9,7 +9,7 @@ Saver::Saver(MeshContext& mesh, const CheckpointerOptions& options, Logger log, 
       owner_(owner),
       frozen_copies_(options.rewrite_frozen_every) {
   if (options.rewrite_frozen_every > 1) {
-    series_.link_source = [this](const Metadata& next) { return choose_frozen_copy(next); };
+    series_.choose_frozen_copy = [this](const Metadata& next) { return choose_frozen_copy(next); };
   }
   if (!options.background) return;
   std::uint8_t lacks_threads = mpi_allows_threads() ? 0 : 1;

@@ -15,10 +15,11 @@
 
 namespace meshckpt {
 
-struct Reader::Source {
+struct Reader::Contents {
   using BlobKind = internal::BlobKind;
 
-  explicit Source(std::shared_ptr<const internal::Inventory> listed) : inventory(std::move(listed)), blobs(*inventory) {
+  explicit Contents(std::shared_ptr<const internal::Inventory> listed)
+      : inventory(std::move(listed)), blobs(*inventory) {
     tensors.reserve(inventory->tensors.size());
     for (const internal::StoredTensor& tensor : inventory->tensors) tensors.push_back(tensor.info);
   }
@@ -30,8 +31,8 @@ struct Reader::Source {
     return inventory;
   }
 
-  [[nodiscard]] static std::shared_ptr<Source> over(internal::Inventory inventory) {
-    return std::make_shared<Source>(std::make_shared<const internal::Inventory>(std::move(inventory)));
+  [[nodiscard]] static std::shared_ptr<Contents> over(internal::Inventory inventory) {
+    return std::make_shared<Contents>(std::make_shared<const internal::Inventory>(std::move(inventory)));
   }
 
   [[noreturn]] static void missing(std::string_view what, std::string_view name, std::span<const std::string> names) {
@@ -94,76 +95,76 @@ struct Reader::Source {
 
 Reader internal::ReaderAccess::over(std::shared_ptr<const Inventory> inventory) {
   Reader reader;
-  reader.source_ = std::make_shared<Reader::Source>(std::move(inventory));
+  reader.contents_ = std::make_shared<Reader::Contents>(std::move(inventory));
   return reader;
 }
 
 const internal::Inventory& internal::ReaderAccess::inventory_of(const Reader& reader) {
-  return *reader.source_->inventory;
+  return *reader.contents_->inventory;
 }
 
 Reader::Reader(const std::filesystem::path& path) {
-  internal::doing("read " + path.string(), [&] { source_ = Source::over(Source::list(path)); });
+  internal::doing("read " + path.string(), [&] { contents_ = Contents::over(Contents::list(path)); });
 }
 
 Reader::Reader(const Mesh& mesh, const std::filesystem::path& path) {
   internal::doing("read " + path.string(), [&] {
     internal::Channel& channel = internal::MeshContext::of(mesh).channel();
-    source_ = Source::over(channel.from_root("list the entries", [&] { return Source::list(path); }));
+    contents_ = Contents::over(channel.from_root("list the entries", [&] { return Contents::list(path); }));
   });
 }
 
 const Metadata& Reader::metadata() const noexcept {
-  return source_->inventory->metadata;
+  return contents_->inventory->metadata;
 }
 
 const std::vector<TensorInfo>& Reader::tensors() const noexcept {
-  return source_->tensors;
+  return contents_->tensors;
 }
 
 const TensorInfo& Reader::tensor(std::string_view name) const {
-  return source_->tensors[source_->position_of(name)];
+  return contents_->tensors[contents_->position_of(name)];
 }
 
 void Reader::read(std::string_view name, const Box& box, std::span<std::byte> out) const {
-  const std::uint32_t position = source_->position_of(name);
-  const TensorInfo& info = source_->tensors[position];
+  const std::uint32_t position = contents_->position_of(name);
+  const TensorInfo& info = contents_->tensors[position];
   internal::doing("read " + info.name, [&] {
     internal::check_box(box, info.shape);
     if (const std::int64_t bytes = box.size() * info.element_bytes; bytes != std::ssize(out)) {
       internal::fail(ErrorCode::invalid_argument, "{} of {} is {} bytes, but the buffer has {}", to_string(box),
                      info.dtype_name, bytes, out.size());
     }
-    if (!out.empty()) source_->tensor_bytes().read(position, box, out);
+    if (!out.empty()) contents_->tensor_bytes().read(position, box, out);
   });
 }
 
 std::vector<std::string> Reader::value_names() const {
-  return source_->names_of(internal::BlobKind::value);
+  return contents_->names_of(internal::BlobKind::value);
 }
 
 Value Reader::value(std::string_view name) const {
-  return Value::decode(source_->read_blobs<std::int64_t>(internal::BlobKind::value, "value", name).begin()->second);
+  return Value::decode(contents_->read_blobs<std::int64_t>(internal::BlobKind::value, "value", name).begin()->second);
 }
 
 std::vector<std::string> Reader::per_rank_names() const {
-  return source_->names_of(internal::BlobKind::per_rank);
+  return contents_->names_of(internal::BlobKind::per_rank);
 }
 
 std::map<int, Bytes> Reader::per_rank(std::string_view name) const {
-  return source_->read_blobs<int>(internal::BlobKind::per_rank, "per-rank state", name);
+  return contents_->read_blobs<int>(internal::BlobKind::per_rank, "per-rank state", name);
 }
 
 std::vector<std::string> Reader::feed_names() const {
-  return source_->names_of(internal::BlobKind::feed);
+  return contents_->names_of(internal::BlobKind::feed);
 }
 
 std::map<std::int64_t, Bytes> Reader::feeds(std::string_view name) const {
-  return source_->read_blobs<std::int64_t>(internal::BlobKind::feed, "feed state", name);
+  return contents_->read_blobs<std::int64_t>(internal::BlobKind::feed, "feed state", name);
 }
 
 const std::vector<std::string>& Reader::skipped() const noexcept {
-  return source_->inventory->skipped;
+  return contents_->inventory->skipped;
 }
 
 }  // namespace meshckpt

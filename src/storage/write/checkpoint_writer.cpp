@@ -17,18 +17,18 @@ CheckpointWriter::CheckpointWriter(const WritePlan& plan, std::filesystem::path 
 
 CheckpointWriter::~CheckpointWriter() = default;
 
-void CheckpointWriter::write(const Step& step, std::span<const std::byte> chunk) {
-  hash_blocks(step, chunk);
+void CheckpointWriter::write(const Round& round, std::span<const std::byte> chunk) {
+  hash_blocks(round, chunk);
   const Stopwatch stopwatch(report_.phase_seconds["write"]);
-  if (is_collective(step)) collective_->write(step, chunk);
+  if (is_collective(round)) collective_->write(round, chunk);
   if (chunk.empty()) return;
-  if (!is_collective(step)) file(plan_.plan.units[step.unit].file).write(plan_.offset_of(step), chunk);
-  write_back(step);
-  report_.storage_bytes += step.chunk_bytes;
+  if (!is_collective(round)) file(plan_.plan.units[round.unit].file).write(plan_.offset_of(round), chunk);
+  write_back(round);
+  report_.storage_bytes += round.chunk_bytes;
 }
 
-void CheckpointWriter::skip(const Step& step) {
-  if (is_collective(step)) collective_->write(step, {});
+void CheckpointWriter::skip(const Round& round) {
+  if (is_collective(round)) collective_->write(round, {});
 }
 
 void CheckpointWriter::write_at(std::int64_t offset, std::span<const std::byte> bytes) {
@@ -51,21 +51,21 @@ const File& CheckpointWriter::file(std::uint32_t number) {
 
 // A rank keeps a small window of the page cache, and uses its pages again. So a save does not push the job's own files
 // out of the cache, and its last sync is short enough for any deadline.
-void CheckpointWriter::write_back(const Step& step) {
+void CheckpointWriter::write_back(const Round& round) {
   constexpr std::int64_t window_bytes = 64 * mib;
-  file(plan_.plan.units[step.unit].file).start_writeback(plan_.offset_of(step), step.chunk_bytes);
-  in_flight_.push_back(&step);
-  bytes_in_flight_ += step.chunk_bytes;
+  file(plan_.plan.units[round.unit].file).start_writeback(plan_.offset_of(round), round.chunk_bytes);
+  in_flight_.push_back(&round);
+  bytes_in_flight_ += round.chunk_bytes;
   for (; bytes_in_flight_ > window_bytes && in_flight_.size() > 2; in_flight_.pop_front()) {
-    const Step& oldest = *in_flight_.front();
+    const Round& oldest = *in_flight_.front();
     file(plan_.plan.units[oldest.unit].file).finish_writeback(plan_.offset_of(oldest), oldest.chunk_bytes);
     bytes_in_flight_ -= oldest.chunk_bytes;
   }
 }
 
-void CheckpointWriter::hash_blocks(const Step& step, std::span<const std::byte> chunk) {
+void CheckpointWriter::hash_blocks(const Round& round, std::span<const std::byte> chunk) {
   const Stopwatch stopwatch(report_.phase_seconds["checksum"]);
-  for (const Span& span : step.spans) {
+  for (const Span& span : round.spans) {
     const std::int64_t first_block = plan_.layout.places[span.tensor].first_block;
     for (std::int64_t at = span.begin; at < span.end; at += plan_.block_bytes) {
       const std::int64_t bytes = std::min(plan_.block_bytes, span.end - at);
@@ -75,8 +75,8 @@ void CheckpointWriter::hash_blocks(const Step& step, std::span<const std::byte> 
   }
 }
 
-bool CheckpointWriter::is_collective(const Step& step) const {
-  return collective_ && !plan_.plan.units[step.unit].packed;
+bool CheckpointWriter::is_collective(const Round& round) const {
+  return collective_ && !plan_.plan.units[round.unit].packed;
 }
 
 }  // namespace meshckpt::internal

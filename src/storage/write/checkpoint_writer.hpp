@@ -29,10 +29,10 @@ class CheckpointWriter final : public ChunkSink {
   CheckpointWriter(const CheckpointWriter&) = delete;
   CheckpointWriter& operator=(const CheckpointWriter&) = delete;
 
-  /// Opens the file of `step` now, and not when it is first written.
-  void open(const Step& step) { (void)file(plan_.plan.units[step.unit].file); }
-  void write(const Step& step, std::span<const std::byte> chunk) override;
-  void skip(const Step& step) override;
+  /// Opens the file of `round` now, and not when it is first written.
+  void open(const Round& round) { (void)file(plan_.plan.units[round.unit].file); }
+  void write(const Round& round, std::span<const std::byte> chunk) override;
+  void skip(const Round& round) override;
 
   /// Into state.h5.
   void write_at(std::int64_t offset, std::span<const std::byte> bytes);
@@ -46,9 +46,9 @@ class CheckpointWriter final : public ChunkSink {
 
  private:
   const File& file(std::uint32_t number);
-  void write_back(const Step& step);
-  void hash_blocks(const Step& step, std::span<const std::byte> chunk);
-  [[nodiscard]] bool is_collective(const Step& step) const;
+  void write_back(const Round& round);
+  void hash_blocks(const Round& round, std::span<const std::byte> chunk);
+  [[nodiscard]] bool is_collective(const Round& round) const;
 
   const WritePlan& plan_;
   std::filesystem::path directory_;
@@ -56,8 +56,8 @@ class CheckpointWriter final : public ChunkSink {
   std::unique_ptr<CollectiveWriter> collective_;
   std::map<std::uint32_t, File> files_;
   std::vector<BlockChecksum> checksums_;
-  /// The steps whose chunks are on their way to the disk, oldest first.
-  std::deque<const Step*> in_flight_;
+  /// The rounds whose chunks are on their way to the disk, oldest first.
+  std::deque<const Round*> in_flight_;
   std::int64_t bytes_in_flight_ = 0;
 };
 

@@ -46,21 +46,21 @@ bool CollectiveWriter::can_open(const std::filesystem::path& directory) {
   return directory.native().size() <= longest && directory.native().find(':') == std::string::npos;
 }
 
-void CollectiveWriter::write(const Step& step, std::span<const std::byte> chunk) {
-  const Unit& unit = plan_.plan.units[step.unit];
+void CollectiveWriter::write(const Round& round, std::span<const std::byte> chunk) {
+  const Unit& unit = plan_.plan.units[round.unit];
   const std::filesystem::path path = directory_ / format::file_name(unit.file);
   const hdf5::Scope scope(path.string(), ErrorCode::io);
   FirstFailure failure;
   if (!writers_) failure.always([&] { open_file(scope, unit, path); });
-  if (file_ >= 0 && step.round == 0) failure.always([&] { open_dataset(scope, unit); });
-  if (dataset_ >= 0) failure.always([&] { write_round(scope, step, chunk); });
+  if (file_ >= 0 && round.number == 0) failure.always([&] { open_dataset(scope, unit); });
+  if (dataset_ >= 0) failure.always([&] { write_round(scope, round, chunk); });
 
-  if (step.round + 1 == plan_.plan.rounds[step.unit]) {
+  if (round.number + 1 == plan_.plan.round_counts[round.unit]) {
     const auto close = [&](hid_t& id, herr_t (*function)(hid_t)) {
       if (id >= 0) failure.always([&] { scope.check(function(std::exchange(id, H5I_INVALID_HID)), "close it"); });
     };
     close(dataset_, H5Dclose);
-    if (ends_file(step.unit)) {
+    if (ends_file(round.unit)) {
       close(file_, H5Fclose);
       writers_.reset();
     }
@@ -93,9 +93,10 @@ void CollectiveWriter::open_dataset(const hdf5::Scope& scope, const Unit& unit) 
   if (const auto& error = failure.error()) throw Error(*error);
 }
 
-void CollectiveWriter::write_round(const hdf5::Scope& scope, const Step& step, std::span<const std::byte> chunk) const {
-  const PlanTensor& tensor = plan_.plan.tensors[plan_.plan.units[step.unit].tensors.front()];
-  const std::int64_t begin = chunk.empty() ? 0 : step.spans.front().begin / tensor.element_bytes();
+void CollectiveWriter::write_round(const hdf5::Scope& scope, const Round& round,
+                                   std::span<const std::byte> chunk) const {
+  const PlanTensor& tensor = plan_.plan.tensors[plan_.plan.units[round.unit].tensors.front()];
+  const std::int64_t begin = chunk.empty() ? 0 : round.spans.front().begin / tensor.element_bytes();
   const std::int64_t count = std::ssize(chunk) / tensor.element_bytes();
   const hdf5::Handle in_file = hdf5::dataspace(scope, tensor.shape);
   hdf5::select_flat_range(scope, *in_file, tensor.shape, begin, begin + count);

@@ -16,14 +16,14 @@ namespace meshckpt::internal {
 /// Writes chunks with collective `H5Dwrite` calls, each file on a communicator of the ranks that share it.
 ///
 /// Every such rank must bring every round of every unit that is not packed, with no bytes if it has none or has failed.
-/// A file opens with its first round and closes with its last, so that no collective call waits for a later step.
+/// A file opens with its first round and closes with its last, so that no collective call waits for a later round.
 class CollectiveWriter {
  public:
   CollectiveWriter(const WritePlan& plan, std::filesystem::path directory, MPI_Comm comm,
                    std::map<std::string, std::string> hints);
 
-  /// Throws only once it has made every collective call of the step.
-  void write(const Step& step, std::span<const std::byte> chunk);
+  /// Throws only once it has made every collective call of the round.
+  void write(const Round& round, std::span<const std::byte> chunk);
 
   /// MPI-IO reads a colon as a driver's prefix, and Open MPI overruns a buffer on a long path.
   [[nodiscard]] static bool can_open(const std::filesystem::path& directory);
@@ -31,7 +31,7 @@ class CollectiveWriter {
  private:
   void open_file(const hdf5::Scope& scope, const Unit& unit, const std::filesystem::path& path);
   void open_dataset(const hdf5::Scope& scope, const Unit& unit);
-  void write_round(const hdf5::Scope& scope, const Step& step, std::span<const std::byte> chunk) const;
+  void write_round(const hdf5::Scope& scope, const Round& round, std::span<const std::byte> chunk) const;
   [[nodiscard]] bool on_all_writers(bool holds) const;
   [[nodiscard]] bool ends_file(std::size_t unit) const;
 

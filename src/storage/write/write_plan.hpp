@@ -19,9 +19,9 @@ struct WritePlan {
   /// Where this rank's segment of checksums is in state.h5.
   std::int64_t checksums_offset = 0;
 
-  /// Where the chunk of `step` is in its file.
-  [[nodiscard]] std::int64_t offset_of(const Step& step) const {
-    return layout.places[step.spans.front().tensor].offset + step.spans.front().begin;
+  /// Where the chunk of `round` is in its file.
+  [[nodiscard]] std::int64_t offset_of(const Round& round) const {
+    return layout.places[round.spans.front().tensor].offset + round.spans.front().begin;
   }
   [[nodiscard]] const RankSet& writers_of(const Unit& unit) const {
     return layout.groups[layout.files[unit.file].group];

@@ -15,11 +15,11 @@ std::int64_t bytes_in(const PlanTensor& tensor, const Region& region, const Span
                   count_before(region, tensor.shape, span.begin / width));
 }
 
-class StepRehearsal {
+class RoundRehearsal {
  public:
-  StepRehearsal(const ParallelJob& job, const Settled& settled, Plan& plan, const PlanRules& rules, Rehearsal& result)
+  RoundRehearsal(const ParallelJob& job, const Settled& settled, Plan& plan, const PlanRules& rules, Rehearsal& result)
       : job_(job), settled_(settled), plan_(plan), rules_(rules), result_(result), message_bytes_(job.ranks()) {
-    plan_.rounds.assign(plan_.units.size(), 0);
+    plan_.round_counts.assign(plan_.units.size(), 0);
     result_.storage_bytes.assign(job.ranks(), 0);
   }
 
@@ -41,7 +41,7 @@ class StepRehearsal {
     Cost worst;
     for (const auto& [planner, units] : units_by_planner) worst.or_worse(play_planner(planner, units));
     result_.most_message_bytes = *std::max_element(message_bytes_.begin(), message_bytes_.end());
-    for (const std::int64_t rounds : plan_.rounds) result_.rounds += rounds;
+    for (const std::int64_t rounds : plan_.round_counts) result_.rounds += rounds;
     // A planner's orders are gone once they are sent.
     worst.kept_bytes = 0;
     return worst;
@@ -101,7 +101,7 @@ class StepRehearsal {
       follow_orders(own, received, held, rank);
       if (rules_.direction == Direction::scatter) return;
       const FileLayout& layout = settled_.layout;
-      add_idle_steps(own, [&](const Unit& unit) {
+      add_idle_rounds(own, [&](const Unit& unit) {
         return !unit.packed && layout.groups[layout.files[unit.file].group].contains(rank);
       });
     });
@@ -141,18 +141,18 @@ class StepRehearsal {
 
 }  // namespace
 
-void rehearse_steps(const ParallelJob& job, const Settled& settled, Plan& plan, const PlanRules& rules,
-                    int sampled_ranks, Rehearsal& rehearsal) {
-  StepRehearsal steps(job, settled, plan, rules, rehearsal);
+void rehearse_rounds(const ParallelJob& job, const Settled& settled, Plan& plan, const PlanRules& rules,
+                     int sampled_ranks, Rehearsal& rehearsal) {
+  RoundRehearsal rounds(job, settled, plan, rules, rehearsal);
   for (int stage = 0; stage < job.stages(); ++stage) {
     for (std::int64_t sample = 0; sample < sampled_ranks; ++sample) {
       const auto within = static_cast<int>(sample * (job.stage_ranks() - 1) / std::max(sampled_ranks - 1, 1));
-      steps.sample(stage * job.stage_ranks() + within);
+      rounds.sample(stage * job.stage_ranks() + within);
     }
   }
-  rehearsal.phases.emplace_back("list holdings", steps.tell_planners());
-  rehearsal.phases.emplace_back("choose owners", steps.choose_owners());
-  rehearsal.phases.emplace_back("build steps", steps.take_orders());
+  rehearsal.phases.emplace_back("list holdings", rounds.tell_planners());
+  rehearsal.phases.emplace_back("choose owners", rounds.choose_owners());
+  rehearsal.phases.emplace_back("build rounds", rounds.take_orders());
 }
 
 }  // namespace meshckpt::bench

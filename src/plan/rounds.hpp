@@ -18,15 +18,15 @@ using HeldRegions = std::vector<std::vector<Region>>;
 [[nodiscard]] std::map<int, std::vector<Holding>> holdings_by_planner(const Plan& plan, const HeldRegions& held,
                                                                       int rank, int ranks);
 
-/// Turns the orders that `rank` got from all planning ranks into the steps of `plan`.
-void build_steps(Plan& plan, const std::vector<Orders>& orders, const HeldRegions& held, int rank);
+/// Turns the orders that `rank` got from all planning ranks into the rounds of `plan`.
+void build_rounds(Plan& plan, const std::vector<Orders>& orders, const HeldRegions& held, int rank);
 
-/// Gives this rank a step, idle if need be, in every round of the units that `takes_part` accepts.
+/// Gives this rank every round, idle if need be, of the units that `takes_part` accepts.
 /// A collective write needs its idle ranks too.
-void add_idle_steps(Plan& plan, const std::function<bool(const Unit&)>& takes_part);
+void add_idle_rounds(Plan& plan, const std::function<bool(const Unit&)>& takes_part);
 
 /// Has the n-th writer of some files start in the n-th of them, since many file systems let one process at a time write
-/// to a file. Steps that link ranks stay where they are. Not for the collective writer, whose ranks go in step.
-void stagger_files(const Plan& plan, std::span<const Step*> steps, std::size_t writer);
+/// to a file. Rounds that link ranks stay where they are. Not for the collective writer, whose ranks go together.
+void stagger_files(const Plan& plan, std::span<const Round*> rounds, std::size_t writer);
 
 }  // namespace meshckpt::internal

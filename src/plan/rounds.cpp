@@ -1,4 +1,4 @@
-#include "plan/steps.hpp"
+#include "plan/rounds.hpp"
 
 #include <algorithm>
 
@@ -30,15 +30,15 @@ std::int64_t append_fragments(const Plan& plan, const Span& span, std::int64_t s
   return total;
 }
 
-void own_chunk(const Plan& plan, const OwnerOrder& order, int rank, Step& step) {
-  step.spans = order.spans;
+void own_chunk(const Plan& plan, const OwnerOrder& order, int rank, Round& round) {
+  round.spans = order.spans;
   // For each shard: its span, and where that starts in the chunk.
   std::vector<std::pair<const Span*, std::int64_t>> places;
   for (const Span& span : order.spans) {
     while (places.size() < order.shards.size() && order.shards[places.size()].tensor == span.tensor) {
-      places.emplace_back(&span, step.chunk_bytes);
+      places.emplace_back(&span, round.chunk_bytes);
     }
-    step.chunk_bytes += span.bytes();
+    round.chunk_bytes += span.bytes();
   }
   const auto append = [&](std::size_t shard, std::uint32_t piece, std::vector<Fragment>& fragments) {
     return append_fragments(plan, *places[shard].first, places[shard].second, order.shards[shard].region, piece,
@@ -49,7 +49,7 @@ void own_chunk(const Plan& plan, const OwnerOrder& order, int rank, Step& step) 
   for (std::size_t shard = 0; shard < order.shards.size(); ++shard) {
     for (const Holder& holder : order.shards[shard].holders) {
       if (holder.rank == rank) {
-        append(shard, holder.piece, step.own);
+        append(shard, holder.piece, round.own);
       } else {
         shards_by_peer[holder.rank].push_back(shard);
       }
@@ -57,34 +57,34 @@ void own_chunk(const Plan& plan, const OwnerOrder& order, int rank, Step& step) 
   }
   std::map<std::vector<std::size_t>, std::uint32_t> first_links;
   for (const auto& [peer, shards] : shards_by_peer) {
-    const auto [first, is_new] = first_links.emplace(shards, static_cast<std::uint32_t>(step.holders.size()));
-    Link& link = step.holders.emplace_back();
+    const auto [first, is_new] = first_links.emplace(shards, static_cast<std::uint32_t>(round.holders.size()));
+    Link& link = round.holders.emplace_back();
     link.peer = peer;
     if (is_new) {
       for (const std::size_t shard : shards) link.bytes += append(shard, 0, link.fragments);
     } else {
       link.same_as = first->second;
-      link.bytes = step.holders[first->second].bytes;
+      link.bytes = round.holders[first->second].bytes;
     }
   }
 }
 
 /// A planner sends the orders for one chunk together.
-void join_chunk(const Plan& plan, const HolderOrder& order, const HeldRegions& held, Step& step) {
-  if (step.owners.empty() || step.owners.back().peer != order.owner) step.owners.emplace_back().peer = order.owner;
-  Link& link = step.owners.back();
+void join_chunk(const Plan& plan, const HolderOrder& order, const HeldRegions& held, Round& round) {
+  if (round.owners.empty() || round.owners.back().peer != order.owner) round.owners.emplace_back().peer = order.owner;
+  Link& link = round.owners.back();
   link.bytes +=
       append_fragments(plan, order.span, 0, held[order.span.tensor][order.piece], order.piece, link.fragments);
 }
 
-using StepsByRound = std::map<std::pair<std::uint32_t, std::uint32_t>, Step>;
+using RoundsByPosition = std::map<std::pair<std::uint32_t, std::uint32_t>, Round>;
 
-void take_steps(Plan& plan, StepsByRound steps) {
-  plan.steps.clear();
-  plan.steps.reserve(steps.size());
-  for (auto& [key, step] : steps) {
-    std::tie(step.unit, step.round) = key;
-    plan.steps.push_back(std::move(step));
+void take_rounds(Plan& plan, RoundsByPosition rounds) {
+  plan.rounds.clear();
+  plan.rounds.reserve(rounds.size());
+  for (auto& [key, round] : rounds) {
+    std::tie(round.unit, round.number) = key;
+    plan.rounds.push_back(std::move(round));
   }
 }
 
@@ -106,50 +106,50 @@ std::map<int, std::vector<Holding>> holdings_by_planner(const Plan& plan, const 
   return holdings;
 }
 
-void build_steps(Plan& plan, const std::vector<Orders>& orders, const HeldRegions& held, int rank) {
-  StepsByRound steps;
+void build_rounds(Plan& plan, const std::vector<Orders>& orders, const HeldRegions& held, int rank) {
+  RoundsByPosition rounds;
   for (const Orders& batch : orders) {
-    for (const OwnerOrder& order : batch.as_owner) own_chunk(plan, order, rank, steps[{order.unit, order.round}]);
-    for (const HolderOrder& order : batch.as_holder) join_chunk(plan, order, held, steps[{order.unit, order.round}]);
+    for (const OwnerOrder& order : batch.as_owner) own_chunk(plan, order, rank, rounds[{order.unit, order.round}]);
+    for (const HolderOrder& order : batch.as_holder) join_chunk(plan, order, held, rounds[{order.unit, order.round}]);
     plan.twin_checks.insert(plan.twin_checks.end(), batch.twin_checks.begin(), batch.twin_checks.end());
   }
-  take_steps(plan, std::move(steps));
-  for (Step& step : plan.steps) {
-    for (Fragment& fragment : step.own) fragment.id = plan.held_fragments++;
-    for (Link& link : step.owners) {
+  take_rounds(plan, std::move(rounds));
+  for (Round& round : plan.rounds) {
+    for (Fragment& fragment : round.own) fragment.id = plan.held_fragments++;
+    for (Link& link : round.owners) {
       for (Fragment& fragment : link.fragments) fragment.id = plan.held_fragments++;
     }
   }
 }
 
-void add_idle_steps(Plan& plan, const std::function<bool(const Unit&)>& takes_part) {
-  StepsByRound steps;
-  for (Step& step : plan.steps) {
-    const std::pair key(step.unit, step.round);
-    steps.emplace(key, std::move(step));
+void add_idle_rounds(Plan& plan, const std::function<bool(const Unit&)>& takes_part) {
+  RoundsByPosition rounds;
+  for (Round& round : plan.rounds) {
+    const std::pair key(round.unit, round.number);
+    rounds.emplace(key, std::move(round));
   }
   for (std::uint32_t unit = 0; unit < plan.units.size(); ++unit) {
     if (!takes_part(plan.units[unit])) continue;
-    for (std::uint32_t round = 0; round < plan.rounds[unit]; ++round) steps.try_emplace({unit, round});
+    for (std::uint32_t number = 0; number < plan.round_counts[unit]; ++number) rounds.try_emplace({unit, number});
   }
-  take_steps(plan, std::move(steps));
+  take_rounds(plan, std::move(rounds));
 }
 
-void stagger_files(const Plan& plan, std::span<const Step*> steps, std::size_t writer) {
-  std::vector<const Step*> free;
+void stagger_files(const Plan& plan, std::span<const Round*> rounds, std::size_t writer) {
+  std::vector<const Round*> free;
   std::vector<std::ptrdiff_t> file_starts;
-  for (const Step* step : steps) {
-    if (step->has_links()) continue;
-    if (free.empty() || plan.units[step->unit].file != plan.units[free.back()->unit].file) {
+  for (const Round* round : rounds) {
+    if (round->has_links()) continue;
+    if (free.empty() || plan.units[round->unit].file != plan.units[free.back()->unit].file) {
       file_starts.push_back(std::ssize(free));
     }
-    free.push_back(step);
+    free.push_back(round);
   }
   if (free.empty()) return;
   std::rotate(free.begin(), free.begin() + file_starts[writer % file_starts.size()], free.end());
   auto next = free.begin();
-  for (const Step*& step : steps) {
-    if (!step->has_links()) step = *next++;
+  for (const Round*& round : rounds) {
+    if (!round->has_links()) round = *next++;
   }
 }
 
