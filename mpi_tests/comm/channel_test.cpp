@@ -29,6 +29,27 @@ TEST_F(ChannelTest, AllThrowTheErrorOfTheLowestRankThatFailedAndCanGoOn) {
   EXPECT_EQ(channel().from_root("next", [] { return std::string("from rank 0"); }), "from rank 0");
 }
 
+TEST_F(ChannelTest, AnErrorOfAnyLengthAndAnyBytesReachesAllRanksWhole) {
+  for (const std::size_t bytes : {1, 7, 8, 9, 100'003}) {
+    std::string cause(bytes, '\xff');
+    for (std::size_t at = 0; at < bytes; at += 3) cause[at] = static_cast<char>(at * 37);
+    try {
+      channel().agree("work", rank() == ranks() - 1 ? std::optional(Error(ErrorCode::io, cause)) : std::nullopt);
+      ADD_FAILURE() << "nothing was thrown";
+    } catch (const Error& error) {
+      EXPECT_EQ(error.cause(), Error(ErrorCode::io, cause).cause());
+    }
+  }
+}
+
+TEST_F(ChannelTest, OpenVotesGiveTheirMinimaInTheOrderOfCasting) {
+  BallotBox box(channel().comm());
+  for (const std::int64_t base : {10, -10}) box.cast({base + rank(), ~(base + rank())});
+  channel().wait_until([&] { return box.has_all_results(); });
+  for (const std::int64_t base : {10, -10}) EXPECT_EQ(box.take_result(), (Ballot{base, ~(base + ranks() - 1)}));
+  EXPECT_EQ(box.open(), 0U);
+}
+
 TEST_F(ChannelTest, MergesInTheOrderOfTheRanks) {
   const auto append = [](std::vector<int>& lower, const std::vector<int>& higher) {
     lower.insert(lower.end(), higher.begin(), higher.end());

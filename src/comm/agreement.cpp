@@ -1,5 +1,6 @@
 #include "comm/agreement.hpp"
 
+#include <cstring>
 #include <limits>
 #include <tuple>
 
@@ -27,13 +28,13 @@ struct ErrorFields {
 }  // namespace
 
 Agreement::Agreement(MPI_Comm parent, Watchdog::Watch& watch, Seconds deadline)
-    : comm_(Communicator::duplicate(parent)), watch_(watch), pulse_interval_(deadline / 8) {}
+    : box_(parent), watch_(watch), pulse_interval_(deadline / 8) {}
 
 void Agreement::pulse(bool progressed) {
   progressed_ = progressed_ || progressed;
   if (stage_ != Stage::working) return;
-  if (request_ != MPI_REQUEST_NULL) {
-    if (finish_request() && ballot_[stalled] == 0) watch_.feed();
+  if (box_.open() > 0) {
+    if (box_.has_result() && box_.take_result()[stalled] == 0) watch_.feed();
   } else if (Clock::now() - last_vote_ > pulse_interval_) {
     vote(false);
   }
@@ -45,85 +46,77 @@ void Agreement::arrive(std::string position, const std::optional<Error>& failure
   progressed_ = true;
   stage_ = Stage::voting;
   // Otherwise our own "not yet" is still out, and `test` votes again once it is counted.
-  if (request_ == MPI_REQUEST_NULL) vote(true);
+  if (box_.open() == 0) vote(true);
 }
 
 bool Agreement::test() {
-  while (finish_request()) {
-    switch (stage_) {
-      case Stage::working:
-        return true;
-      case Stage::voting:
-        if (count_votes()) return true;
-        break;
-      case Stage::hearing_size:
-        statements_.back().resize(statement_bytes_);
-        call_mpi("MPI_Ibcast", MPI_Ibcast, statements_.back().data(), narrow<int>(statement_bytes_), MPI_BYTE,
-                 speakers_[statements_.size() - 1], *comm_, &request_);
-        stage_ = Stage::hearing_text;
-        break;
-      case Stage::hearing_text:
-        if (statements_.size() == speakers_.size()) throw_verdict();
-        hear_next_speaker();
-        break;
+  while (stage_ != Stage::working && box_.has_result()) {
+    const Ballot result = box_.take_result();
+    if (stage_ == Stage::voting) {
+      count_votes(result);
+    } else if (stage_ == Stage::hearing_size) {
+      hear_text(result.front());
+    } else {
+      std::memcpy(statements_.back().data(), result.data(), statements_.back().size());
+      if (statements_.size() == speakers_.size()) throw_verdict();
+      hear_size();
     }
   }
-  return false;
+  return stage_ == Stage::working;
 }
 
 void Agreement::vote(bool has_arrived) {
   const auto hash = static_cast<std::int64_t>(checksum(position_));
-  ballot_[arrived] = has_arrived ? 1 : 0;
-  ballot_[stalled] = std::exchange(progressed_, false) ? 0 : 1;
-  ballot_[failed_rank] = failure_ ? comm_.rank() : nobody;
-  ballot_[lowest_position] = (hash & hash_mask) | comm_.rank();
-  ballot_[highest_position] = (~hash & hash_mask) | comm_.rank();
+  Ballot ballot(slot_count);
+  ballot[arrived] = has_arrived ? 1 : 0;
+  ballot[stalled] = std::exchange(progressed_, false) ? 0 : 1;
+  ballot[failed_rank] = failure_ ? box_.rank() : nobody;
+  ballot[lowest_position] = (hash & hash_mask) | box_.rank();
+  ballot[highest_position] = (~hash & hash_mask) | box_.rank();
   last_vote_ = Clock::now();
-  call_mpi("MPI_Iallreduce", MPI_Iallreduce, MPI_IN_PLACE, ballot_.data(), int{slot_count}, MPI_INT64_T, MPI_MIN,
-           *comm_, &request_);
-  comm_.set_pending(true);
+  box_.cast(std::move(ballot));
 }
 
-bool Agreement::finish_request() {
-  int finished = 0;
-  call_mpi("MPI_Test", MPI_Test, &request_, &finished, MPI_STATUS_IGNORE);
-  comm_.set_pending(finished == 0);
-  return finished != 0;
-}
-
-bool Agreement::count_votes() {
-  if (ballot_[stalled] == 0) watch_.feed();
-  if (ballot_[arrived] == 0) {
-    vote(true);
-    return false;
-  }
-  if (ballot_[failed_rank] != nobody) {
-    speakers_ = {static_cast<int>(ballot_[failed_rank])};
-  } else if ((ballot_[lowest_position] & hash_mask) != (~ballot_[highest_position] & hash_mask)) {
-    const auto one = static_cast<int>(ballot_[lowest_position] & rank_mask);
-    const auto other = static_cast<int>(ballot_[highest_position] & rank_mask);
+void Agreement::count_votes(const Ballot& result) {
+  if (result[stalled] == 0) watch_.feed();
+  if (result[arrived] == 0) return vote(true);
+  if (result[failed_rank] != nobody) {
+    speakers_ = {static_cast<int>(result[failed_rank])};
+  } else if ((result[lowest_position] & hash_mask) != (~result[highest_position] & hash_mask)) {
+    const auto one = static_cast<int>(result[lowest_position] & rank_mask);
+    const auto other = static_cast<int>(result[highest_position] & rank_mask);
     speakers_ = {std::min(one, other), std::max(one, other)};
   } else {
     stage_ = Stage::working;
-    return true;
+    return;
   }
   statements_.clear();
-  hear_next_speaker();
-  return false;
+  hear_size();
 }
 
-void Agreement::hear_next_speaker() {
-  const int speaker = speakers_[statements_.size()];
+bool Agreement::is_speaker() const {
+  return speakers_[statements_.size() - 1] == box_.rank();
+}
+
+// A statement travels as votes too: the others cast the largest number, so the speaker's is the minimum.
+void Agreement::hear_size() {
   wire::Message& statement = statements_.emplace_back();
-  if (speaker == comm_.rank()) {
+  if (is_speaker()) {
     statement =
         failure_
             ? wire::encode(ErrorFields{failure_->code(), failure_->cause(), failure_->subject(), failure_->action()})
             : wire::encode(position_);
   }
-  statement_bytes_ = std::ssize(statement);
-  call_mpi("MPI_Ibcast", MPI_Ibcast, &statement_bytes_, 1, MPI_INT64_T, speaker, *comm_, &request_);
+  box_.cast({is_speaker() ? std::ssize(statement) : nobody});
   stage_ = Stage::hearing_size;
+}
+
+void Agreement::hear_text(std::int64_t bytes) {
+  statements_.back().resize(bytes);
+  Ballot words(ceil_div(bytes, sizeof(std::int64_t)), nobody);
+  if (is_speaker()) std::memcpy(words.data(), statements_.back().data(), bytes);
+  box_.cast(std::move(words));
+  stage_ = Stage::hearing_text;
 }
 
 void Agreement::throw_verdict() {

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/wire.hpp"
-#include "comm/mpi.hpp"
+#include "comm/ballot_box.hpp"
 #include "comm/watchdog.hpp"
 
 namespace meshckpt::internal {
@@ -29,35 +28,31 @@ class Agreement {
   void arrive(std::string position, const std::optional<Error>& failure);
   /// After `arrive`: whether all have arrived. Throws the failure of the lowest rank that had one.
   [[nodiscard]] bool test();
-  /// Whether MPI still writes into this object.
-  [[nodiscard]] bool is_open() const noexcept { return request_ != MPI_REQUEST_NULL; }
 
  private:
   enum class Stage { working, voting, hearing_size, hearing_text };
-  /// The slots of a ballot. Each is reduced to its minimum.
+  /// The slots of a ballot.
   enum Slot : std::size_t { arrived, stalled, failed_rank, lowest_position, highest_position, slot_count };
 
   void vote(bool has_arrived);
-  [[nodiscard]] bool finish_request();
-  [[nodiscard]] bool count_votes();
-  void hear_next_speaker();
+  void count_votes(const Ballot& result);
+  [[nodiscard]] bool is_speaker() const;
+  void hear_size();
+  void hear_text(std::int64_t bytes);
   [[noreturn]] void throw_verdict();
 
-  Communicator comm_;
+  BallotBox box_;
   Watchdog::Watch& watch_;
   Seconds pulse_interval_;
   Stage stage_ = Stage::working;
-  MPI_Request request_ = MPI_REQUEST_NULL;
   Clock::time_point last_vote_ = Clock::now();
   bool progressed_ = false;
-  std::array<std::int64_t, slot_count> ballot_{};
 
   std::string position_;
   std::optional<Error> failure_;
   /// After a bad vote: the rank that failed, or two that differ, and what each has said so far.
   std::vector<int> speakers_;
   std::vector<wire::Message> statements_;
-  std::int64_t statement_bytes_ = 0;
 };
 
 }  // namespace meshckpt::internal

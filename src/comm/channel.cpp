@@ -1,7 +1,6 @@
 #include "comm/channel.hpp"
 
 #include <algorithm>
-#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -49,20 +48,11 @@ Channel::Channel(MPI_Comm parent, std::shared_ptr<Watchdog> watchdog)
     : watchdog_(std::move(watchdog)),
       watch_(*watchdog_),
       comm_(Communicator::duplicate(parent)),
-      agreement_(std::make_unique<Agreement>(*comm_, watch_, watchdog_->deadline())) {}
-
-// A rank that is failing may leave while its "not yet" is out, and a collective call cannot be cancelled.
-Channel::~Channel() {
-  if (!agreement_->is_open()) return;
-  static std::mutex mutex;
-  static auto& left_open = *new std::vector<std::unique_ptr<Agreement>>();
-  const std::scoped_lock lock(mutex);
-  left_open.push_back(std::move(agreement_));
-}
+      agreement_(*comm_, watch_, watchdog_->deadline()) {}
 
 void Channel::note_progress() {
   watch_.feed();
-  agreement_->pulse(true);
+  agreement_.pulse(true);
 }
 
 void Channel::wait_until(const std::function<bool()>& finished) {
@@ -71,7 +61,7 @@ void Channel::wait_until(const std::function<bool()>& finished) {
   const Clock::time_point start = Clock::now();
   for (std::int64_t polls = 1; !finished(); ++polls) {
     if (polls % polls_per_pause != 0) continue;
-    agreement_->pulse(false);
+    agreement_.pulse(false);
     back_off(Clock::now() - start);
   }
   watch_.feed();
@@ -93,7 +83,7 @@ void Channel::agree(std::string_view name, const std::optional<Error>& failure, 
 }
 
 void Channel::start_agreement(std::string_view name, const std::optional<Error>& failure, std::string_view terms) {
-  agreement_->arrive(fmt::format("'{}'{}{}", name, terms.empty() ? "" : " with ", terms), failure);
+  agreement_.arrive(fmt::format("'{}'{}{}", name, terms.empty() ? "" : " with ", terms), failure);
 }
 
 std::map<int, wire::Message> Channel::all_to_all(std::map<int, wire::Message> outgoing) {

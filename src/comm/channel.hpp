@@ -23,7 +23,7 @@ class Channel {
  public:
   /// Collective, and blocks: call it within a `Phase`.
   Channel(MPI_Comm parent, std::shared_ptr<Watchdog> watchdog);
-  ~Channel();
+  ~Channel() = default;
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
 
@@ -44,7 +44,7 @@ class Channel {
   void agree(std::string_view name, const std::optional<Error>& failure = std::nullopt, std::string_view terms = {});
   /// The same without waiting, and so without a deadline. Call `test_agreement` until it is true or throws.
   void start_agreement(std::string_view name, const std::optional<Error>& failure, std::string_view terms = {});
-  [[nodiscard]] bool test_agreement() { return agreement_->test(); }
+  [[nodiscard]] bool test_agreement() { return agreement_.test(); }
 
   /// Runs local `work`, then agrees on how it went.
   template <class Work>
@@ -110,7 +110,7 @@ class Channel {
   std::shared_ptr<Watchdog> watchdog_;
   Watchdog::Watch watch_;
   Communicator comm_;
-  std::unique_ptr<Agreement> agreement_;
+  Agreement agreement_;
 };
 
 }  // namespace meshckpt::internal

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 
+#include "comm/ballot_box.hpp"
 #include "comm/mesh_context.hpp"
 
 namespace meshckpt::internal {
@@ -28,7 +27,7 @@ struct Vote {
 };
 
 /// The one agreement that runs through all calls of a `Checkpointer`: a vote is cast in one call and counted in a later
-/// one, so that a call that does not save waits for nobody who is less than a call behind. For the caller's thread.
+/// one, so that a call that does not save is no barrier. For the caller's thread.
 class Votes {
  public:
   /// Collective.
@@ -37,28 +36,15 @@ class Votes {
   /// Collective, and does not wait.
   void cast(const Vote& vote);
   /// Cast and not yet counted.
-  [[nodiscard]] std::size_t open() const noexcept { return open_.size(); }
+  [[nodiscard]] std::size_t open() const noexcept { return box_.open(); }
   /// Waits for the oldest open vote. Throws `invalid_argument` if the ranks cast it in different calls.
   [[nodiscard]] Vote count();
   /// Local. Whether MPI is done with all open votes, so that this object may end.
-  [[nodiscard]] bool quiet();
+  [[nodiscard]] bool quiet() { return box_.has_all_results(); }
 
  private:
-  /// Each is reduced to its maximum. The complement of a number gives its minimum.
-  enum Slot : std::size_t { call, not_call, step, not_step, not_stages_done, first_flag };
-  static constexpr std::array flags = {&Vote::preempted,  &Vote::clock_due,     &Vote::wants_save,
-                                       &Vote::has_metric, &Vote::policy_failed, &Vote::stage_failed};
-  struct OpenVote {
-    std::array<std::int64_t, first_flag + flags.size()> slots = {};
-    MPI_Request request = MPI_REQUEST_NULL;
-
-    [[nodiscard]] bool arrived();
-  };
-
   MeshContext& mesh_;
-  Communicator comm_;
-  /// A deque, because MPI holds pointers into it.
-  std::deque<OpenVote> open_;
+  BallotBox box_;
 };
 
 }  // namespace meshckpt::internal
