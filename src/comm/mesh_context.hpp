@@ -1,9 +1,9 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <optional>
-#include <typeindex>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "base/logger.hpp"
@@ -12,6 +12,22 @@
 #include "meshckpt/mesh.hpp"
 
 namespace meshckpt::internal {
+
+class NcclLinks;
+class RankDevice;
+struct SavePlan;
+
+/// What later layers keep from one call on a mesh to the next. Each is null until its layer first needs it.
+struct KeptWithMesh {
+  /// Streams and pinned buffers.
+  std::shared_ptr<RankDevice> device;
+  /// The NCCL communicator and its scratch memory.
+  std::shared_ptr<NcclLinks> nccl_links;
+  /// Of the latest save that belongs to no `Checkpointer`.
+  std::shared_ptr<const SavePlan> save_plan;
+  /// On rank 0, the tensors whose twins have been reported to differ.
+  std::set<std::string> twins_warned_of;
+};
 
 /// What the copies of one `Mesh` share. For the caller's thread, but for the const functions and `watchdog`.
 class MeshContext {
@@ -39,13 +55,7 @@ class MeshContext {
   void expect_uneven_end() noexcept { ends_unevenly_ = true; }
   [[nodiscard]] bool ends_unevenly() const noexcept { return ends_unevenly_; }
 
-  /// The one object of type `T` that a later layer keeps with this mesh; null until that layer sets it.
-  template <class T>
-  [[nodiscard]] std::shared_ptr<T>& cache() {
-    std::shared_ptr<void>& slot = caches_[typeid(T)];
-    if (!slot) slot = std::make_shared<std::shared_ptr<T>>();
-    return *static_cast<std::shared_ptr<T>*>(slot.get());
-  }
+  [[nodiscard]] KeptWithMesh& kept() noexcept { return kept_; }
 
  private:
   MeshOptions options_;
@@ -55,7 +65,8 @@ class MeshContext {
   std::optional<MeshShape> shape_;
   std::vector<int> nodes_;
   bool ends_unevenly_ = false;
-  std::map<std::type_index, std::shared_ptr<void>> caches_;
+  /// Last, so that it ends while the channel still works.
+  KeptWithMesh kept_;
 };
 
 }  // namespace meshckpt::internal

@@ -37,7 +37,7 @@ std::shared_ptr<CopyStream> DevicePools::borrow_stream() {
 }
 
 RankDevice& RankDevice::of(MeshContext& mesh) {
-  std::shared_ptr<RankDevice>& device = mesh.cache<RankDevice>();
+  std::shared_ptr<RankDevice>& device = mesh.kept().device;
   if (!device) device = std::make_shared<RankDevice>();
   return *device;
 }

@@ -36,7 +36,7 @@ SaveJob::SaveJob(MeshContext& mesh, const std::filesystem::path& path, const Sta
     settings.collective = cannot_open == 0;
   }
 
-  save_ = plan_save(mesh, state, settings, series != nullptr ? series->plan : latest_plan_of(mesh));
+  save_ = plan_save(mesh, state, settings, series != nullptr ? series->plan : mesh.kept().save_plan);
   held_memory_ = CallersMemory(save_->pieces_of(state));
   BlobLayout blobs = lay_out_blobs(channel, std::move(captured), options, save_->plan, save_->page_bytes);
   blobs.manifest.metadata.time = began;

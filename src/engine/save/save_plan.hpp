@@ -40,9 +40,4 @@ struct SavePlan : WritePlan {
                                                         const PlanSettings& settings,
                                                         std::shared_ptr<const SavePlan>& latest);
 
-/// The plan of a mesh's saves that belong to no `Checkpointer`.
-[[nodiscard]] inline std::shared_ptr<const SavePlan>& latest_plan_of(MeshContext& mesh) {
-  return mesh.cache<const SavePlan>();
-}
-
 }  // namespace meshckpt::internal

@@ -13,10 +13,6 @@ using PieceKey = std::pair<std::uint32_t, std::uint32_t>;
 /// By tensor, two ranks that differ.
 using TwinDifferences = std::map<std::uint32_t, std::pair<int, int>>;
 
-struct TwinsWarnedOf {
-  std::set<std::string> names;
-};
-
 TwinDifferences find_differing_twins(MeshContext& mesh, const Plan& plan, const PiecesByTensor& pieces, void* stream) {
   Channel& channel = mesh.channel();
   std::map<PieceKey, std::uint64_t> own;
@@ -71,10 +67,8 @@ void check_twins(MeshContext& mesh, const Plan& plan, const PiecesByTensor& piec
                 plan.tensors[differences.begin()->first].name);
   }
   if (mesh.rank() != 0) return;
-  std::shared_ptr<TwinsWarnedOf>& warned = mesh.cache<TwinsWarnedOf>();
-  if (!warned) warned = std::make_shared<TwinsWarnedOf>();
-  std::erase_if(differences,
-                [&](const auto& entry) { return !warned->names.insert(plan.tensors[entry.first].name).second; });
+  std::set<std::string>& warned = mesh.kept().twins_warned_of;
+  std::erase_if(differences, [&](const auto& entry) { return !warned.insert(plan.tensors[entry.first].name).second; });
   if (differences.empty()) return;
   const Phase paused = Phase::untimed(mesh.channel().watch());
   mesh.log().warning("saving one replica group's copy, though " + list_differing_twins(plan, differences));

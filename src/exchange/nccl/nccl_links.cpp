@@ -67,7 +67,7 @@ NcclLinks::~NcclLinks() {
 }
 
 NcclLinks& NcclLinks::of(MeshContext& mesh) {
-  std::shared_ptr<NcclLinks>& links = mesh.cache<NcclLinks>();
+  std::shared_ptr<NcclLinks>& links = mesh.kept().nccl_links;
   if (!links) links = std::make_shared<NcclLinks>(mesh);
   return *links;
 }
