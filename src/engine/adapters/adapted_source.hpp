@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <map>
 #include <memory>
@@ -28,6 +29,11 @@ struct AdaptedSource {
   /// For each offer that is not simply the stored entry of its name, a position in `rules`.
   std::map<std::string, std::size_t, std::less<>> makers = {};
   std::vector<AppliedRule> rules = {};
+
+  /// Whether some rule is an adapter that the caller wrote.
+  [[nodiscard]] bool has_custom_rules() const {
+    return std::ranges::any_of(rules, [](const AppliedRule& applied) { return applied.rule->own() != nullptr; });
+  }
 };
 
 /// Collective. Throws on all ranks if a rule fails, two rules clash, or the ranks' rules differ.

@@ -1,7 +1,5 @@
 #include "engine/restore/custom_callbacks.hpp"
 
-#include <algorithm>
-
 #include "base/text.hpp"
 #include "device/copier.hpp"
 #include "geometry/cast.hpp"
@@ -44,8 +42,6 @@ struct Resharding {
 
 CustomCallbacks::CustomCallbacks(Context context) : context_(std::move(context)) {
   const auto& rules = context_.source.rules;
-  if (std::ranges::none_of(rules, [](const auto& applied) { return applied.rule->own() != nullptr; })) return;
-
   Channel& channel = context_.mesh.channel();
   channel.together("ask the adapters", [&] {
     for (const auto& entry : context_.state.tensors) {
@@ -129,23 +125,6 @@ void CustomCallbacks::check_rivals() const {
 
 std::string CustomCallbacks::describe(const Assignment& assignment) const {
   return fmt::format("the callback of adapter {} for {}", assignment.rule + 1, assignment.key);
-}
-
-void request_offer(const Offer& offer, const Region& wanted, const View& target, RestoreWork& work) {
-  Trace trace;
-  trace.follow(offer, wanted, target);
-  for (Trace::Read& read : trace.reads) {
-    work.requests[read.tensor].push_back({std::move(read.region), std::move(read.target)});
-  }
-  work.zeros.insert(work.zeros.end(), trace.zeros.begin(), trace.zeros.end());
-}
-
-bool allows_casts(Validation validation) noexcept {
-  return validation == Validation::exact_up_to_dtype || validation == Validation::contains_state_up_to_dtype;
-}
-
-void require_writable(const std::string& name, const TensorEntry& tensor) {
-  if (!tensor.writable) fail_on(name, ErrorCode::invalid_argument, "its memory is const, or its strides overlap");
 }
 
 }  // namespace meshckpt::internal

@@ -56,12 +56,4 @@ class CustomCallbacks {
   std::set<std::string> read_;
 };
 
-/// Adds the reads and the zero fills that put `wanted` of `offer` in `target`.
-void request_offer(const Offer& offer, const Region& wanted, const View& target, RestoreWork& work);
-
-[[nodiscard]] bool allows_casts(Validation validation) noexcept;
-
-/// Throws unless `tensor` can be restored into.
-void require_writable(const std::string& name, const TensorEntry& tensor);
-
 }  // namespace meshckpt::internal

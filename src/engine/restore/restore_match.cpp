@@ -27,13 +27,15 @@ class Matcher {
   }
 
   RestoreWork match(const StateEntries& state) && {
-    const CustomCallbacks callbacks(
-        {mesh_, source_, state, options_, [this](const auto& name) { return passes_filter(name); }, claims_, work_});
-    channel_.together("match the state", [&] { match_entries(state, callbacks); });
+    if (source_.has_custom_rules()) {
+      const auto filter = [this](const std::string& name) { return passes_filter(name); };
+      callbacks_.emplace(CustomCallbacks::Context{mesh_, source_, state, options_, filter, claims_, work_});
+    }
+    channel_.together("match the state", [&] { match_entries(state); });
     claims_.share(channel_);
     const auto values = channel_.from_root("read the values", [&] { return read_claimed_values(); });
     channel_.together("match the values", [&] {
-      callbacks.check_rivals();
+      if (callbacks_) callbacks_->check_rivals();
       fit_values(values);
       note_unclaimed();
       note_idle_rules();
@@ -51,10 +53,10 @@ class Matcher {
   }
 
  private:
-  void match_entries(const StateEntries& state, const CustomCallbacks& callbacks) {
+  void match_entries(const StateEntries& state) {
     may_be_missing_ = parse_patterns(options_.may_be_missing);
     for (const auto& [name, tensor] : state.tensors) {
-      if (callbacks.fills(name)) continue;
+      if (callbacks_ && callbacks_->fills(name)) continue;
       if (const OfferPtr offer = claim_offer(name, "a tensor")) match_tensor(name, offer, tensor);
     }
     for (const auto& [name, variable] : state.values) {
@@ -267,6 +269,7 @@ class Matcher {
   std::vector<std::string> unclaimed_;
   Differences differences_;
   RestoreWork work_;
+  std::optional<CustomCallbacks> callbacks_;
 };
 
 }  // namespace

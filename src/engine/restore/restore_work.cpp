@@ -85,6 +85,23 @@ PlanRules reading_rules(const MeshShape& mesh, const Inventory& inventory, const
 
 }  // namespace
 
+void request_offer(const Offer& offer, const Region& wanted, const View& target, RestoreWork& work) {
+  Trace trace;
+  trace.follow(offer, wanted, target);
+  for (Trace::Read& read : trace.reads) {
+    work.requests[read.tensor].push_back({std::move(read.region), std::move(read.target)});
+  }
+  work.zeros.insert(work.zeros.end(), trace.zeros.begin(), trace.zeros.end());
+}
+
+bool allows_casts(Validation validation) noexcept {
+  return validation == Validation::exact_up_to_dtype || validation == Validation::contains_state_up_to_dtype;
+}
+
+void require_writable(const std::string& name, const TensorEntry& tensor) {
+  if (!tensor.writable) fail_on(name, ErrorCode::invalid_argument, "its memory is const, or its strides overlap");
+}
+
 void read_requests(MeshContext& mesh, const std::filesystem::path& path, const Inventory& inventory, RestoreWork& work,
                    const RestoreOptions& options) {
   Channel& channel = mesh.channel();

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "comm/mesh_context.hpp"
+#include "engine/adapters/offer.hpp"
 #include "meshckpt/restore.hpp"
 #include "state/entries.hpp"
 #include "storage/format/inventory.hpp"
@@ -26,6 +27,14 @@ struct RestoreWork {
   /// With its lists filled in.
   RestoreReport report;
 };
+
+/// Adds the reads and the zero fills that put `wanted` of `offer` in `target`.
+void request_offer(const Offer& offer, const Region& wanted, const View& target, RestoreWork& work);
+
+[[nodiscard]] bool allows_casts(Validation validation) noexcept;
+
+/// Throws unless `tensor` can be restored into.
+void require_writable(const std::string& name, const TensorEntry& tensor);
 
 /// Collective. Reads the requests through the block plan, each needed block once, and fills in the zeros.
 /// A failure once memory has begun to change says so.
