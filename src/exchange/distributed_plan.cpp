@@ -15,12 +15,8 @@ std::vector<std::uint32_t> units_planned_here(const Channel& channel, const Plan
 
 }  // namespace
 
-void plan_rounds(Channel& channel, Plan& plan, const PiecesByTensor& pieces, const PlanRules& rules) {
+void plan_rounds(Channel& channel, Plan& plan, const HeldRegions& held, const PlanRules& rules) {
   const Phase phase(channel.watch(), "plan");
-  HeldRegions held(pieces.size());
-  for (std::size_t tensor = 0; tensor < pieces.size(); ++tensor) {
-    for (const HeldPiece& piece : pieces[tensor]) held[tensor].push_back(piece.region);
-  }
   Mail mail = channel.all_to_all(mail_holdings(plan, held, channel.rank(), channel.size()));
 
   plan.round_counts.assign(plan.units.size(), 0);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -25,6 +26,12 @@ struct HeldPiece {
   Region region;
   View view;
 };
+
+[[nodiscard]] inline std::vector<Region> regions_of(const std::vector<HeldPiece>& pieces) {
+  std::vector<Region> regions(pieces.size());
+  std::ranges::transform(pieces, regions.begin(), &HeldPiece::region);
+  return regions;
+}
 
 /// A `Tensor` that has been checked and reduced to pieces. Empty pieces are left out.
 struct TensorEntry {

@@ -28,29 +28,31 @@ std::string import_target(const Request& request) {
   return checked_target(target, request.force).string();
 }
 
-/// A state in which each rank holds an equal share of the bytes, with no memory behind it. No two ranks hold the same
-/// element, so the save has no twins to compare, and never looks at that memory.
-StateEntries describe_share(const Inventory& source, std::span<const ConvertedTensor> tensors, const Team& team,
-                            std::int64_t grain) {
-  StateEntries state;
+/// Gives each rank an equal share of the bytes, so that it owns chunks which lie together in the source.
+Outline outline_share(const Inventory& source, std::span<const ConvertedTensor> tensors, const Team& team,
+                      std::int64_t grain) {
+  Outline outline{{}, HeldRegions(tensors.size())};
   std::vector<Stretch> all;
   for (const ConvertedTensor& tensor : tensors) {
-    TensorEntry& entry = state.tensors[tensor.name];
     const TensorInfo& stored = source.tensors[tensor.stored].info;
-    entry.stored_dtype = tensor.dtype;
-    entry.dtype = tensor.dtype == tensor.stored_dtype ? stored.original_dtype.value_or(tensor.dtype) : tensor.dtype;
-    entry.annotations = stored.annotations;
-    entry.shape = tensor.shape;
+    const DType original =
+        tensor.dtype == tensor.stored_dtype ? stored.original_dtype.value_or(tensor.dtype) : tensor.dtype;
+    outline.tensors.push_back({.name = tensor.name,
+                               .dtype = original,
+                               .stored_dtype = tensor.dtype,
+                               .shape = tensor.shape,
+                               .annotations = stored.annotations,
+                               .holders = RankSet(team.rank(), team.rank() + 1)});
     all.push_back({all.size(), 0, tensor.bytes()});
   }
   for (const Stretch& own : share_of(all, grain, team.rank(), team.size())) {
     const ConvertedTensor& tensor = tensors[own.item];
     const auto width = static_cast<std::int64_t>(size_of(tensor.dtype));
     for (const Box& box : boxes_of_flat_range(tensor.shape, own.begin / width, own.end / width)) {
-      state.tensors[tensor.name].pieces.push_back({Region::of(box), View::dense(nullptr, tensor.dtype, box.shape)});
+      outline.regions[own.item].push_back(Region::of(box));
     }
   }
-  return state;
+  return outline;
 }
 
 /// The owner of a chunk reads it from the source itself, in place of the exchange.
@@ -80,11 +82,11 @@ Status run_import(const Request& request, Team& team) {
   MeshContext& mesh = MeshContext::of(team.mesh());
   const SaveOptions options = {
       .overwrite = request.force, .writer = Writer::direct, .attributes = source.inventory.metadata.attributes};
-  const StateEntries state = describe_share(source.inventory, conversion.tensors(), team, options.storage.block_bytes);
+  Outline outline = outline_share(source.inventory, conversion.tensors(), team, options.storage.block_bytes);
   stop_cleanly_on_signals();
-  SaveJob job(mesh, target, state, options, mesh.log());
-  job.driver().complete(mesh.channel(), [&](ChunkSink& writer) {
-    read_together(team, "import", source, [&] { stream_chunks(job, writer, conversion, team); });
+  const std::unique_ptr<SaveJob> job = SaveJob::begin(mesh, target, std::move(outline), options);
+  job->driver().complete(mesh.channel(), [&](ChunkSink& writer) {
+    read_together(team, "import", source, [&] { stream_chunks(*job, writer, conversion, team); });
     return std::nullopt;
   });
 

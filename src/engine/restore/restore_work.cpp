@@ -118,7 +118,9 @@ void read_requests(MeshContext& mesh, const std::filesystem::path& path, const I
     report.bytes = add_wanted_units(plan, inventory, agree_on_demands(channel, plan, held_memory.pieces()));
     PlanRules rules = reading_rules(mesh.shape(), inventory, options);
     rules.chunk_bytes = chunk_bytes_for_devices(mesh, plan, rules.chunk_bytes);
-    plan_rounds(channel, plan, held_memory.pieces(), rules);
+    HeldRegions wanted_regions(work.requests.size());
+    std::ranges::transform(work.requests, wanted_regions.begin(), regions_of);
+    plan_rounds(channel, plan, wanted_regions, rules);
   }
 
   const RoundList rounds = list_rounds(plan.rounds);

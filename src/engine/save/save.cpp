@@ -11,10 +11,10 @@ SaveReport save(const std::filesystem::path& path, const State& state, const Sav
     const Clock::time_point began = Clock::now();
     MeshContext& mesh = MeshContext::of(state.mesh());
     const Phase phase(mesh.channel().watch(), action);
-    SaveJob job(mesh, path, StateEntries::of(state), options, mesh.log());
-    save_blocking(job, mesh, options);
-    job.report().seconds = Seconds(Clock::now() - began).count();
-    return job.report();
+    const std::unique_ptr<SaveJob> job = SaveJob::begin(mesh, path, StateEntries::of(state), options, mesh.log());
+    save_blocking(*job, mesh, options);
+    job->report().seconds = Seconds(Clock::now() - began).count();
+    return job->report();
   });
 }
 

@@ -8,7 +8,7 @@ void SaveDriver::complete(Channel& channel, const Write& write, const LastCheck&
   try {
     reserve(channel);
     const std::optional<Error> failure = write(destination_.writer());
-    channel.together("written", [&] { write_and_sync_alone([&](ChunkSink&) { return failure; }); });
+    channel.together("written", [&] { sync_unless(failure); });
     const Stopwatch stopwatch(report_.phase_seconds["commit"]);
     channel.together("committed", [&] {
       if (channel.is_root()) publish(check);
@@ -31,7 +31,11 @@ void SaveDriver::write_early(Channel& channel, const Write& write) {
 
 void SaveDriver::write_and_sync_alone(const Write& write) {
   if (!is_reserved_) fail(ErrorCode::internal, "a save was to be written before its space was reserved");
-  if (const std::optional<Error> failure = write(destination_.writer())) throw Error(*failure);
+  sync_unless(write(destination_.writer()));
+}
+
+void SaveDriver::sync_unless(const std::optional<Error>& failure) {
+  if (failure) throw Error(*failure);
   destination_.sync();
 }
 

@@ -9,69 +9,99 @@
 
 namespace meshckpt::internal {
 
-SaveJob::SaveJob(MeshContext& mesh, const std::filesystem::path& path, const StateEntries& state,
-                 const SaveOptions& options, Logger log, SaveSeries* series) {
-  const Stopwatch stopwatch(report_.phase_seconds["plan"]);
-  const auto began = std::chrono::system_clock::now();
-  Channel& channel = mesh.channel();
-  const Phase phase(channel.watch(), "begin");
-  PlanSettings settings{options.storage, options.writer != Writer::direct, options.check_replicas};
-  std::filesystem::path target;
+std::unique_ptr<SaveJob> SaveJob::begin(MeshContext& mesh, const std::filesystem::path& path, const StateEntries& state,
+                                        const SaveOptions& options, Logger log, SaveSeries* series) {
+  std::unique_ptr<SaveJob> job(new SaveJob(mesh, options));
+  const Stopwatch stopwatch(job->report_.phase_seconds["plan"]);
+  const Phase phase(mesh.channel().watch(), "begin");
   std::vector<CapturedBlob> captured;
+  job->agree_to_save(path, options, [&] {
+    if (state.problem) throw Error(*state.problem);
+    locate_tensors(mesh, state);
+    captured = capture_blobs(state, mesh.channel());
+  });
+  job->save_ = plan_save(mesh, state, job->settings_, series != nullptr ? series->plan : mesh.kept().save_plan);
+  job->held_memory_ = CallersMemory(job->save_->pieces_of(state));
+  BlobLayout blobs = job->place_blobs(std::move(captured), options);
+  check_twins(mesh, job->plan(), job->held_memory_.pieces(), options.stream, options.check_replicas);
+  job->create_checkpoint(std::move(blobs), options, std::move(log), series);
+  job->choose_rounds();
+  return job;
+}
+
+std::unique_ptr<SaveJob> SaveJob::begin(MeshContext& mesh, const std::filesystem::path& path, Outline outline,
+                                        const SaveOptions& options) {
+  std::unique_ptr<SaveJob> job(new SaveJob(mesh, options));
+  const Phase phase(mesh.channel().watch(), "begin");
+  job->agree_to_save(path, options, [] {});
+  job->save_ = plan_save(mesh, std::move(outline), job->settings_);
+  job->create_checkpoint(job->place_blobs({}, options), options, mesh.log(), nullptr);
+  job->choose_rounds();
+  return job;
+}
+
+SaveJob::SaveJob(MeshContext& mesh, const SaveOptions& options)
+    : mesh_(mesh), settings_{options.storage, options.writer != Writer::direct, options.check_replicas} {}
+
+void SaveJob::agree_to_save(const std::filesystem::path& path, const SaveOptions& options,
+                            const std::function<void()>& check_state) {
+  Channel& channel = mesh_.channel();
   FirstFailure failure;
   failure.attempt([&] {
-    if (state.problem) throw Error(*state.problem);
+    check_state();
     check_save_options(options);
-    locate_tensors(mesh, state);
-    target = channel.is_root() ? checked_target(path, options.overwrite) : resolve_target(path);
-    captured = capture_blobs(state, channel);
+    target_ = channel.is_root() ? checked_target(path, options.overwrite) : resolve_target(path);
   });
   channel.agree(
       "save", failure.error(),
       fmt::format("path {}, overwrite {}, step {}, {}", (path / "").lexically_normal().string(), options.overwrite,
-                  options.step ? std::to_string(*options.step) : "none", settings.describe()));
-  if (settings.collective) {
-    std::uint8_t cannot_open = CollectiveWriter::can_open(target) ? 0 : 1;
-    channel.any({&cannot_open, 1});
-    settings.collective = cannot_open == 0;
-  }
+                  options.step ? std::to_string(*options.step) : "none", settings_.describe()));
+  if (!settings_.collective) return;
+  std::uint8_t cannot_open = CollectiveWriter::can_open(target_) ? 0 : 1;
+  channel.any({&cannot_open, 1});
+  settings_.collective = cannot_open == 0;
+}
 
-  save_ = plan_save(mesh, state, settings, series != nullptr ? series->plan : mesh.kept().save_plan);
-  held_memory_ = CallersMemory(save_->pieces_of(state));
-  BlobLayout blobs = lay_out_blobs(channel, std::move(captured), options, save_->plan, save_->page_bytes);
-  blobs.manifest.metadata.time = began;
-  check_twins(mesh, save_->plan, held_memory_.pieces(), options.stream, options.check_replicas);
+BlobLayout SaveJob::place_blobs(std::vector<CapturedBlob> captured, const SaveOptions& options) const {
+  BlobLayout blobs = lay_out_blobs(mesh_.channel(), std::move(captured), options, save_->plan, save_->page_bytes);
+  blobs.manifest.metadata.time = began_;
+  return blobs;
+}
+
+void SaveJob::create_checkpoint(BlobLayout blobs, const SaveOptions& options, Logger log, const SaveSeries* series) {
+  Channel& channel = mesh_.channel();
   const bool may_link =
-      series != nullptr && series->choose_frozen_copy && frozen_are_unchanged(mesh, series->frozen, options.stream);
-
+      series != nullptr && series->choose_frozen_copy && frozen_are_unchanged(series->frozen, options.stream);
   // Not only once the disk proves full: a quota may show in no call before a write, in which MPI-IO can hang. And
   // before this save has a directory, so that of two jobs at least one is left.
-  if (series == nullptr && channel.is_root()) FirstFailure().attempt([&] { clear_leftovers(target); });
+  if (series == nullptr && channel.is_root()) FirstFailure().attempt([&] { clear_leftovers(target_); });
   PendingCheckpoint& checkpoint = checkpoint_.emplace(
-      PendingCheckpoint::Setup{target, options.overwrite, settings.collective, options.storage.mpi_hints, *save_,
+      PendingCheckpoint::Setup{target_, options.overwrite, settings_.collective, options.storage.mpi_hints, *save_,
                                std::move(blobs), report_, std::move(log)});
   checkpoint.create(channel, may_link ? series->choose_frozen_copy : nullptr);
   driver_.emplace(checkpoint, report_);
+  if (may_link && checkpoint.has_linked_frozen_files()) checkpoint.writer().checksums() = series->frozen.checksums;
+}
 
-  const bool linked = checkpoint.has_linked_frozen_files();
-  if (may_link && linked) checkpoint.writer().checksums() = series->frozen.checksums;
+void SaveJob::choose_rounds() {
+  const bool linked = checkpoint().has_linked_frozen_files();
   rounds_ = list_rounds(save_->rounds_to_take(linked));
   const std::span<const Round> rounds = save_->plan.rounds;
-  if (!settings.collective && options.storage.part_files > 1 && !rounds.empty()) {
+  if (!settings_.collective && settings_.storage.part_files > 1 && !rounds.empty()) {
     const std::vector<int> writers = save_->writers_of(save_->plan.units[rounds.back().unit]).ranks();
-    stagger_ = std::ranges::lower_bound(writers, mesh.rank()) - writers.begin();
+    stagger_ = std::ranges::lower_bound(writers, mesh_.rank()) - writers.begin();
   }
   report_.bytes = save_->total_bytes;
   report_.linked_bytes = linked ? save_->frozen_bytes : 0;
-  report_.writer = settings.collective ? "collective" : "direct";
+  report_.writer = settings_.collective ? "collective" : "direct";
 }
 
-bool SaveJob::frozen_are_unchanged(MeshContext& mesh, const FrozenParts& earlier, void* stream) {
+bool SaveJob::frozen_are_unchanged(const FrozenParts& earlier, void* stream) {
   if (save_->frozen_bytes == 0) return false;
-  mesh.channel().together("hash frozen tensors",
-                          [&] { frozen_fingerprint_ = fingerprint_frozen(mesh, *save_, held_memory_, stream); });
+  mesh_.channel().together("hash frozen tensors",
+                           [&] { frozen_fingerprint_ = fingerprint_frozen(mesh_, *save_, held_memory_, stream); });
   std::uint8_t has_changed = earlier.plan == save_ && earlier.fingerprint == frozen_fingerprint_ ? 0 : 1;
-  mesh.channel().any({&has_changed, 1});
+  mesh_.channel().any({&has_changed, 1});
   return has_changed == 0;
 }
 

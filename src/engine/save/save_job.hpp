@@ -1,6 +1,8 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -28,8 +30,13 @@ class SaveJob {
   /// It reads tensor memory only to compare twins and frozen tensors. `Writer::automatic` is the collective writer.
   ///
   /// A save that is in no series first deletes the unfinished saves to its path. A run folder's owner does that itself.
-  SaveJob(MeshContext& mesh, const std::filesystem::path& path, const StateEntries& state, const SaveOptions& options,
-          Logger log, SaveSeries* series = nullptr);
+  [[nodiscard]] static std::unique_ptr<SaveJob> begin(MeshContext& mesh, const std::filesystem::path& path,
+                                                      const StateEntries& state, const SaveOptions& options, Logger log,
+                                                      SaveSeries* series = nullptr);
+  /// Collective. The same for tensors that are in no memory: the caller gives the driver each chunk that it owns.
+  [[nodiscard]] static std::unique_ptr<SaveJob> begin(MeshContext& mesh, const std::filesystem::path& path,
+                                                      Outline outline, const SaveOptions& options);
+
   SaveJob(const SaveJob&) = delete;
   SaveJob& operator=(const SaveJob&) = delete;
   ~SaveJob() = default;
@@ -39,7 +46,7 @@ class SaveJob {
   [[nodiscard]] const RoundList& rounds() const noexcept { return rounds_; }
   /// Some of them, in the order that suits the files.
   [[nodiscard]] RoundList in_writing_order(RoundList rounds) const;
-  /// The caller's memory; valid while `state` is.
+  /// The caller's memory; valid while `state` is. A job that began with an outline has none.
   [[nodiscard]] const HeldMemory& held_memory() const noexcept { return held_memory_; }
   /// Only the thread that is at work on the job may touch it. The caller sets `seconds`.
   [[nodiscard]] SaveReport& report() noexcept { return report_; }
@@ -51,8 +58,20 @@ class SaveJob {
   [[nodiscard]] FrozenParts frozen_parts();
 
  private:
-  [[nodiscard]] bool frozen_are_unchanged(MeshContext& mesh, const FrozenParts& earlier, void* stream);
+  SaveJob(MeshContext& mesh, const SaveOptions& options);
 
+  /// `check_state` is local, and what it throws on one rank is thrown on all.
+  void agree_to_save(const std::filesystem::path& path, const SaveOptions& options,
+                     const std::function<void()>& check_state);
+  [[nodiscard]] BlobLayout place_blobs(std::vector<CapturedBlob> captured, const SaveOptions& options) const;
+  [[nodiscard]] bool frozen_are_unchanged(const FrozenParts& earlier, void* stream);
+  void create_checkpoint(BlobLayout blobs, const SaveOptions& options, Logger log, const SaveSeries* series);
+  void choose_rounds();
+
+  MeshContext& mesh_;
+  std::chrono::system_clock::time_point began_ = std::chrono::system_clock::now();
+  PlanSettings settings_;
+  std::filesystem::path target_;
   SaveReport report_;
   std::shared_ptr<const SavePlan> save_;
   CallersMemory held_memory_;

@@ -41,14 +41,15 @@ std::uint64_t hash_structure(const StateEntries& state, const PlanSettings& sett
   return checksum(text.message());
 }
 
-Catalog agree_on_catalog(Channel& channel, const StateEntries& state) {
-  Catalog own;
-  own.reserve(state.tensors.size());
+Outline outline_of(const StateEntries& state, int rank) {
+  Outline outline;
+  outline.tensors.reserve(state.tensors.size());
   for (const auto& [name, tensor] : state.tensors) {
-    own.push_back({name, tensor.dtype, tensor.stored_dtype, tensor.shape, tensor.frozen, tensor.annotations,
-                   RankSet(channel.rank(), channel.rank() + 1), is_on_device(tensor)});
+    outline.tensors.push_back({name, tensor.dtype, tensor.stored_dtype, tensor.shape, tensor.frozen, tensor.annotations,
+                               RankSet(rank, rank + 1), is_on_device(tensor)});
+    outline.regions.push_back(regions_of(tensor.pieces));
   }
-  return channel.merge_all("compare the ranks' tensors", std::move(own), merge_catalogs);
+  return outline;
 }
 
 void lay_out(SavePlan& save, const Catalog& catalog, const Channel& channel, const StorageOptions& storage) {
@@ -65,7 +66,7 @@ void lay_out(SavePlan& save, const Catalog& catalog, const Channel& channel, con
   save.datasets = format::dataset_paths(names);
 }
 
-void plan_writes(SavePlan& save, MeshContext& mesh, const StateEntries& state, const PlanSettings& settings) {
+void plan_writes(SavePlan& save, MeshContext& mesh, HeldRegions own, const PlanSettings& settings) {
   const StorageOptions& storage = settings.storage;
   PlanRules rules{.granule_bytes = std::max(storage.block_bytes, storage.alignment),
                   .chunk_bytes = chunk_bytes_for_devices(mesh, save.plan, storage.transfer_bytes),
@@ -79,7 +80,9 @@ void plan_writes(SavePlan& save, MeshContext& mesh, const StateEntries& state, c
     };
   }
   Plan& plan = save.plan;
-  plan_rounds(mesh.channel(), plan, save.pieces_of(state), rules);
+  HeldRegions held(plan.tensors.size());
+  for (std::size_t at = 0; at < own.size(); ++at) held[save.local_tensors[at]] = std::move(own[at]);
+  plan_rounds(mesh.channel(), plan, held, rules);
   if (settings.collective) {
     add_idle_rounds(plan,
                     [&](const Unit& unit) { return !unit.packed && save.writers_of(unit).contains(mesh.rank()); });
@@ -128,32 +131,34 @@ PiecesByTensor SavePlan::pieces_of(const StateEntries& state) const {
   return pieces;
 }
 
-std::shared_ptr<const SavePlan> plan_save(MeshContext& mesh, const StateEntries& state, const PlanSettings& settings,
-                                          std::shared_ptr<const SavePlan>& latest) {
+std::shared_ptr<SavePlan> plan_save(MeshContext& mesh, Outline outline, PlanSettings settings) {
   Channel& channel = mesh.channel();
-  const std::uint64_t structure = hash_structure(state, settings);
-  std::array<std::int64_t, 2> facts = {latest && latest->structure == structure ? 0 : 1, ::sysconf(_SC_PAGESIZE)};
-  channel.maximum(facts);
-  const auto [has_changed, page_bytes] = facts;
-  if (has_changed == 0) return latest;
-  latest.reset();
-
   auto save = std::make_shared<SavePlan>();
-  save->structure = structure;
-  save->page_bytes = std::max(page_bytes, 4 * kib);
-  PlanSettings aligned = settings;
-  aligned.storage.alignment = std::max(settings.storage.alignment, save->page_bytes);
-  const Catalog catalog = agree_on_catalog(channel, state);
-  channel.together("lay out the files", [&] { lay_out(*save, catalog, channel, aligned.storage); });
-  plan_writes(*save, mesh, state, aligned);
+  save->page_bytes = std::max<std::int64_t>(::sysconf(_SC_PAGESIZE), 4 * kib);
+  channel.maximum({&save->page_bytes, 1});
+  settings.storage.alignment = std::max(settings.storage.alignment, save->page_bytes);
+  const Catalog catalog = channel.merge_all("compare the ranks' tensors", std::move(outline.tensors), merge_catalogs);
+  channel.together("lay out the files", [&] { lay_out(*save, catalog, channel, settings.storage); });
+  plan_writes(*save, mesh, std::move(outline.regions), settings);
   const std::int64_t checksum_bytes = place_checksums(*save, channel);
   save->blobs_offset = channel.from_root("create the datasets", [&] {
     save->skeleton =
         build_skeleton(index_of(*save, catalog), save->layout, checksum_bytes, [&] { channel.note_progress(); });
     return round_up(save->skeleton.front().bytes(), save->page_bytes);
   });
-  latest = save;
   return save;
+}
+
+std::shared_ptr<const SavePlan> plan_save(MeshContext& mesh, const StateEntries& state, const PlanSettings& settings,
+                                          std::shared_ptr<const SavePlan>& latest) {
+  const std::uint64_t structure = hash_structure(state, settings);
+  std::uint8_t has_changed = latest && latest->structure == structure ? 0 : 1;
+  mesh.channel().any({&has_changed, 1});
+  if (has_changed == 0) return latest;
+  latest.reset();
+  const std::shared_ptr<SavePlan> save = plan_save(mesh, outline_of(state, mesh.rank()), settings);
+  save->structure = structure;
+  return latest = save;
 }
 
 }  // namespace meshckpt::internal

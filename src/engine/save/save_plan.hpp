@@ -7,11 +7,20 @@
 #include "comm/mesh_context.hpp"
 #include "engine/save/save_settings.hpp"
 #include "exchange/transport/held_memory.hpp"
+#include "plan/catalog.hpp"
+#include "plan/rounds.hpp"
 #include "state/entries.hpp"
 #include "storage/write/file_image.hpp"
 #include "storage/write/write_plan.hpp"
 
 namespace meshckpt::internal {
+
+/// What one rank gives to a save, without the memory that it comes from.
+struct Outline {
+  Catalog tensors;
+  /// In the order of `tensors`.
+  HeldRegions regions;
+};
 
 /// All of a save that follows from the structure of the ranks' tensors.
 struct SavePlan : WritePlan {
@@ -35,7 +44,10 @@ struct SavePlan : WritePlan {
   }
 };
 
-/// Collective. `latest` keeps the plan, which serves again until some rank's structure changes.
+/// Collective.
+[[nodiscard]] std::shared_ptr<SavePlan> plan_save(MeshContext& mesh, Outline outline, PlanSettings settings);
+
+/// Collective. The same for a state. `latest` keeps the plan, which serves again until some rank's structure changes.
 [[nodiscard]] std::shared_ptr<const SavePlan> plan_save(MeshContext& mesh, const StateEntries& state,
                                                         const PlanSettings& settings,
                                                         std::shared_ptr<const SavePlan>& latest);

@@ -32,8 +32,8 @@ void Saver::start(const std::filesystem::path& path, const State& state, SaveOpt
       if (options_.borrow) current_->state = state;
       if (owner_ != nullptr) owner_->prepare_to_save([&] { channel.note_progress(); });
     });
-    current_->job.emplace(mesh_, path, StateEntries::of(options_.borrow ? *current_->state : state), options, log_,
-                          &series_);
+    current_->job = SaveJob::begin(mesh_, path, StateEntries::of(options_.borrow ? *current_->state : state), options,
+                                   log_, &series_);
     options_.background ? start_background(options) : run_blocking(options);
   } catch (...) {
     give_up();

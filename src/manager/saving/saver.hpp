@@ -41,7 +41,7 @@ class Saver {
     /// On rank 0: whether the frozen tensors are as in the save before, and the step chosen to link them from.
     bool frozen_are_unchanged = false;
     std::optional<std::int64_t> link_step;
-    std::optional<SaveJob> job;
+    std::unique_ptr<SaveJob> job;
     std::unique_ptr<BackgroundSave> background;
   };
 
