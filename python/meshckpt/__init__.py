@@ -8,7 +8,6 @@ from types import ModuleType
 
 from . import _core, adapters
 from ._checkpointer import Checkpointer, KeepBest, keep_all
-from ._cuda import cuda_version, device_count, nccl_version
 from ._custom_adapters import CheckpointAdapter, ReshardCallback, RestoreInput
 from ._engine import restore, save
 from ._errors import Error, ErrorCode
@@ -25,9 +24,10 @@ from ._policies import (
     every_n_steps_and_last,
     save_when,
 )
+from ._process.cuda import cuda_version, device_count, nccl_version
+from ._process.signals import install_signal_handlers, shield_worker
 from ._reader import Metadata, Reader, StoredTensor, open
 from ._reports import Report, RestoreReport, SaveReport, StepReport
-from ._signals import install_signal_handlers, shield_worker
 from ._stacking import StackedTable, TableStacking
 from ._tensor import Tensor
 from ._whole import Feed, PerRank

@@ -16,11 +16,11 @@ from ._errors import Error
 from ._mesh import Mesh, world_mesh
 from ._options import CheckpointerOptions, Metrics, ProgressCallback, RestoreOptions, plain_attributes, plain_metrics
 from ._policies import Better, is_higher
-from ._process import before_exit
+from ._process.launchers import before_exit
+from ._process.signals import shield_forks, stop_shielding_forks
 from ._reader import PathLike, Reader
 from ._reports import RestoreReport, StepReport
-from ._signals import shield_forks, stop_shielding_forks
-from ._tree import Tree, evaluated, native_restore_options
+from ._state.walk import Tree, evaluated, native_restore_options
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack

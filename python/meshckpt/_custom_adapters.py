@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _core
-from ._arrays import from_raw_bytes, raw_bytes, to_host
 from ._errors import Error
 from ._geometry import Box, Shape, Slice
+from ._objects.arrays import from_raw_bytes, raw_bytes, to_host
 from ._reader import Reader
 
 _SliceFields = tuple[Sequence[int], Sequence[int], Sequence[int]]

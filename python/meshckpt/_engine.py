@@ -10,7 +10,7 @@ from ._mesh import Mesh, world_mesh
 from ._options import RestoreOptions, SaveOptions, plain_metrics
 from ._reader import PathLike, Reader
 from ._reports import RestoreReport, SaveReport
-from ._tree import Tree, native_restore_options
+from ._state.walk import Tree, native_restore_options
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

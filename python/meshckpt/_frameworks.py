@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import _core
-    from ._arrays import HostArray
-    from ._containers import Branch
-    from ._nodes import Node
-    from ._parser import Parser
+    from ._objects.arrays import HostArray
+    from ._objects.containers import Branch
+    from ._state.nodes import Node
+    from ._state.parser import Parser
 
 
 class Framework:

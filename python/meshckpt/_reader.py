@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
-from ._arrays import numpy_dtype, raw_bytes
 from ._errors import Error, concerning
 from ._geometry import Box, Shape
-from ._values import Unpacker, unpack_bytes
+from ._objects.arrays import numpy_dtype, raw_bytes
+from ._objects.values import Unpacker, unpack_bytes
 
 PathLike = str | os.PathLike[str]
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _core
-from ._arrays import borrow, dtype_name
 from ._errors import Error
 from ._geometry import Box, LayoutLike
+from ._objects.arrays import borrow, dtype_name
 
 if TYPE_CHECKING:
     from ._mesh import Mesh

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 
 from .. import _core
-from .._arrays import HostArray
-from .._containers import Branch, accessor_of
 from .._errors import Error
 from .._frameworks import Framework
-from .._nodes import Node
-from .._parser import Parser
+from .._objects.arrays import HostArray
+from .._objects.containers import Branch, accessor_of
+from .._state.nodes import Node
+from .._state.parser import Parser
 from . import _keys
 from ._shards import JaxArrayNode, borrow_shard
 

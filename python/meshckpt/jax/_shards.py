@@ -12,11 +12,11 @@ from jax.sharding import AbstractMesh, NamedSharding
 from numpy.typing import NDArray
 
 from .. import _core
-from .._arrays import borrow_exported, borrow_numpy, from_raw_bytes
 from .._errors import Error, concerning
 from .._geometry import Box
-from .._nodes import NUMBERS, WEAK_TYPE, ArrayNode, Entries, Node, Outcome
-from .._stored import Stored
+from .._objects.arrays import borrow_exported, borrow_numpy, from_raw_bytes
+from .._state.nodes import NUMBERS, WEAK_TYPE, ArrayNode, Entries, Node, Outcome
+from .._state.stored import Stored
 from . import _keys
 
 _ALIGNMENT = 64

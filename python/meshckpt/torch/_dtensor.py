@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _core
-from .._arrays import dtype_name
 from .._errors import Error
+from .._objects.arrays import dtype_name
 from . import _local
 
 Rows = list[range]

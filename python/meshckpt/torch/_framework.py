@@ -6,12 +6,12 @@ import torch
 import torch.distributed as dist
 
 from .. import _core
-from .._arrays import HostArray
-from .._containers import Accessor, Branch, branch_of
 from .._errors import Error
 from .._frameworks import Framework
-from .._nodes import ArrayNode, BranchNode, Node, StatefulNode
-from .._parser import Parser
+from .._objects.arrays import HostArray
+from .._objects.containers import Accessor, Branch, branch_of
+from .._state.nodes import ArrayNode, BranchNode, Node, StatefulNode
+from .._state.parser import Parser
 from . import _local
 from ._dtensor import is_dtensor, sharded_tensor
 from ._optimizer import OptimizerNode, is_optimizer_state

@@ -7,8 +7,8 @@ from contextlib import nullcontext
 import torch
 
 from .. import _core
-from .._arrays import HostArray, borrow_exported, dtype_name, from_raw_bytes, raw_bytes
 from .._errors import Error
+from .._objects.arrays import HostArray, borrow_exported, dtype_name, from_raw_bytes, raw_bytes
 
 
 def dense(tensor: torch.Tensor) -> torch.Tensor:

@@ -11,12 +11,12 @@ from typing import Any
 
 import torch
 
-from .._containers import child_name
 from .._errors import Error, concerning
-from .._nodes import Entries, Node, Outcome, ValueNode
+from .._objects.containers import child_name
+from .._objects.values import pack
 from .._reader import StoredTensor
-from .._stored import Stored
-from .._values import pack
+from .._state.nodes import Entries, Node, Outcome, ValueNode
+from .._state.stored import Stored
 from ._parameters import Parameter, name_parameters
 from ._slots import describe_slot, new_slot, new_slot_like, slot_node
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._containers import child_name
+from .._objects.containers import child_name
 from ._dtensor import local_of
 
 _MODEL_KEY = "model/"

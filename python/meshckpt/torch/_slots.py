@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from .._arrays import numpy_dtype
 from .._errors import Error
-from .._nodes import ArrayNode, Entries, Node, ValueNode
+from .._objects.arrays import numpy_dtype
 from .._reader import StoredTensor
+from .._state.nodes import ArrayNode, Entries, Node, ValueNode
 from .._tensor import whole_tensor
 from ._dtensor import is_dtensor, local_of, sharded_tensor
 from ._local import to_host

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _core
-from ._arrays import numpy_dtype
-from ._containers import Accessor, Branch, branch_of, child_name
-from ._errors import concerning
-from ._mesh import Mesh
-from ._stored import Names, Stored
-from ._tensor import Mark, Placement, Tensor, whole_tensor
-from ._values import Unpacker, pack, unpack_bytes
-from ._whole import Feed, PerRank
+from .. import _core
+from .._errors import concerning
+from .._mesh import Mesh
+from .._objects.arrays import numpy_dtype
+from .._objects.containers import Accessor, Branch, branch_of, child_name
+from .._objects.values import Unpacker, pack, unpack_bytes
+from .._tensor import Mark, Placement, Tensor, whole_tensor
+from .._whole import Feed, PerRank
+from .stored import Names, Stored
 
 NUMBERS = (int, float, complex, np.number, np.bool_)
 WEAK_TYPE = "jax.weak_type"

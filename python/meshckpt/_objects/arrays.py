@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _core
-from ._errors import Error
-from ._frameworks import NAMES, framework_named, frameworks
+from .. import _core
+from .._errors import Error
+from .._frameworks import NAMES, framework_named, frameworks
 
 _DLPACK_CUDA = (2, 13)
 _DEFAULT_STREAM = 1

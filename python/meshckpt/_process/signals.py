@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from . import _core
+from .. import _core
 
 _reasons: set[object] = set()
 """Who wants the handlers now. While anybody does, forked children are shielded."""

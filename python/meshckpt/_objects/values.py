@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from . import _core
-from ._arrays import HostArray, from_host, from_raw_bytes, raw_bytes, to_host
-from ._containers import MAX_DEPTH, accessor_of, branch_of, too_deep, tuple_like, unstorable
-from ._errors import Error, concerning
+from .. import _core
+from .._errors import Error, concerning
+from .arrays import HostArray, from_host, from_raw_bytes, raw_bytes, to_host
+from .containers import MAX_DEPTH, accessor_of, branch_of, too_deep, tuple_like, unstorable
 
 TAG = b"meshckpt.python"
 

@@ -7,14 +7,14 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from ._arrays import is_array
-from ._containers import MAX_DEPTH, Branch, accessor_of, branch_of, child_name, too_deep, unstorable
-from ._errors import Error, concerning
-from ._frameworks import frameworks
-from ._nodes import ArrayNode, BranchNode, MarkedNode, Node, StatefulNode, ValueNode, WholeNode
-from ._tensor import Tensor, whole_tensor
-from ._values import is_plain
-from ._whole import Feed, PerRank
+from .._errors import Error, concerning
+from .._frameworks import frameworks
+from .._objects.arrays import is_array
+from .._objects.containers import MAX_DEPTH, Branch, accessor_of, branch_of, child_name, too_deep, unstorable
+from .._objects.values import is_plain
+from .._tensor import Tensor, whole_tensor
+from .._whole import Feed, PerRank
+from .nodes import ArrayNode, BranchNode, MarkedNode, Node, StatefulNode, ValueNode, WholeNode
 
 _LONE_ENTRY = "state"
 """The name of a state that is one array or one value."""

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._errors import Error
-from ._frameworks import frameworks
+from .._errors import Error
+from .._frameworks import frameworks
 
 MAX_DEPTH = 40
 

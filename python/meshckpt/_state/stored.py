@@ -7,11 +7,11 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from . import _core
-from ._custom_adapters import native_adapter
-from ._errors import Error
-from ._options import RestoreOptions
-from ._reader import Reader, StoredTensor
+from .. import _core
+from .._custom_adapters import native_adapter
+from .._errors import Error
+from .._options import RestoreOptions
+from .._reader import Reader, StoredTensor
 
 
 class Names:

@@ -7,9 +7,9 @@ import os
 import sys
 from collections.abc import Callable
 
-from . import _core
-from ._errors import Error
-from ._frameworks import frameworks
+from .. import _core
+from .._errors import Error
+from .._frameworks import frameworks
 
 # Launchers that can start several processes without MPI knowing: the variable that counts them, and the remedy.
 _LAUNCHERS = {

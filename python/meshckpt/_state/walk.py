@@ -5,17 +5,17 @@ from __future__ import annotations
 import hashlib
 from typing import Any
 
-from . import _core
-from ._containers import accessor_of, branch_of
-from ._custom_adapters import native_adapter
-from ._errors import Error
-from ._mesh import Mesh
-from ._nodes import Entries, Outcome
-from ._options import RestoreOptions
-from ._parser import Parser
-from ._reader import Reader
-from ._stored import Names, Stored
-from ._values import Unpacker
+from .. import _core
+from .._custom_adapters import native_adapter
+from .._errors import Error
+from .._mesh import Mesh
+from .._objects.containers import accessor_of, branch_of
+from .._objects.values import Unpacker
+from .._options import RestoreOptions
+from .._reader import Reader
+from .nodes import Entries, Outcome
+from .parser import Parser
+from .stored import Names, Stored
 
 
 class Tree:

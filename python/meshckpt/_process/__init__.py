@@ -1,0 +1,1 @@
+"""What concerns the whole process: its launcher, its signals, its GPUs and its exit."""
