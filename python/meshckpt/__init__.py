@@ -7,7 +7,7 @@ import importlib
 from types import ModuleType
 
 from . import _core, adapters
-from ._checkpointer import Checkpointer, KeepBest, keep_all
+from ._checkpointer import Checkpointer
 from ._custom_adapters import CheckpointAdapter, ReshardCallback, RestoreInput
 from ._engine import restore, save
 from ._errors import Error, ErrorCode
@@ -15,6 +15,7 @@ from ._geometry import Box, Layout, Slice
 from ._mesh import Mesh
 from ._options import CheckpointerOptions, DeviceOptions, RestoreOptions, SaveOptions, StorageOptions
 from ._policies import (
+    KeepBest,
     SavePolicy,
     any_of,
     at_steps,
@@ -22,6 +23,7 @@ from ._policies import (
     every_n_seconds,
     every_n_steps,
     every_n_steps_and_last,
+    keep_all,
     save_when,
 )
 from ._process.cuda import cuda_version, device_count, nccl_version

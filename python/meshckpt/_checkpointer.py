@@ -4,7 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
 from types import TracebackType
@@ -15,7 +15,7 @@ from ._engine import action_on
 from ._errors import Error
 from ._mesh import Mesh, world_mesh
 from ._options import CheckpointerOptions, Metrics, ProgressCallback, RestoreOptions, plain_attributes, plain_metrics
-from ._policies import Better, is_higher
+from ._policies import Better, KeepBest, is_higher
 from ._process.launchers import before_exit
 from ._process.signals import shield_forks, stop_shielding_forks
 from ._reader import PathLike, Reader
@@ -25,20 +25,8 @@ from ._state.walk import Tree, evaluated, native_restore_options
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-keep_all: int = _core.keep_all
-"""As `keep_last_n`, keeps every step."""
-
 _WAIT_SLICE = 1.0
 """Long waits are cut into this many seconds, between which Python can act on Ctrl-C."""
-
-
-@dataclass(frozen=True)
-class KeepBest:
-    """Keeps the `n` steps with the best value of a metric."""
-
-    n: int
-    metric: str
-    better: Better = "lower"
 
 
 class _Session:

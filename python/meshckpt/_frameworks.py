@@ -1,26 +1,46 @@
-"""What a framework adds to the walk over a state. meshckpt never imports a framework that the program has not."""
+"""What the core asks of a framework such as PyTorch, and the one registry of the plug-ins that answer.
+
+The plug-in for NAME is `FRAMEWORK` in NAME/_framework.py. It imports the core, which reaches it only through here.
+meshckpt never imports a framework that the program has not, except to make an array that was stored as that one's.
+"""
 
 from __future__ import annotations
 
 import functools
 import importlib
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from . import _core
-    from ._objects.arrays import HostArray
-    from ._objects.containers import Branch
-    from ._state.nodes import Node
-    from ._state.parser import Parser
+from numpy.typing import NDArray
+
+from . import _core
+
+NAMES = ("torch", "jax")
+
+
+class HostArray(NamedTuple):
+    """A copy of an array, and what is needed to make its like again."""
+
+    library: str
+    array: NDArray[Any]
+    detail: str = ""
+
+
+class Branch(NamedTuple):
+    """A container, one level deep."""
+
+    keys: Sequence[Any]
+    children: Sequence[Any]
+    rebuild: Callable[[list[Any], bool], Any]
+    """Gives the container with these children in place of its own: itself, if that is asked for and it can change."""
 
 
 class Framework:
-    """Each function but `from_host` gives None for an object that is not this framework's."""
+    """Each function but `from_host` gives None for an object that is not this framework's.
 
-    def node(self, obj: Any, name: str, parser: Parser) -> Node | None:
-        """For objects that need more than a plain array, a container or a stateful object gets."""
-        return None
+    A plug-in whose objects need nodes of their own in the walk over a state is also a `NodeMaker` (_state/parser.py).
+    """
 
     def branch(self, obj: Any) -> Branch | None:
         return None
@@ -44,9 +64,6 @@ class Framework:
 @functools.cache
 def framework_named(name: str) -> Framework:
     return importlib.import_module(f"{__package__}.{name}._framework").FRAMEWORK
-
-
-NAMES = ("torch", "jax")
 
 
 def frameworks() -> list[Framework]:

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
 from . import _core
 from ._errors import Error
 from ._geometry import Box, Layout, LayoutLike
+from ._options import DeviceOptions
 from ._process.launchers import refuse_torchrun, require_one_job
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-    from ._options import DeviceOptions
 
 T = TypeVar("T")
 

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, TypedDict
+from typing import Any, Literal, SupportsFloat, TypedDict
 
+from ._custom_adapters import Adapter
 from ._errors import Error
-
-if TYPE_CHECKING:
-    from ._checkpointer import KeepBest
-    from ._custom_adapters import Adapter
-    from ._policies import SavePolicy
+from ._policies import KeepBest, SavePolicy
 
 Metrics = Mapping[str, SupportsFloat | None]
 ProgressCallback = Callable[[int, int], object]

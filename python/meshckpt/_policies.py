@@ -1,14 +1,31 @@
-"""At which steps a `Checkpointer` saves. All ranks must give the same policy, and they always reach one decision."""
+"""At which steps a `Checkpointer` saves, and which it keeps.
+
+All ranks must give the same policy, and they always reach one decision.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Literal
 
+from . import _core
 from ._core import SavePolicy as SavePolicy
 from ._errors import Error
 
 Better = Literal["lower", "higher"]
+
+keep_all: int = _core.keep_all
+"""As `keep_last_n`, keeps every step."""
+
+
+@dataclass(frozen=True)
+class KeepBest:
+    """Keeps the `n` steps with the best value of a metric."""
+
+    n: int
+    metric: str
+    better: Better = "lower"
 
 
 def is_higher(better: Better) -> bool:

@@ -2,19 +2,17 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import _core
 from ._errors import Error
 from ._geometry import Box, LayoutLike
+from ._mesh import Mesh
 from ._objects.arrays import borrow, dtype_name
 
-if TYPE_CHECKING:
-    from ._mesh import Mesh
-
 Mark = Callable[[_core.Tensor], _core.Tensor]
-Placement = Callable[["Mesh"], _core.Tensor]
-_PlacementOfData = Callable[[Any, "Mesh"], _core.Tensor]
+Placement = Callable[[Mesh], _core.Tensor]
+_PlacementOfData = Callable[[Any, Mesh], _core.Tensor]
 
 
 class Tensor:

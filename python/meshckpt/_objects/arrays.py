@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
 from .._errors import Error
-from .._frameworks import NAMES, framework_named, frameworks
+from .._frameworks import NAMES, HostArray, framework_named, frameworks
 
 _DLPACK_CUDA = (2, 13)
 _DEFAULT_STREAM = 1
-
-
-class HostArray(NamedTuple):
-    """A copy of an array, and what is needed to make its like again."""
-
-    library: str
-    array: NDArray[Any]
-    detail: str = ""
 
 
 def is_array(obj: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import Error
-from .._frameworks import frameworks
+from .._frameworks import Branch, frameworks
 
 MAX_DEPTH = 40
 
@@ -25,13 +25,6 @@ _ACCESSORS = (
 class Accessor(NamedTuple):
     get: Callable[[], Any]
     set: Callable[[Any], object]
-
-
-class Branch(NamedTuple):
-    keys: Sequence[Any]
-    children: Sequence[Any]
-    rebuild: Callable[[list[Any], bool], Any]
-    """Gives the container with these children in place of its own: itself, if that is asked for and it can change."""
 
 
 def accessor_of(obj: Any) -> Accessor | None:

@@ -16,7 +16,8 @@ import numpy as np
 
 from .. import _core
 from .._errors import Error, concerning
-from .arrays import HostArray, from_host, from_raw_bytes, raw_bytes, to_host
+from .._frameworks import HostArray
+from .arrays import from_host, from_raw_bytes, raw_bytes, to_host
 from .containers import MAX_DEPTH, accessor_of, branch_of, too_deep, tuple_like, unstorable
 
 TAG = b"meshckpt.python"

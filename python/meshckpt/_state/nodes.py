@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from .. import _core
 from .._errors import concerning
+from .._frameworks import Branch
 from .._mesh import Mesh
 from .._objects.arrays import numpy_dtype
-from .._objects.containers import Accessor, Branch, branch_of, child_name
+from .._objects.containers import Accessor, branch_of, child_name
 from .._objects.values import Unpacker, pack, unpack_bytes
 from .._tensor import Mark, Placement, Tensor, whole_tensor
 from .._whole import Feed, PerRank

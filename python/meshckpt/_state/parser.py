@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .._errors import Error, concerning
-from .._frameworks import frameworks
+from .._frameworks import Branch, frameworks
 from .._objects.arrays import is_array
-from .._objects.containers import MAX_DEPTH, Branch, accessor_of, branch_of, child_name, too_deep, unstorable
+from .._objects.containers import MAX_DEPTH, accessor_of, branch_of, child_name, too_deep, unstorable
 from .._objects.values import is_plain
 from .._tensor import Tensor, whole_tensor
 from .._whole import Feed, PerRank
@@ -20,6 +20,14 @@ _LONE_ENTRY = "state"
 """The name of a state that is one array or one value."""
 
 
+class NodeMaker:
+    """A plug-in with objects that need more than a plain array, a container or a stateful object gets."""
+
+    def node(self, obj: Any, name: str, parser: Parser) -> Node | None:
+        """None for any other object."""
+        raise NotImplementedError
+
+
 class Parser:
     def __init__(self) -> None:
         self.arrays: dict[str, Any] = {}
@@ -27,7 +35,7 @@ class Parser:
         """Whether the state has arrays that a restore cannot fill, so that it returns a new tree."""
         self.rebuilt: dict[int, Any] = {}
         """By the id of an object of the state, what a restore first made of it."""
-        self._frameworks = frameworks()
+        self._makers = [framework for framework in frameworks() if isinstance(framework, NodeMaker)]
         self._depth = 0
 
     def parse(self, obj: Any, name: str = "") -> Node:
@@ -52,8 +60,8 @@ class Parser:
         return name or _LONE_ENTRY
 
     def _node(self, obj: Any, name: str) -> Node:
-        for framework in self._frameworks:
-            if (node := framework.node(obj, name, self)) is not None:
+        for maker in self._makers:
+            if (node := maker.node(obj, name, self)) is not None:
                 return node
         if isinstance(obj, Tensor):
             return self._tensor(obj, self.leaf_name(name))

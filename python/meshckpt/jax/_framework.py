@@ -8,16 +8,15 @@ import numpy as np
 
 from .. import _core
 from .._errors import Error
-from .._frameworks import Framework
-from .._objects.arrays import HostArray
-from .._objects.containers import Branch, accessor_of
+from .._frameworks import Branch, Framework, HostArray
+from .._objects.containers import accessor_of
 from .._state.nodes import Node
-from .._state.parser import Parser
+from .._state.parser import NodeMaker, Parser
 from . import _keys
 from ._shards import JaxArrayNode, borrow_shard
 
 
-class Jax(Framework):
+class Jax(Framework, NodeMaker):
     def node(self, obj: Any, name: str, parser: Parser) -> Node | None:
         if _is_array(obj) or type(obj) is jax.ShapeDtypeStruct:
             parser.immutable = True

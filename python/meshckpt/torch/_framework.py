@@ -7,11 +7,10 @@ import torch.distributed as dist
 
 from .. import _core
 from .._errors import Error
-from .._frameworks import Framework
-from .._objects.arrays import HostArray
-from .._objects.containers import Accessor, Branch, branch_of
+from .._frameworks import Branch, Framework, HostArray
+from .._objects.containers import Accessor, branch_of
 from .._state.nodes import ArrayNode, BranchNode, Node, StatefulNode
-from .._state.parser import Parser
+from .._state.parser import NodeMaker, Parser
 from . import _local
 from ._dtensor import is_dtensor, sharded_tensor
 from ._optimizer import OptimizerNode, is_optimizer_state
@@ -19,7 +18,7 @@ from ._parameters import without_wrappers
 from ._stages import Stages
 
 
-class Torch(Framework):
+class Torch(Framework, NodeMaker):
     def node(self, obj: Any, name: str, parser: Parser) -> Node | None:
         if is_dtensor(obj):
             return ArrayNode(parser.leaf_name(name), obj, lambda _: sharded_tensor(obj))

@@ -8,7 +8,8 @@ import torch
 
 from .. import _core
 from .._errors import Error
-from .._objects.arrays import HostArray, borrow_exported, dtype_name, from_raw_bytes, raw_bytes
+from .._frameworks import HostArray
+from .._objects.arrays import borrow_exported, dtype_name, from_raw_bytes, raw_bytes
 
 
 def dense(tensor: torch.Tensor) -> torch.Tensor:

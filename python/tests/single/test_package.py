@@ -21,7 +21,7 @@ def test_the_stub_lists_what_the_extension_has():
 
     stub = ast.parse((package / "_core.pyi").read_text()).body
     assert declared(stub) == public(vars(meshckpt._core))
-    for node in (it for it in stub if isinstance(it, ast.ClassDef)):
+    for node in (it for it in stub if isinstance(it, ast.ClassDef) and public([it.name])):
         assert declared(node.body) == public(vars(getattr(meshckpt._core, node.name)))
 
 
