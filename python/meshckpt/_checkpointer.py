@@ -16,7 +16,7 @@ from ._errors import Error
 from ._mesh import Mesh, world_mesh
 from ._options import CheckpointerOptions, Metrics, ProgressCallback, RestoreOptions, plain_attributes, plain_metrics
 from ._policies import Better, KeepBest, is_higher
-from ._process.launchers import before_exit
+from ._process.shutdown import before_exit
 from ._process.signals import shield_forks, stop_shielding_forks
 from ._reader import PathLike, Reader
 from ._reports import RestoreReport, StepReport

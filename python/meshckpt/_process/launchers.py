@@ -1,11 +1,8 @@
-"""What concerns the whole process: whether it is part of the job that MPI sees, and how it ends."""
+"""Refuses a process whose launcher has started peers that MPI does not know."""
 
 from __future__ import annotations
 
-import atexit
 import os
-import sys
-from collections.abc import Callable
 
 from .. import _core
 from .._errors import Error
@@ -18,11 +15,6 @@ _LAUNCHERS = {
     "PMI_SIZE": "use the mpirun of the MPI that meshckpt was built with",
     "OMPI_COMM_WORLD_SIZE": "use the mpirun of the MPI that meshckpt was built with",
 }
-
-before_exit: list[Callable[[], None]] = []
-"""Local clean-ups. They, and what they refer to, outlive the interpreter."""
-
-_importer = os.getpid()
 
 
 def refuse_torchrun() -> None:
@@ -54,29 +46,3 @@ def _not_one_job(cause: str, remedy: str) -> Error:
     return Error(
         "invalid_argument", f'{cause}: {remedy}. A process that is meant to work alone takes Mesh(comm="self")'
     )
-
-
-def _uncaught_exception() -> BaseException | None:
-    """The exception that ended the main script, if one did."""
-    trace = getattr(sys, "last_traceback", None)
-    if trace is None or hasattr(sys, "ps1") or trace.tb_frame.f_back is not None:
-        return None
-    return sys.last_value if trace.tb_frame.f_code.co_name in ("<module>", "_run_module_as_main") else None
-
-
-@atexit.register
-def _prepare_exit() -> None:
-    if os.getpid() == _importer:
-        for clean_up in list(before_exit):
-            clean_up()
-        if "mpi4py.MPI" in sys.modules and _uncaught_exception() and sys.modules["mpi4py.MPI"].Is_initialized():
-            _abort_in_place_of_finalize()
-    _core.prepare_exit(before_exit)
-
-
-def _abort_in_place_of_finalize() -> None:
-    """mpi4py would call MPI_Finalize, and so wait for ranks that are waiting for this one."""
-    from mpi4py import MPI, run
-
-    if not MPI.Is_finalized() and MPI.COMM_WORLD.size > 1:
-        run.set_abort_status(_uncaught_exception())
