@@ -20,12 +20,12 @@ from ._process.shutdown import before_exit
 from ._process.signals import shield_forks, stop_shielding_forks
 from ._reader import PathLike, Reader
 from ._reports import RestoreReport, StepReport
-from ._state.walk import Tree, evaluated, native_restore_options
+from ._state.walk import Walk, evaluated, native_restore_options
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-_WAIT_SLICE = 1.0
+_WAIT_INTERVAL = 1.0
 """Long waits are cut into this many seconds, between which Python can act on Ctrl-C."""
 
 
@@ -91,7 +91,7 @@ class Checkpointer:
 
         Only then is `state` looked at, and are its objects asked for their state.
         """
-        notes, mistake = self._notes(metrics, attributes)
+        metadata, mistake = self._checked_metadata(metrics, attributes)
 
         def checked_state() -> Any:
             if mistake:
@@ -100,12 +100,12 @@ class Checkpointer:
 
         def make_state() -> _core.State:
             self._session.release_if_staged()
-            native = Tree.for_save(self._mesh, f"save step {step}", checked_state).native
+            native = Walk.for_save(self._mesh, f"save step {step}", checked_state).native
             self._session.borrowed.append(native)
             return native
 
         try:
-            saved = self._native.save(step, make_state, {"force": force, "progress": progress, **notes})
+            saved = self._native.save(step, make_state, {"force": force, "progress": progress, **metadata})
         finally:
             self._session.release_if_staged()
         if mistake:
@@ -117,22 +117,22 @@ class Checkpointer:
 
         In a run with no step it returns None and `state`, untouched.
         """
-        step, tree = self._restore(state, options, None)
-        return step, evaluated(state) if step is None else tree
+        step, restored = self._restore(state, options, None)
+        return step, evaluated(state) if step is None else restored
 
     def restore_next(
         self, state: Any, timeout: float = math.inf, **options: Unpack[RestoreOptions]
     ) -> tuple[int | None, Any]:
         """Collective, for evaluators. As `restore`, but waits for the first step past the one last restored."""
-        for seconds in _slices(timeout):
-            step, tree = self._restore(state, options, seconds)
+        for seconds in _wait_intervals(timeout):
+            step, restored = self._restore(state, options, seconds)
             if step is not None:
-                return step, tree
+                return step, restored
         return None, evaluated(state)
 
     def wait_for_step(self, after: int | None = None, timeout: float = math.inf) -> int | None:
         """Collective, for evaluators. Waits for a step past `after` and returns the first, or None after `timeout`."""
-        steps = (self._native.wait_for_step(after, seconds) for seconds in _slices(timeout))
+        steps = (self._native.wait_for_step(after, seconds) for seconds in _wait_intervals(timeout))
         return next((step for step in steps if step is not None), None)
 
     def roll_back(self, step: int) -> None:
@@ -233,7 +233,9 @@ class Checkpointer:
             given["preempt_at"] = given["preempt_at"].timestamp()
         return _core.CheckpointerOptions(os.fsdecode(dir), given)
 
-    def _notes(self, metrics: Metrics | None, attributes: Mapping[str, str] | None) -> tuple[Any, Error | None]:
+    def _checked_metadata(
+        self, metrics: Metrics | None, attributes: Mapping[str, str] | None
+    ) -> tuple[Any, Error | None]:
         """A mistake is returned, to be raised once all ranks can hear of it."""
         try:
             return {"metrics": plain_metrics(metrics), "attributes": plain_attributes(attributes)}, None
@@ -243,12 +245,12 @@ class Checkpointer:
             return {}, mistake
 
     def _restore(self, state: Any, options: RestoreOptions, next_within: float | None) -> tuple[int | None, Any]:
-        attempt: list[Tree] = []
+        attempt: list[Walk] = []
 
         def make_state(path: Path) -> _core.State:
             attempt.clear()
             reader = Reader(_core.Reader.open_together(self._mesh._native, path))
-            attempt.append(Tree.for_restore(self._mesh, action_on("restore", path), state, reader, options))
+            attempt.append(Walk.for_restore(self._mesh, action_on("restore", path), state, reader, options))
             return attempt[0].native
 
         native_options = self._mesh.together("restore", lambda: native_restore_options(options))
@@ -260,9 +262,9 @@ class Checkpointer:
         return (None, None) if step is None or report is None else (step, attempt[0].finish(report))
 
 
-def _slices(timeout: float) -> Iterator[float]:
+def _wait_intervals(timeout: float) -> Iterator[float]:
     """Counted and not timed, so that all ranks make the same number of calls."""
-    while timeout > _WAIT_SLICE:
-        yield _WAIT_SLICE
-        timeout -= _WAIT_SLICE
+    while timeout > _WAIT_INTERVAL:
+        yield _WAIT_INTERVAL
+        timeout -= _WAIT_INTERVAL
     yield float(timeout)

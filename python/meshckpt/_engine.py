@@ -10,7 +10,7 @@ from ._mesh import Mesh, world_mesh
 from ._options import RestoreOptions, SaveOptions, plain_metrics
 from ._reader import PathLike, Reader
 from ._reports import RestoreReport, SaveReport
-from ._state.walk import Tree, native_restore_options
+from ._state.walk import Walk, native_restore_options
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -28,8 +28,8 @@ def save(path: PathLike, state: Any, *, mesh: Mesh | None = None, **options: Unp
         return os.fsdecode(path), _core.SaveOptions({**options, "metrics": plain_metrics(options.get("metrics"))})
 
     target, native_options = mesh.together("save", check)
-    tree = Tree.for_save(mesh, action_on("save", target), state)
-    return SaveReport(**_core.save(target, tree.native, native_options))
+    walk = Walk.for_save(mesh, action_on("save", target), state)
+    return SaveReport(**_core.save(target, walk.native, native_options))
 
 
 def restore(
@@ -40,18 +40,18 @@ def restore(
     Arrays, dicts and lists change in place, and objects are given their state. A state with JAX arrays is left as it
     is. Either way the report's `tree` is the restored state. A mismatch raises before any of `state` changes.
     """
-    return restore_tree(path, state, mesh, options, in_place=True)
+    return run_restore(path, state, mesh, options, in_place=True)
 
 
-def restore_tree(
+def run_restore(
     path: PathLike, state: Any, mesh: Mesh | None, options: RestoreOptions, in_place: bool
 ) -> RestoreReport:
     mesh = mesh or world_mesh()
     source, native_options = mesh.together("restore", lambda: (os.fsdecode(path), native_restore_options(options)))
     reader = Reader(_core.Reader.open_together(mesh._native, source))
-    tree = Tree.for_restore(mesh, action_on("restore", source), state, reader, options)
-    report = _core.restore(source, tree.native, native_options)
-    return RestoreReport(**report, tree=tree.finish(report, in_place))
+    walk = Walk.for_restore(mesh, action_on("restore", source), state, reader, options)
+    report = _core.restore(source, walk.native, native_options)
+    return RestoreReport(**report, tree=walk.finish(report, in_place))
 
 
 def action_on(verb: str, path: PathLike) -> str:

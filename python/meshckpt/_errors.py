@@ -75,19 +75,19 @@ def concerning(subject: str) -> Iterator[None]:
         raise error from error.__cause__
 
 
-_in_flight = threading.local()
+_last_raised = threading.local()
 
 
 def to_native(raised: BaseException) -> tuple[str, str, str]:
     """Called by the extension when a callback raises. Remembers the exception until the library has agreed on it."""
-    error = _in_flight.error = as_error(raised)
+    error = _last_raised.error = as_error(raised)
     return error.code, _encodable(error.cause), _encodable(error.subject)
 
 
 def from_native(code: ErrorCode, cause: str, subject: str, rank: int, action: str) -> BaseException:
     """Called by the extension for the exception to raise. Ctrl-C and `sys.exit` come back as themselves."""
     error = Error(code, cause, subject, None if rank < 0 else rank, action)
-    sent: Error | None = vars(_in_flight).pop("error", None)
+    sent: Error | None = vars(_last_raised).pop("error", None)
     if sent is None:
         return error
     if sent.__cause__ is not None and not isinstance(sent.__cause__, Exception):

@@ -38,7 +38,7 @@ class Metadata:
     attributes: dict[str, str]
 
 
-class _Source:
+class _LockedReader:
     def __init__(self, native: _core.Reader) -> None:
         self.native = native
         self.lock = threading.Lock()  # it is for one thread at a time, and releases the GIL
@@ -55,7 +55,7 @@ class StoredTensor:
     """The dtype that it had in memory, which differs after `Tensor.stored_as`."""
     nbytes: int
     annotations: dict[str, str]
-    _source: _Source = field(repr=False)
+    _locked: _LockedReader = field(repr=False)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -102,8 +102,8 @@ class StoredTensor:
                 out[first : first + rows] = around[tuple(slice(None, None, it.step) for it in part)]
 
     def _read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
-        with self._source.lock:
-            self._source.native.read(self.name, box.start, box.shape, raw_bytes(out))
+        with self._locked.lock:
+            self._locked.native.read(self.name, box.start, box.shape, raw_bytes(out))
         return out
 
 
@@ -136,11 +136,11 @@ class Reader(Mapping[str, Any]):
     """
 
     def __init__(self, native: _core.Reader) -> None:
-        self._source = _Source(native)
+        self._locked = _LockedReader(native)
         version, step, time, ranks, metrics, attributes = native.metadata()
         self.metadata = Metadata(version, step, datetime.fromtimestamp(time, timezone.utc), ranks, metrics, attributes)
         self.tensors = {
-            name: StoredTensor(name, tuple(shape), dtype, original, size, notes, self._source)
+            name: StoredTensor(name, tuple(shape), dtype, original, size, notes, self._locked)
             for name, shape, dtype, original, size, notes in native.tensors()
         }
         self.value_names = native.value_names()
@@ -160,10 +160,10 @@ class Reader(Mapping[str, Any]):
         if name not in self._names:
             raise self._missing(name)
         unpack = Unpacker(in_place=False).unpack
-        with self._source.lock, concerning(name):
+        with self._locked.lock, concerning(name):
             if name in self._blob_readers:
                 return {key: unpack(unpack_bytes(data)) for key, data in self._blob_readers[name](name).items()}
-            return unpack(self._source.native.value(name))
+            return unpack(self._locked.native.value(name))
 
     def __contains__(self, name: object) -> bool:
         return name in self._names

@@ -44,7 +44,7 @@ class TableStacking:
     @staticmethod
     def of(tensor: StoredTensor) -> TableStacking | None:
         """The stacking stored with a tensor, if there is one."""
-        fields = _core.stored_stacking(tensor._source.native, tensor.name)
+        fields = _core.stored_stacking(tensor._locked.native, tensor.name)
         return None if fields is None else _from_fields(fields)
 
     @property

@@ -18,7 +18,7 @@ from .._mesh import Mesh
 from .._objects.arrays import numpy_dtype
 from .._objects.containers import Accessor, branch_of, child_name
 from .._objects.values import Unpacker, pack, unpack_bytes
-from .._tensor import Mark, Placement, Tensor, whole_tensor
+from .._tensor import Mark, Tensor, TensorMaker, whole_tensor
 from .._whole import Feed, PerRank
 from .stored import Names, Stored
 
@@ -84,24 +84,24 @@ class Node:
 class ArrayNode(Node):
     """One tensor, which is restored in place."""
 
-    def __init__(self, name: str, array: Any, placement: Placement) -> None:
+    def __init__(self, name: str, array: Any, make_tensor: TensorMaker) -> None:
         self.name = name
         self.array = array
-        self.placement = placement
+        self.make_tensor = make_tensor
         self.marks: tuple[Mark, ...] = ()
 
     def save(self, entries: Entries) -> None:
-        self.add(entries, self.placement)
+        self.add(entries, self.make_tensor)
 
     def request(self, entries: Entries, stored: Stored) -> None:
-        self.add(entries, self.placement)
+        self.add(entries, self.make_tensor)
 
     def finish(self, outcome: Outcome) -> Any:
         return self.array
 
-    def add(self, entries: Entries, placement: Placement) -> None:
+    def add(self, entries: Entries, make_tensor: TensorMaker) -> None:
         with concerning(self.name):
-            tensor = placement(entries.mesh)
+            tensor = make_tensor(entries.mesh)
             for mark in self.marks:
                 tensor = mark(tensor)
             entries.native.add_tensor(self.name, tensor)
@@ -235,8 +235,8 @@ class StatefulNode(Node):
         return self._obj
 
 
-class WholeNode(Node):
-    """A `PerRank` or a `Feed`."""
+class BlobNode(Node):
+    """A `PerRank` or a `Feed`, whose value is stored as one string of bytes."""
 
     def __init__(self, name: str, holder: PerRank[Any] | Feed[Any]) -> None:
         self.name = name

@@ -14,7 +14,7 @@ from .._objects.containers import MAX_DEPTH, accessor_of, branch_of, child_name,
 from .._objects.values import is_plain
 from .._tensor import Tensor, whole_tensor
 from .._whole import Feed, PerRank
-from .nodes import ArrayNode, BranchNode, MarkedNode, Node, StatefulNode, ValueNode, WholeNode
+from .nodes import ArrayNode, BlobNode, BranchNode, MarkedNode, Node, StatefulNode, ValueNode
 
 _LONE_ENTRY = "state"
 """The name of a state that is one array or one value."""
@@ -51,7 +51,7 @@ class Parser:
             self.arrays[node.name] = node.array
         return node
 
-    def branch(self, branch: Branch, name: str, rename: Callable[[Any], Any] = lambda key: key) -> Node:
+    def parse_branch(self, branch: Branch, name: str, rename: Callable[[Any], Any] = lambda key: key) -> Node:
         pairs = zip(branch.keys, branch.children, strict=True)
         return BranchNode(name, branch, [self.parse(child, self._name(name, rename(key))) for key, child in pairs])
 
@@ -66,7 +66,7 @@ class Parser:
         if isinstance(obj, Tensor):
             return self._tensor(obj, self.leaf_name(name))
         if isinstance(obj, PerRank | Feed):
-            return WholeNode(self.leaf_name(name), obj)
+            return BlobNode(self.leaf_name(name), obj)
         if access := accessor_of(obj):
             return StatefulNode(obj, access, self.parse(access.get(), name))
         branch = branch_of(obj)
@@ -78,7 +78,7 @@ class Parser:
             return ArrayNode(self.leaf_name(name), obj, lambda _: whole_tensor(obj))
         if isinstance(obj, list | tuple) and all(isinstance(child, Feed) for child in obj):
             return BranchNode(name, branch, [self.parse(feed, name) for feed in obj])
-        return self.branch(branch, name)
+        return self.parse_branch(branch, name)
 
     def _tensor(self, tensor: Tensor, name: str) -> Node:
         data, place = tensor.data, tensor._place

@@ -58,13 +58,13 @@ class Stored:
 
     def _adapt(self, options: RestoreOptions) -> None:
         try:
-            entries = _core.preview(self._reader._source.native, [native_adapter(it) for it in options["adapters"]])
+            entries = _core.preview(self._reader._locked.native, [native_adapter(it) for it in options["adapters"]])
         except Error:
             return  # the restore reports it
         stored, values = self.tensors, self._stored_name
         self.tensors, self._stored_name = {}, {}
-        for name, is_tensor, shape, (source, *_) in entries:
+        for name, is_tensor, shape, (stored_name, *_) in entries:
             if is_tensor:
-                self.tensors[name] = dataclasses.replace(stored[source], shape=tuple(shape))
-            elif source in values:
-                self._stored_name[name] = source
+                self.tensors[name] = dataclasses.replace(stored[stored_name], shape=tuple(shape))
+            elif stored_name in values:
+                self._stored_name[name] = stored_name

@@ -18,7 +18,9 @@ from .parser import Parser
 from .stored import Names, Stored
 
 
-class Tree:
+class Walk:
+    """One pass over a state: `for_save`, or `for_restore` and then `finish`."""
+
     def __init__(self, mesh: Mesh, action: str, state: Any) -> None:
         """Local."""
         mesh._require_one_job()
@@ -35,24 +37,24 @@ class Tree:
         return self._entries.native
 
     @staticmethod
-    def for_save(mesh: Mesh, action: str, state: Any) -> Tree:
+    def for_save(mesh: Mesh, action: str, state: Any) -> Walk:
         """Collective."""
 
-        def collect() -> Tree:
-            tree = Tree(mesh, action, state)
-            tree._root.save(tree._entries)
-            return tree
+        def collect() -> Walk:
+            walk = Walk(mesh, action, state)
+            walk._root.save(walk._entries)
+            return walk
 
         return mesh.together(action, collect)._with_positions_checked()
 
     @staticmethod
-    def for_restore(mesh: Mesh, action: str, state: Any, reader: Reader, options: RestoreOptions) -> Tree:
+    def for_restore(mesh: Mesh, action: str, state: Any, reader: Reader, options: RestoreOptions) -> Walk:
         """Collective."""
 
-        def collect() -> Tree:
-            tree = Tree(mesh, action, state)
-            tree._root.request(tree._entries, Stored(reader, options))
-            return tree
+        def collect() -> Walk:
+            walk = Walk(mesh, action, state)
+            walk._root.request(walk._entries, Stored(reader, options))
+            return walk
 
         return mesh.together(action, collect)._with_positions_checked()
 
@@ -62,7 +64,7 @@ class Tree:
         outcome = Outcome(self.native, Names(report["restored"] + report["adapted"]), in_place, Unpacker(in_place))
         return self._mesh.together(self._action, lambda: self._root.finish(outcome))
 
-    def _with_positions_checked(self) -> Tree:
+    def _with_positions_checked(self) -> Walk:
         if self._mesh.size == 1:
             return self
         try:

@@ -28,4 +28,4 @@ def restore(path: PathLike, target: Any, *, mesh: Mesh | None = None, **options:
 
     Those may be abstract: `jax.ShapeDtypeStruct`. NumPy arrays in `target` are filled in place.
     """
-    return _engine.restore_tree(path, target, mesh, options, in_place=False).tree
+    return _engine.run_restore(path, target, mesh, options, in_place=False).tree

@@ -18,12 +18,12 @@ from ._shards import JaxArrayNode, borrow_shard
 
 class Jax(Framework, NodeMaker):
     def node(self, obj: Any, name: str, parser: Parser) -> Node | None:
-        if _is_array(obj) or type(obj) is jax.ShapeDtypeStruct:
+        if _is_jax_array(obj) or type(obj) is jax.ShapeDtypeStruct:
             parser.immutable = True
             return JaxArrayNode(parser.leaf_name(name), obj)
         if isinstance(obj, dict | list | tuple | deque) or (branch := self.branch(obj)) is None or accessor_of(obj):
             return None
-        return parser.branch(_keeping_ties(obj, branch, parser.rebuilt), name)
+        return parser.parse_branch(_keeping_ties(obj, branch, parser.rebuilt), name)
 
     def branch(self, obj: Any) -> Branch | None:
         """Any registered pytree node, one level at a time."""
@@ -34,10 +34,10 @@ class Jax(Framework, NodeMaker):
         return Branch(keys, [child for _, child in children], lambda new, in_place: structure.unflatten(new))
 
     def borrow(self, array: Any, dtype: str | None) -> _core.Borrowed | None:
-        return borrow_shard(_local(array), dtype) if _is_array(array) else None
+        return borrow_shard(_local(array), dtype) if _is_jax_array(array) else None
 
     def to_host(self, array: Any) -> HostArray | None:
-        if not _is_array(array):
+        if not _is_jax_array(array):
             return None
         if _keys.is_key(array):
             return HostArray("jax", np.asarray(_local(jax.random.key_data(array))), str(jax.random.key_impl(array)))
@@ -49,7 +49,7 @@ class Jax(Framework, NodeMaker):
             raise Error("mismatch", f"JAX would narrow the stored {stored.array.dtype}: set jax_enable_x64")
         if stored.detail:
             array = jax.random.wrap_key_data(array, impl=stored.detail)
-        placed = _is_array(like) and like.committed and like.shape == array.shape
+        placed = _is_jax_array(like) and like.committed and like.shape == array.shape
         return jax.device_put(array, like.sharding) if placed else array
 
     def process_count(self) -> tuple[str, int, str] | None:
@@ -77,7 +77,7 @@ def _are_equal(one: Any, other: Any) -> bool:
     )
 
 
-def _is_array(obj: Any) -> bool:
+def _is_jax_array(obj: Any) -> bool:
     """Not by `isinstance` alone: Flax's variables are pytree nodes that pass for the array inside them."""
     return isinstance(obj, jax.Array) and jax.tree_util.all_leaves([obj])
 

@@ -62,7 +62,7 @@ def _module_node(module: torch.nn.Module, name: str, parser: Parser) -> Node:
     if branch is None:
         raise Error("invalid_argument", "the module's state_dict is not a dict")
     return StatefulNode(
-        module, Accessor(inner.state_dict, inner.load_state_dict), parser.branch(branch, name, without_wrappers)
+        module, Accessor(inner.state_dict, inner.load_state_dict), parser.parse_branch(branch, name, without_wrappers)
     )
 
 
