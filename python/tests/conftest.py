@@ -2,6 +2,8 @@
 under mpirun, in that order: the later ones restore what the first saved.
 
 Under mpirun a rank stops at its first failure and exits without MPI_Finalize, so the launcher ends the others.
+
+A test that cannot run on this machine skips, with the reason. Where MESHCKPT_CI is not empty, a skip is a failure.
 """
 
 import os
@@ -16,8 +18,33 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "needs_cuda_toolkit: may skip even in CI, if the package is built without CUDA")
     if int(os.environ.get("OMPI_COMM_WORLD_SIZE", "1")) > 1:
         config.option.maxfail = 1
+
+
+def fail_if_skipped_in_ci(report: pytest.TestReport | pytest.CollectReport) -> None:
+    if os.environ.get("MESHCKPT_CI") and report.skipped and not hasattr(report, "wasxfail"):
+        *_, reason = report.longrepr
+        report.outcome = "failed"
+        report.longrepr = f"{reason}\nMESHCKPT_CI is set, so a test that cannot run is a failure"
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    # CUDA is optional, and no script installs its toolkit.
+    if meshckpt.cuda_version() or not item.get_closest_marker("needs_cuda_toolkit"):
+        fail_if_skipped_in_ci(report)
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    """A whole file skips here, as with `pytest.importorskip` at its top."""
+    report = yield
+    fail_if_skipped_in_ci(report)
+    return report
 
 
 @pytest.fixture(scope="session")
