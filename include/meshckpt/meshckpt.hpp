@@ -21,3 +21,4 @@
 #include "meshckpt/table_stacking.hpp"
 #include "meshckpt/tensor.hpp"
 #include "meshckpt/value.hpp"
+#include "meshckpt/verify.hpp"

@@ -25,6 +25,7 @@ void bind_values(nb::module_& module);
 void bind_tensors(nb::module_& module);
 void bind_state(nb::module_& module);
 void bind_reader(nb::module_& module);
+void bind_verify(nb::module_& module);
 void bind_adapters(nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_checkpointer(nb::module_& module);

@@ -13,6 +13,7 @@ NB_MODULE(_core, module) {
   bind_tensors(module);
   bind_state(module);
   bind_reader(module);
+  bind_verify(module);
   bind_adapters(module);
   bind_engine(module);
   bind_checkpointer(module);

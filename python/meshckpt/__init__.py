@@ -32,6 +32,7 @@ from ._reader import Metadata, Reader, StoredTensor, open
 from ._reports import Report, RestoreReport, SaveReport, StepReport
 from ._stacking import StackedTable, TableStacking
 from ._tensor import Tensor
+from ._verify import Damage, VerifyReport, verify
 from ._whole import Feed, PerRank
 
 __version__ = _core.version
@@ -41,6 +42,7 @@ __all__ = [
     "CheckpointAdapter",
     "Checkpointer",
     "CheckpointerOptions",
+    "Damage",
     "DeviceOptions",
     "Error",
     "ErrorCode",
@@ -66,6 +68,7 @@ __all__ = [
     "StoredTensor",
     "TableStacking",
     "Tensor",
+    "VerifyReport",
     "adapters",
     "any_of",
     "at_steps",
@@ -83,6 +86,7 @@ __all__ = [
     "save",
     "save_when",
     "shield_worker",
+    "verify",
 ]
 
 

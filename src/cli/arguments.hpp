@@ -6,7 +6,7 @@ namespace meshckpt::internal::cli {
 
 struct Invocation {
   /// Null if all that was asked for, such as help, has been printed.
-  Status (*command)(const Request&, Team&) = nullptr;
+  Status (*command)(const Request&, LaunchedTeam&) = nullptr;
   Request request;
   /// Whether the processes of a launcher act as one.
   bool shares_work = false;

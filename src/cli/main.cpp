@@ -4,7 +4,7 @@
 #include <cstdio>
 
 #include "cli/arguments.hpp"
-#include "cli/input/team.hpp"
+#include "cli/input/launched_team.hpp"
 #include "cli/terminal/output.hpp"
 #include "cli/terminal/progress.hpp"
 
@@ -24,7 +24,7 @@ Status report_failure(const Error& error, bool json, const Team& team) {
 
 Status run(int argc, char** argv) {
   Invocation invocation;
-  Team team;
+  LaunchedTeam team;
   try {
     Status status = Status::success;
     parse_arguments(argc, argv, invocation);

@@ -80,16 +80,22 @@ class Phase {
   std::string outer_;
 };
 
-/// Runs the caller's own code, off the deadline. What it throws comes out as an `Error` about `subject`.
+/// Runs the caller's own code. What it throws comes out as an `Error` about `subject`.
 template <class Callback>
-decltype(auto) run_callback(Watchdog::Watch& watch, std::string_view subject, Callback&& callback) {
-  const Phase paused = Phase::untimed(watch);
+decltype(auto) run_callback(std::string_view subject, Callback&& callback) {
   try {
     return callback();
   } catch (...) {
     const Error error = current_error(ErrorCode::callback);
     throw Error(error.code(), error.cause(), error.subject().empty() ? std::string(subject) : error.subject());
   }
+}
+
+/// The same, off the deadline.
+template <class Callback>
+decltype(auto) run_callback(Watchdog::Watch& watch, std::string_view subject, Callback&& callback) {
+  const Phase paused = Phase::untimed(watch);
+  return run_callback(subject, std::forward<Callback>(callback));
 }
 
 }  // namespace meshckpt::internal

@@ -200,7 +200,7 @@ void Manager::roll_back(std::int64_t step) {
     channel.agree("roll back", std::nullopt, fmt::format("step {}", step));
     run_.require_step(step);
     // It is about to be the only way back to where the later steps were.
-    if (run_.steps().back() > step) verify_checkpoint(channel, run_.path(step), [](std::string_view) { return true; });
+    if (run_.steps().back() > step) require_restorable(channel, run_.path(step));
     if (marks_.current > step) marks_.current.reset();
     saver_->forget_frozen();
     channel.together("rolled back", [&] {

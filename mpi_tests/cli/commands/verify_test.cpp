@@ -1,7 +1,7 @@
 #include "cli/command.hpp"
-#include "cli/verification.hpp"
 #include "storage/hdf5/hdf5.hpp"
 #include "storage/sources/read_inventory.hpp"
+#include "meshckpt/verify.hpp"
 
 namespace meshckpt::test {
 namespace {
@@ -43,10 +43,7 @@ TEST(Verify, NoticesAFlipOfAnyByteOfAnyFile) {
   for (int i = 0; i < 10; ++i) tensors.push_back(patterned("t/" + std::to_string(i), DType::float8_e5m2, {3}));
   save_weights("saved", tensors, {.storage = {.block_bytes = 1024, .part_files = 2}},
                [&](State& state) { state.add("note", &note); });
-  const auto is_sound = [] {
-    internal::cli::Team alone;
-    return internal::cli::verify_source(scratch() / "saved", alone).damage.empty();
-  };
+  const auto is_sound = [] { return verify(scratch() / "saved").ok(); };
   ASSERT_TRUE(is_sound());
   for (const std::string& name : list_directory(scratch() / "saved")) {
     const std::filesystem::path file = scratch() / "saved" / name;

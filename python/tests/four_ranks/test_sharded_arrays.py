@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import meshckpt
-from checks import Cursor, assert_same, fails, pattern
+from checks import Cursor, assert_same, fails, flip_byte_of, pattern
 from meshckpt import Box, Checkpointer, Feed, Mesh, PerRank, Tensor
 
 SHAPE = (10, 7)
@@ -169,3 +169,10 @@ def test_a_rank_may_lack_a_metric_and_a_bad_one_fails_all(mesh, path):
         with fails("invalid_argument", "attribute run", "rank 3", on=mesh):
             checkpointer.save(4, {"w": WHOLE}, attributes={"run": 7 if last else "7"})
     assert meshckpt.open(path / "step_00000002").metadata.metrics == {"loss": 1.5}
+
+
+def test_ranks_share_a_verification_and_all_learn_of_the_damage(mesh, path):
+    meshckpt.save(path, {"w": WHOLE}, mesh=mesh)
+    assert meshckpt.verify(path, mesh=mesh)
+    mesh.together("damage it", lambda: mesh.rank == 0 and flip_byte_of(path, WHOLE.tobytes()))
+    assert [it.name for it in meshckpt.verify(path, mesh=mesh).damaged] == ["w"]

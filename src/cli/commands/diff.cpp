@@ -206,7 +206,7 @@ void print_diff(const Source& a, const Source& b, const TensorComparison& compar
 
 }  // namespace
 
-Status run_diff(const Request& request, Team& team) {
+Status run_diff(const Request& request, LaunchedTeam& team) {
   const Source a = open_source(team, request.path, Detail::checksums);
   const Source b = open_source(team, request.other_path, Detail::checksums);
   TensorComparison comparison;

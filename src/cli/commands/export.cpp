@@ -5,8 +5,8 @@
 
 #include "cli/commands/commands.hpp"
 #include "cli/convert/export_target.hpp"
-#include "cli/share.hpp"
 #include "cli/terminal/progress.hpp"
+#include "plan/share.hpp"
 #include "storage/posix/caches.hpp"
 #include "storage/sources/safetensors_format.hpp"
 
@@ -78,7 +78,7 @@ std::vector<std::string> published_files(const Request& request, ExportTarget::K
 
 }  // namespace
 
-Status run_export(const Request& request, Team& team) {
+Status run_export(const Request& request, LaunchedTeam& team) {
   const ExportTarget::Kind kind = kind_of_target(request);
   const Source source = open_source(team, request.path, Detail::checksums);
   Conversion conversion(source, request);

@@ -48,7 +48,7 @@ void print_sweep(const Request& request, const Sweep& sweep, std::span<const Ste
 
 }  // namespace
 
-Status run_gc(const Request& request, Team& /*team*/) {
+Status run_gc(const Request& request, LaunchedTeam& /*team*/) {
   const Retention rules = request.retention.value_or(Retention());
   check_retention(rules);
   const RunListing listing = list_existing_run(request.path);

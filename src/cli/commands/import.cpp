@@ -1,9 +1,9 @@
 #include "cli/commands/commands.hpp"
 #include "cli/convert/conversion.hpp"
-#include "cli/share.hpp"
 #include "cli/terminal/progress.hpp"
 #include "engine/save/save_job.hpp"
 #include "geometry/shape.hpp"
+#include "plan/share.hpp"
 #include "storage/format/format.hpp"
 #include "storage/posix/mistaken_path.hpp"
 #include "storage/sources/checkpoint_source.hpp"
@@ -74,7 +74,7 @@ void stream_chunks(const SaveJob& job, ChunkSink& writer, Conversion& conversion
 
 }  // namespace
 
-Status run_import(const Request& request, Team& team) {
+Status run_import(const Request& request, LaunchedTeam& team) {
   const Source source = open_source(team, request.path, Detail::checksums);
   Conversion conversion(source, request);
   const std::filesystem::path target = team.from_root("check the target", [&] { return import_target(request); });

@@ -7,7 +7,6 @@
 #include "cli/commands/commands.hpp"
 #include "cli/input/source.hpp"
 #include "cli/terminal/output.hpp"
-#include "cli/verification.hpp"
 #include "storage/sources/checkpoint_source.hpp"
 #include "storage/sources/read_inventory.hpp"
 
@@ -38,11 +37,12 @@ std::int64_t bytes_in_folder(const std::filesystem::path& folder) {
 }
 
 /// Adds a committed step to `steps`, unless a running job has deleted it since it was listed.
-void examine_step(std::vector<ListedStep>& steps, ListedStep listed, const Request& request, Team& team) {
+void examine_step(std::vector<ListedStep>& steps, ListedStep listed, const Request& request, LaunchedTeam& team) {
   try {
     listed.metadata = read_checkpoint_inventory(listed.path, Detail::summary).metadata;
     if (!listed.step) listed.step = listed.metadata->step;
-    const std::vector<Damage> damage = request.verify ? verify_source(listed.path, team).damage : std::vector<Damage>();
+    const std::vector<Damage> damage =
+        request.verify ? verify_with_progress_bar(listed.path, team).damaged : std::vector<Damage>();
     if (!damage.empty()) fail_on(damage[0].name, ErrorCode::corrupt, "{}", damage[0].cause);
   } catch (const Error& error) {
     std::error_code gone;
@@ -53,7 +53,7 @@ void examine_step(std::vector<ListedStep>& steps, ListedStep listed, const Reque
   steps.push_back(std::move(listed));
 }
 
-std::vector<ListedStep> list_steps(const Request& request, Team& team) {
+std::vector<ListedStep> list_steps(const Request& request, LaunchedTeam& team) {
   std::vector<ListedStep> steps;
   await_current_source(request.path);
   if (const auto checkpoint = find_checkpoint(request.path)) {
@@ -108,7 +108,7 @@ void print_steps(const Request& request, std::span<const ListedStep> steps) {
 
 }  // namespace
 
-Status run_ls(const Request& request, Team& team) {
+Status run_ls(const Request& request, LaunchedTeam& team) {
   const std::vector<ListedStep> steps = list_steps(request, team);
   if (request.json) {
     print_json(steps_json(request, steps));
@@ -120,7 +120,7 @@ Status run_ls(const Request& request, Team& team) {
   return any("unreadable") ? Status::error : Status::success;
 }
 
-Status run_latest(const Request& request, Team& /*team*/) {
+Status run_latest(const Request& request, LaunchedTeam& /*team*/) {
   const StepFolder newest = newest_step(request.path, list_existing_run(request.path));
   if (request.json) {
     print_json(Json::object({{"step", newest.step}, {"path", newest.path.string()}}));

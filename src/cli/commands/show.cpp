@@ -8,10 +8,10 @@
 #include "cli/compare/stats.hpp"
 #include "cli/input/names.hpp"
 #include "cli/input/source.hpp"
-#include "cli/share.hpp"
 #include "cli/terminal/output.hpp"
 #include "cli/terminal/progress.hpp"
 #include "geometry/shape.hpp"
+#include "plan/share.hpp"
 
 namespace meshckpt::internal::cli {
 namespace {
@@ -197,7 +197,7 @@ void print_blob_entries(const Inventory& inventory, const Shown& shown) {
 
 }  // namespace
 
-Status run_show(const Request& request, Team& team) {
+Status run_show(const Request& request, LaunchedTeam& team) {
   const Source source = open_source(team, request.path, request.stats ? Detail::checksums : Detail::listing);
   Shown shown = select_shown(source.inventory, request.patterns);
   if (request.stats) add_stats(shown, source.inventory, team);

@@ -1,7 +1,7 @@
 #include "cli/compare/comparison.hpp"
 
-#include "cli/share.hpp"
 #include "cli/terminal/progress.hpp"
+#include "plan/share.hpp"
 #include "storage/read/tensor_bytes.hpp"
 
 namespace meshckpt::internal::cli {

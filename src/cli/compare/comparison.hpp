@@ -6,7 +6,7 @@
 #include <tuple>
 
 #include "cli/compare/element_difference.hpp"
-#include "cli/input/team.hpp"
+#include "comm/team.hpp"
 #include "storage/format/inventory.hpp"
 
 namespace meshckpt::internal::cli {

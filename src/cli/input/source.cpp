@@ -2,7 +2,6 @@
 
 #include <cerrno>
 
-#include "base/pattern.hpp"
 #include "storage/format/format.hpp"
 #include "storage/posix/caches.hpp"
 #include "storage/posix/mistaken_path.hpp"
@@ -10,23 +9,6 @@
 #include "storage/sources/read_inventory.hpp"
 
 namespace meshckpt::internal::cli {
-namespace {
-
-bool is_step_folder(const std::filesystem::path& path) {
-  const std::filesystem::path folder = path.has_filename() ? path : path.parent_path();
-  return Pattern("step_#").matches(folder.filename().native()) && std::filesystem::is_directory(folder);
-}
-
-Inventory read_resolved_inventory(const std::filesystem::path& path, Detail detail) {
-  try {
-    return read_inventory(path, detail);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::not_found || !is_step_folder(path)) throw;
-    return read_checkpoint_inventory(path, detail);
-  }
-}
-
-}  // namespace
 
 RunListing list_existing_run(const std::filesystem::path& run) {
   refuse_mistaken_path(run);
@@ -58,24 +40,8 @@ std::filesystem::path resolve_source(const std::filesystem::path& path) {
 Source open_source(Team& team, const std::filesystem::path& path, Detail detail) {
   return team.from_root("read metadata", [&] {
     const std::filesystem::path resolved = resolve_source(path);
-    return Source{resolved.string(), read_resolved_inventory(resolved, detail)};
+    return Source{resolved.string(), read_inventory_to_examine(resolved, detail)};
   });
-}
-
-std::string_view kind_name(SourceKind kind) {
-  if (kind == SourceKind::checkpoint) return "checkpoint";
-  return kind == SourceKind::safetensors ? "safetensors" : "hdf5";
-}
-
-std::string_view kind_name(BlobKind kind) {
-  if (kind == BlobKind::value) return "value";
-  return kind == BlobKind::per_rank ? "per_rank" : "feed";
-}
-
-std::optional<Value> read_small_value(SourceReader& reader, const StoredBlob& blob) {
-  // A decoded value can take a hundred times the memory of its bytes.
-  if (blob.kind != BlobKind::value || blob.bytes > mib) return std::nullopt;
-  return Value::decode(reader.read(blob));
 }
 
 }  // namespace meshckpt::internal::cli

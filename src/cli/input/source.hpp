@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "cli/input/team.hpp"
+#include "comm/team.hpp"
 #include "manager/run/run_folder.hpp"
 #include "storage/format/inventory.hpp"
 #include "storage/read/source_reader.hpp"
@@ -19,7 +19,6 @@ namespace meshckpt::internal::cli {
 [[nodiscard]] StepFolder newest_step(const std::filesystem::path& run, const RunListing& listing);
 
 /// For a run folder its newest step, for any spelling of a checkpoint its directory, and otherwise `path`.
-/// A step is taken for a checkpoint however little is left of it, so that its damage is reported as damage.
 [[nodiscard]] std::filesystem::path resolve_source(const std::filesystem::path& path);
 
 struct Source {
@@ -38,12 +37,6 @@ template <class Work>
 void read_together(Team& team, std::string_view name, const Source& source, Work work) {
   read_as_listed(team, source.path, source.inventory, [&] { team.together(name, work); });
 }
-
-[[nodiscard]] std::string_view kind_name(SourceKind kind);
-[[nodiscard]] std::string_view kind_name(BlobKind kind);
-
-/// Local. A stored value, unless it is too large to be worth showing or decoding.
-[[nodiscard]] std::optional<Value> read_small_value(SourceReader& reader, const StoredBlob& blob);
 
 /// Calls `visit` with all blobs of each name in turn.
 template <class Visit>

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "cli/input/team.hpp"
+#include "comm/team.hpp"
 
 namespace meshckpt::internal::cli {
 

@@ -43,11 +43,6 @@ std::vector<std::string> entries_to_fill(const RestoreReport& report) {
 
 }  // namespace
 
-std::shared_ptr<const Inventory> share_inventory(Channel& channel, const std::filesystem::path& path, Detail detail) {
-  return std::make_shared<const Inventory>(
-      channel.from_root("read the metadata", [&] { return read_inventory(path, detail); }));
-}
-
 RestoreReport restore_state(const std::filesystem::path& path, const State& state, const RestoreOptions& options,
                             std::vector<std::string>& touched) {
   const std::string action = "restore " + path.string();
@@ -57,7 +52,8 @@ RestoreReport restore_state(const std::filesystem::path& path, const State& stat
     Channel& channel = mesh.channel();
     const Phase phase(channel.watch(), action);
     agree_to_restore(mesh, path, StateEntries::of(state), options);
-    const std::shared_ptr<const Inventory> inventory = share_inventory(channel, path, Detail::checksums);
+    const auto inventory = std::make_shared<const Inventory>(
+        channel.from_root("read the metadata", [&] { return read_inventory(path, Detail::checksums); }));
     require_step(inventory->metadata, options.step);
     RestoreWork work;
     read_as_listed(channel, path, *inventory,

@@ -2,36 +2,76 @@
 
 #include <algorithm>
 
-#include "device/host_buffer.hpp"
-#include "engine/restore/restore.hpp"
-#include "storage/read/source_reader.hpp"
+#include "comm/mesh_context.hpp"
+#include "engine/verify/container_check.hpp"
+#include "storage/sources/listed_files.hpp"
+#include "storage/sources/read_inventory.hpp"
 
-namespace meshckpt::internal {
+namespace meshckpt {
+namespace internal {
+namespace {
 
-void verify_checkpoint(Channel& channel, const std::filesystem::path& path,
-                       const std::function<bool(std::string_view)>& is_wanted) {
-  const std::shared_ptr<const Inventory> inventory = share_inventory(channel, path, Detail::checksums);
-  const auto read_share = [&] {
-    SourceReader reader(*inventory);
-    const HostBuffer buffer(std::max(inventory->block_bytes, 8 * mib));
-    std::int64_t turn = 0;
-    const auto is_mine = [&] {
-      if (turn++ % channel.size() != channel.rank()) return false;
-      channel.note_progress();
-      return true;
-    };
-    for (const StoredBlob& blob : inventory->blobs) {
-      if (is_mine()) static_cast<void>(reader.read(blob));
-    }
-    for (std::uint32_t tensor = 0; tensor < inventory->tensors.size(); ++tensor) {
-      const StoredTensor& stored = inventory->tensors[tensor];
-      const std::int64_t bytes = is_wanted(stored.info.name) ? stored.bytes() : 0;
-      for (std::int64_t at = 0; at < bytes; at += buffer.size()) {
-        if (is_mine()) reader.read(tensor, at, std::span(buffer.data(), std::min(buffer.size(), bytes - at)));
-      }
-    }
-  };
-  read_as_listed(channel, path, *inventory, [&] { channel.together("verify", read_share); });
+/// Collective. Runs each rank's share of the checks, and gives all what they found.
+std::vector<Damage> find_damage(Team& team, const std::filesystem::path& path, const Inventory& inventory,
+                                const std::function<void(DamageLog&)>& check_share) {
+  DamageLog own;
+  read_as_listed(team, path, inventory, [&] { team.together("verify", [&] { check_share(own); }); });
+  std::vector<Damage> all = team.merge_all("gather damage", std::move(own),
+                                           [](DamageLog& lower, const DamageLog& higher) { lower.merge(higher); })
+                                .list();
+  // Reading across a replacement looks like damage.
+  if (!all.empty()) require_as_listed(team, path, inventory);
+  return all;
 }
 
-}  // namespace meshckpt::internal
+VerifyReport verify_in_team(Team team, const std::filesystem::path& path, const VerifyOptions& options) {
+  Inventory inventory;
+  try {
+    inventory = team.from_root("read the metadata", [&] { return read_inventory_to_examine(path, Detail::checksums); });
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::corrupt) throw;
+    return {
+        .damaged = {{"file", error.subject().empty() ? path.string() : error.subject(), error.code(), error.cause()}}};
+  }
+  VerifyReport report{.kind = std::string(kind_name(inventory.kind)), .tensors = std::ssize(inventory.tensors)};
+  for (const StoredFile& file : inventory.files) report.file_bytes += file.bytes;
+  report.damaged = find_damage(team, path, inventory, [&](DamageLog& log) {
+    check_entries(inventory, {}, options.progress, team, log);
+    if (inventory.kind == SourceKind::checkpoint) check_containers(inventory, team, log);
+  });
+  return report;
+}
+
+}  // namespace
+
+void require_restorable(Channel& channel, const std::filesystem::path& path, const IsWanted& is_wanted) {
+  Team team(&channel);
+  const Inventory inventory =
+      team.from_root("read the metadata", [&] { return read_inventory(path, Detail::checksums); });
+  const std::vector<Damage> found =
+      find_damage(team, path, inventory, [&](DamageLog& log) { check_entries(inventory, is_wanted, {}, team, log); });
+  if (found.empty()) return;
+  const auto corrupt = std::ranges::find(found, ErrorCode::corrupt, &Damage::code);
+  const Damage& worst = corrupt != found.end() ? *corrupt : found.front();
+  throw Error(worst.code, worst.cause, worst.name);
+}
+
+}  // namespace internal
+
+VerifyReport verify(const std::filesystem::path& path, const VerifyOptions& options) {
+  using namespace internal;
+  return doing("verify " + path.string(), [&] { return verify_in_team(Team(), path, options); });
+}
+
+VerifyReport verify(const Mesh& mesh, const std::filesystem::path& path, const VerifyOptions& options) {
+  using namespace internal;
+  const std::string action = "verify " + path.string();
+  return doing(action, [&] {
+    Channel& channel = MeshContext::of(mesh).channel();
+    const Phase phase(channel.watch(), action);
+    channel.agree("verify", std::nullopt, "path " + (path / "").lexically_normal().string());
+    return verify_in_team(Team(&channel), path, options);
+  });
+}
+
+}  // namespace meshckpt

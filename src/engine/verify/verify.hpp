@@ -1,16 +1,14 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
-#include <string_view>
 
 #include "comm/channel.hpp"
+#include "engine/verify/entry_check.hpp"
 
 namespace meshckpt::internal {
 
-/// Collective. The ranks share the reading of a checkpoint's metadata, its values, its per-rank and feed state, and the
-/// tensors that `is_wanted` picks by name. Damage throws `corrupt`.
-void verify_checkpoint(Channel& channel, const std::filesystem::path& path,
-                       const std::function<bool(std::string_view)>& is_wanted);
+/// Collective. The part of `verify` that decides whether a restore could succeed: a checkpoint's metadata, and what
+/// `check_entries` reads. It throws the damage that it finds: `corrupt` if there is any such, and else `io`.
+void require_restorable(Channel& channel, const std::filesystem::path& path, const IsWanted& is_wanted = {});
 
 }  // namespace meshckpt::internal

@@ -80,7 +80,7 @@ class RunReader::Attempts {
   /// The caller's code may have read this step or anything else, so what a `corrupt` names is read once more.
   [[nodiscard]] bool is_confirmed(const Error& error, const std::filesystem::path& path) const {
     try {
-      verify_checkpoint(run_.mesh_.channel(), path, [&](std::string_view name) { return name == error.subject(); });
+      require_restorable(run_.mesh_.channel(), path, [&](std::string_view name) { return name == error.subject(); });
       return false;
     } catch (const Error& again) {
       if (again.code() != ErrorCode::corrupt && again.code() != ErrorCode::not_found) throw;

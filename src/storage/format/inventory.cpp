@@ -24,4 +24,14 @@ std::span<const StoredBlob> Inventory::find_blobs(std::string_view name) const {
   return {first, last};
 }
 
+std::string_view kind_name(SourceKind kind) {
+  if (kind == SourceKind::checkpoint) return "checkpoint";
+  return kind == SourceKind::safetensors ? "safetensors" : "hdf5";
+}
+
+std::string_view kind_name(BlobKind kind) {
+  if (kind == BlobKind::value) return "value";
+  return kind == BlobKind::per_rank ? "per_rank" : "feed";
+}
+
 }  // namespace meshckpt::internal

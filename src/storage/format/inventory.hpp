@@ -92,6 +92,9 @@ struct Inventory {
   }
 };
 
+[[nodiscard]] std::string_view kind_name(SourceKind kind);
+[[nodiscard]] std::string_view kind_name(BlobKind kind);
+
 /// How much of a checkpoint's metadata to read.
 enum class Detail {
   summary,    ///< Metadata, files and blobs.

@@ -103,4 +103,10 @@ Bytes SourceReader::read(const StoredBlob& blob) {
   return bytes;
 }
 
+std::optional<Value> read_small_value(SourceReader& reader, const StoredBlob& blob) {
+  // A decoded value can take a hundred times the memory of its bytes.
+  if (blob.kind != BlobKind::value || blob.bytes > mib) return std::nullopt;
+  return Value::decode(reader.read(blob));
+}
+
 }  // namespace meshckpt::internal

@@ -42,4 +42,7 @@ class SourceReader {
   BulkReader bulk_;
 };
 
+/// Local. A stored value, unless it is too large to be worth showing or decoding.
+[[nodiscard]] std::optional<Value> read_small_value(SourceReader& reader, const StoredBlob& blob);
+
 }  // namespace meshckpt::internal

@@ -1,5 +1,6 @@
 #include "storage/sources/read_inventory.hpp"
 #include "base/errors.hpp"
+#include "base/pattern.hpp"
 #include "storage/posix/caches.hpp"
 #include "storage/posix/directory.hpp"
 #include "storage/posix/mistaken_path.hpp"
@@ -53,6 +54,20 @@ Inventory read_inventory(const std::filesystem::path& path, Detail detail) {
     if (!is_on_local_storage(path)) require_on_server(inventory);
     return inventory;
   });
+}
+
+bool is_step_folder(const std::filesystem::path& path) {
+  const std::filesystem::path folder = path.has_filename() ? path : path.parent_path();
+  return Pattern("step_#").matches(folder.filename().native()) && std::filesystem::is_directory(folder);
+}
+
+Inventory read_inventory_to_examine(const std::filesystem::path& path, Detail detail) {
+  try {
+    return read_inventory(path, detail);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::not_found || !is_step_folder(path)) throw;
+    return read_checkpoint_inventory(path, detail);
+  }
 }
 
 }  // namespace meshckpt::internal

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-namespace meshckpt::internal::cli {
+namespace meshckpt::internal {
 
 /// Bytes [begin, end) of one item: a tensor or a file.
 struct Stretch {
@@ -32,4 +32,4 @@ void for_each_piece(std::span<const Stretch> stretches, std::int64_t piece_bytes
   }
 }
 
-}  // namespace meshckpt::internal::cli
+}  // namespace meshckpt::internal

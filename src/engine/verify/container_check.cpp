@@ -1,16 +1,16 @@
-#include "cli/container_check.hpp"
+#include "engine/verify/container_check.hpp"
 
 #include <algorithm>
 #include <array>
 
-#include "cli/share.hpp"
 #include "geometry/shape.hpp"
+#include "plan/share.hpp"
 #include "storage/format/envelope.hpp"
 #include "storage/format/format.hpp"
 #include "storage/hdf5/dataset.hpp"
 #include "storage/sources/listed_files.hpp"
 
-namespace meshckpt::internal::cli {
+namespace meshckpt::internal {
 namespace {
 
 /// One file of a checkpoint, as HDF5 sees it. It never follows a link into another.
@@ -158,4 +158,4 @@ void check_containers(const Inventory& inventory, Team& team, DamageLog& log) {
   }
 }
 
-}  // namespace meshckpt::internal::cli
+}  // namespace meshckpt::internal

@@ -1,4 +1,4 @@
-#include "cli/input/team.hpp"
+#include "cli/input/launched_team.hpp"
 
 #include <cstdlib>
 
@@ -25,12 +25,12 @@ void keep_mpi_to_this_process() {
 
 }  // namespace
 
-Team::~Team() {
+LaunchedTeam::~LaunchedTeam() {
   mesh_.reset();
   if (started_mpi_) MPI_Finalize();
 }
 
-void Team::start_mpi() {
+void LaunchedTeam::start_mpi() {
   int provided = 0;
   if (MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided) != MPI_SUCCESS) {
     fail(ErrorCode::communication, "MPI did not start");
@@ -44,7 +44,7 @@ void Team::start_mpi() {
   if (mesh_->size() > 1) channel_ = &MeshContext::of(*mesh_).channel();
 }
 
-void Team::join_launched_ranks() {
+void LaunchedTeam::join_launched_ranks() {
   const std::optional<long> launched = launched_processes();
   if (launched ? *launched <= 1 : std::getenv("PMIX_RANK") == nullptr) return;
   start_mpi();
@@ -55,7 +55,7 @@ void Team::join_launched_ranks() {
   }
 }
 
-const Mesh& Team::mesh() {
+const Mesh& LaunchedTeam::mesh() {
   if (!mesh_) {
     keep_mpi_to_this_process();
     start_mpi();

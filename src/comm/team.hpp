@@ -1,36 +1,32 @@
 #pragma once
 
-#include <optional>
 #include <string_view>
 #include <utility>
 
 #include "comm/channel.hpp"
-#include "meshckpt/mesh.hpp"
 
-namespace meshckpt::internal::cli {
+namespace meshckpt::internal {
 
-/// The processes that share one command: the ranks of a launcher, or this process alone, without MPI.
+/// Those who share some work: the ranks of a `Channel`, or this process alone, without MPI.
 /// The collective functions are those of `Channel`.
 class Team {
  public:
-  Team() = default;
-  /// Collective, if MPI was started.
-  ~Team();
-  Team(const Team&) = delete;
-  Team& operator=(const Team&) = delete;
-
-  /// Starts MPI if mpirun or srun started several processes.
-  void join_launched_ranks();
-  /// All of the team along one axis. A process that is alone starts MPI for it.
-  [[nodiscard]] const Mesh& mesh();
+  /// The channel must outlive the team.
+  explicit Team(Channel* channel = nullptr) : channel_(channel) {}
 
   [[nodiscard]] int rank() const noexcept { return channel_ != nullptr ? channel_->rank() : 0; }
   [[nodiscard]] int size() const noexcept { return channel_ != nullptr ? channel_->size() : 1; }
-  /// The one that prints.
   [[nodiscard]] bool is_root() const noexcept { return rank() == 0; }
 
   void note_progress() {
     if (channel_ != nullptr) channel_->note_progress();
+  }
+
+  /// Local. As `run_callback`.
+  template <class Callback>
+  void call_back(std::string_view subject, Callback&& callback) {
+    if (channel_ == nullptr) return run_callback(subject, std::forward<Callback>(callback));
+    run_callback(channel_->watch(), subject, std::forward<Callback>(callback));
   }
 
   template <class Work>
@@ -50,13 +46,9 @@ class Team {
     return channel_->merge_all(name, std::move(item), std::forward<Merge>(merge));
   }
 
- private:
-  void start_mpi();
-
-  bool started_mpi_ = false;
-  std::optional<Mesh> mesh_;
+ protected:
   /// Null for a process that is alone.
-  Channel* channel_ = nullptr;
+  Channel* channel_;
 };
 
-}  // namespace meshckpt::internal::cli
+}  // namespace meshckpt::internal

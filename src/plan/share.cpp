@@ -1,8 +1,8 @@
-#include "cli/share.hpp"
+#include "plan/share.hpp"
 
 #include "base/numbers.hpp"
 
-namespace meshckpt::internal::cli {
+namespace meshckpt::internal {
 
 std::int64_t total_bytes(std::span<const Stretch> stretches) {
   std::int64_t total = 0;
@@ -25,4 +25,4 @@ std::vector<Stretch> share_of(std::span<const Stretch> all, std::int64_t grain, 
   return share;
 }
 
-}  // namespace meshckpt::internal::cli
+}  // namespace meshckpt::internal
