@@ -9,6 +9,7 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/meshckpt)
 meshckpt_sources(sources bindings)
 nanobind_add_module(meshckpt_python NB_STATIC NB_DOMAIN meshckpt NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(meshckpt_python PRIVATE meshckpt::meshckpt)
+target_include_directories(meshckpt_python PRIVATE ${PROJECT_SOURCE_DIR}/src) # for base/launcher.hpp
 target_compile_definitions(meshckpt_python PRIVATE MESHCKPT_PACKAGE_VERSION="${PROJECT_VERSION}")
 meshckpt_set_warnings(meshckpt_python)
 set_target_properties(meshckpt_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON)

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "base/launcher.hpp"
 #include "bindings.hpp"
 #include "interpreter.hpp"
 
@@ -43,6 +44,14 @@ int start_mpi() {
   int size = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   return size;
+}
+
+nb::dict launcher_remedies() {
+  nb::dict remedies;
+  for (const internal::Launcher& launcher : internal::launchers) {
+    if (launcher.size_variable != nullptr) remedies[launcher.size_variable] = launcher.remedy;
+  }
+  return remedies;
 }
 
 /// MPI_Finalize waits for all ranks, so a rank that is failing leaves without it, and the launcher ends the job.
@@ -85,6 +94,7 @@ void shield_worker(pid_t trainer, bool quietly) {
 void bind_process(nb::module_& module) {
   module.def("mpi_is_started", &mpi_is_started);
   module.def("start_mpi", &start_mpi);
+  module.def("launcher_remedies", &launcher_remedies);
   module.def("prepare_exit", &prepare_exit);
   module.def("install_signal_handlers", [] { install_signal_handlers(python_log()); });
   module.def("shield_worker", &shield_worker);

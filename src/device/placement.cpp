@@ -1,31 +1,13 @@
 #include "device/placement.hpp"
 
-#include <charconv>
-#include <cstdlib>
 #include <string>
 
 #include "base/errors.hpp"
+#include "base/launcher.hpp"
 #include "comm/mesh_context.hpp"
 #include "device/nccl.hpp"
 
 namespace meshckpt::internal {
-namespace {
-
-/// The launcher counts all ranks of the node, as a mesh over part of the job could not. Slurm's variable comes last,
-/// since under another launcher it counts that launcher's daemons.
-std::optional<int> node_local_rank() {
-  for (const char* variable :
-       {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "PALS_LOCAL_RANKID", "FLUX_TASK_LOCAL_ID", "SLURM_LOCALID"}) {
-    const char* setting = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): meshckpt sets no variable
-    const std::string_view text = setting == nullptr ? "" : setting;
-    int rank = -1;
-    std::from_chars(text.data(), text.data() + text.size(), rank);
-    if (rank >= 0) return rank;
-  }
-  return std::nullopt;
-}
-
-}  // namespace
 
 int choose_device(const DeviceOptions& options, int rank) {
   const int count = Gpu::count();
@@ -36,7 +18,8 @@ int choose_device(const DeviceOptions& options, int rank) {
   if (options.device >= 0) return options.device;
   if (options.nccl_comm != nullptr) return Nccl::borrow(options.nccl_comm)->gpu().index();
   if (const std::optional<int> chosen = Gpu::chosen()) return *chosen;
-  return node_local_rank().value_or(rank) % count;
+  // The launcher counts all ranks of the node, as a mesh over part of the job could not.
+  return told_by_launcher(&Launcher::local_rank_variable).value_or(rank) % count;
 }
 
 void GpuFinder::add(std::string_view name, const View& view) {

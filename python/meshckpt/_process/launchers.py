@@ -8,13 +8,8 @@ from .. import _core
 from .._errors import Error
 from .._frameworks import frameworks
 
-# Launchers that can start several processes without MPI knowing: the variable that counts them, and the remedy.
-_LAUNCHERS = {
-    "WORLD_SIZE": "start it with mpirun or srun in place of torchrun, and call meshckpt.torch.init_process_group()",
-    "SLURM_STEP_NUM_TASKS": "give srun an MPI plugin, such as --mpi=pmix",
-    "PMI_SIZE": "use the mpirun of the MPI that meshckpt was built with",
-    "OMPI_COMM_WORLD_SIZE": "use the mpirun of the MPI that meshckpt was built with",
-}
+# By the variable that counts a launcher's processes, the remedy if MPI does not know them. torchrun comes first.
+_LAUNCHERS = dict(reversed(_core.launcher_remedies().items()))
 
 
 def refuse_torchrun() -> None:

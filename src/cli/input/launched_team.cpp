@@ -2,19 +2,12 @@
 
 #include <cstdlib>
 
+#include "base/launcher.hpp"
 #include "cli/terminal/output.hpp"
 #include "comm/mesh_context.hpp"
 
 namespace meshckpt::internal::cli {
 namespace {
-
-/// How many processes a launcher says that it started. A batch script's own shell has none of these variables.
-std::optional<long> launched_processes() {
-  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    if (const char* value = std::getenv(name)) return std::strtol(value, nullptr, 10);
-  }
-  return std::nullopt;
-}
 
 /// Alone, Open MPI needs no daemon and no network, which a login node may not allow it.
 void keep_mpi_to_this_process() {
@@ -45,8 +38,8 @@ void LaunchedTeam::start_mpi() {
 }
 
 void LaunchedTeam::join_launched_ranks() {
-  const std::optional<long> launched = launched_processes();
-  if (launched ? *launched <= 1 : std::getenv("PMIX_RANK") == nullptr) return;
+  const std::optional<int> launched = told_by_launcher(&Launcher::size_variable);
+  if (launched ? *launched <= 1 : !is_launched_through_pmix()) return;
   start_mpi();
   if (launched && size() == 1) {
     fail(ErrorCode::communication,
