@@ -1,6 +1,5 @@
 meshckpt_sources(sources ${CMAKE_CURRENT_SOURCE_DIR} io meters planning workload)
-meshckpt_add_program(meshckpt-bench ${sources})
-target_link_libraries(meshckpt-bench PRIVATE meshckpt_internals)
+meshckpt_add_internal_program(meshckpt-bench ${sources})
 target_include_directories(meshckpt-bench PRIVATE ${PROJECT_SOURCE_DIR})
 install(TARGETS meshckpt-bench)
 

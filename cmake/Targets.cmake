@@ -14,10 +14,17 @@ function(meshckpt_sources variable)
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
 
-# A program in build/bin that uses the library.
+# A program in build/bin that uses the shared library, as a user's does.
 function(meshckpt_add_program name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE meshckpt::meshckpt)
+  meshckpt_set_warnings(${name})
+endfunction()
+
+# A program in build/bin that includes headers under src/, and so has the library linked into it.
+function(meshckpt_add_internal_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE meshckpt_internals)
   meshckpt_set_warnings(${name})
 endfunction()
 

@@ -35,7 +35,7 @@ function(meshckpt_add_mpi_test name)
   if(NOT arg_SOURCES)
     meshckpt_sources(arg_SOURCES ${CMAKE_CURRENT_SOURCE_DIR})
   endif()
-  meshckpt_add_program(${name}_tests ${arg_SOURCES})
+  meshckpt_add_internal_program(${name}_tests ${arg_SOURCES})
   target_link_libraries(${name}_tests PRIVATE meshckpt_harness ${arg_LIBRARIES})
 
   set(properties LABELS ${arg_LABELS} ENVIRONMENT ${arg_ENVIRONMENT} TIMEOUT ${arg_TIMEOUT})

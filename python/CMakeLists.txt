@@ -19,7 +19,6 @@ if(SKBUILD)
   # system's, and are found where the build found them.
   set_target_properties(meshckpt PROPERTIES VERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
   set_target_properties(meshckpt_python PROPERTIES INSTALL_RPATH $ORIGIN/lib)
-  set_target_properties(meshckpt_cli PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
   install(TARGETS meshckpt_python LIBRARY DESTINATION meshckpt COMPONENT python)
   install(TARGETS meshckpt LIBRARY DESTINATION meshckpt/lib COMPONENT python NAMELINK_SKIP)
   install(TARGETS meshckpt_cli RUNTIME DESTINATION meshckpt/bin COMPONENT python)

@@ -2,22 +2,33 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS layers.txt)
 file(STRINGS layers.txt layers REGEX "^[a-z]")
 list(FILTER layers EXCLUDE REGEX "^cli")
 meshckpt_sources(sources ${layers})
-add_library(meshckpt SHARED ${sources})
-add_library(meshckpt::meshckpt ALIAS meshckpt)
-set_target_properties(meshckpt PROPERTIES VERSION ${PROJECT_VERSION}
-                                          SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-meshckpt_set_warnings(meshckpt)
-target_compile_features(meshckpt PUBLIC cxx_std_20)
-target_compile_definitions(meshckpt PUBLIC OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
-target_compile_options(meshckpt PRIVATE -fno-semantic-interposition)
-target_include_directories(meshckpt PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
-# What code that includes the headers under src/ needs: the library itself, the command, tests and the benchmark.
-add_library(meshckpt_internals INTERFACE)
-target_include_directories(meshckpt_internals INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(meshckpt_internals INTERFACE HDF5::HDF5 fmt::fmt nlohmann_json::nlohmann_json meshckpt_xxhash
-                                                   Threads::Threads)
-target_link_libraries(meshckpt PUBLIC MPI::MPI_CXX PRIVATE $<BUILD_INTERFACE:meshckpt_internals>)
+# All of the library, for our own programs that include headers under src/. It is not installed, and a program links
+# either this or the shared library, never both.
+add_library(meshckpt_internals STATIC ${sources})
+set_target_properties(meshckpt_internals PROPERTIES POSITION_INDEPENDENT_CODE ON)
+meshckpt_set_warnings(meshckpt_internals)
+target_compile_options(meshckpt_internals PRIVATE -fno-semantic-interposition)
+target_include_directories(meshckpt_internals PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+set(dependencies HDF5::HDF5 fmt::fmt nlohmann_json::nlohmann_json meshckpt_xxhash Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(meshckpt_internals PUBLIC ${dependencies})
+
+# The same objects, with only the public API exported.
+add_library(meshckpt SHARED $<TARGET_OBJECTS:meshckpt_internals>)
+add_library(meshckpt::meshckpt ALIAS meshckpt)
+add_dependencies(meshckpt meshckpt_internals)
+set_target_properties(meshckpt PROPERTIES VERSION ${PROJECT_VERSION} LINKER_LANGUAGE CXX
+                                          SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+                                          LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(meshckpt PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_libraries(meshckpt PRIVATE "$<BUILD_INTERFACE:${dependencies}>")
+
+foreach(library meshckpt meshckpt_internals)
+  target_compile_features(${library} PUBLIC cxx_std_20)
+  target_compile_definitions(${library} PUBLIC OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                               $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_link_libraries(${library} PUBLIC MPI::MPI_CXX)
+endforeach()
 
 meshckpt_add_folders(device cli)

@@ -1,3 +1,3 @@
-meshckpt_add_program(meshckpt-train main.cpp device_shards.cpp input.cpp network.cpp options.cpp)
-target_include_directories(meshckpt-train PRIVATE ${PROJECT_SOURCE_DIR}/src)
+# device_shards.cpp borrows the library's loader of CUDA, so that the example builds without a toolkit.
+meshckpt_add_internal_program(meshckpt-train main.cpp device_shards.cpp input.cpp network.cpp options.cpp)
 install(TARGETS meshckpt-train)

@@ -1,12 +1,12 @@
 add_library(meshckpt_harness STATIC errors.cpp files.cpp main.cpp tensors.cpp world.cpp)
 target_include_directories(meshckpt_harness PUBLIC ${PROJECT_SOURCE_DIR}/mpi_tests)
-target_link_libraries(meshckpt_harness PUBLIC meshckpt::meshckpt meshckpt_internals GTest::gtest)
+target_link_libraries(meshckpt_harness PUBLIC meshckpt_internals GTest::gtest)
 meshckpt_set_warnings(meshckpt_harness)
 
 # Apart, so that a program with a main of its own can use the rest.
 set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-meshckpt_add_program(failing_on_purpose failing_test.cpp)
+meshckpt_add_internal_program(failing_on_purpose failing_test.cpp)
 target_link_libraries(failing_on_purpose PRIVATE meshckpt_harness)
 meshckpt_add_run(harness.gathers_failures COMMAND failing_on_purpose --gtest_filter=*Fails RANKS 3 LABELS unit)
 meshckpt_add_run(harness.never_hangs COMMAND failing_on_purpose --gtest_filter=*Waiting RANKS 3 LABELS unit

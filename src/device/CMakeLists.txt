@@ -1,8 +1,8 @@
 include(${PROJECT_SOURCE_DIR}/cmake/Cuda.cmake)
-target_link_libraries(meshckpt PRIVATE ${CMAKE_DL_LIBS})
 
 # Only gpu.cpp and nccl.cpp differ between builds with and without CUDA, so a compiler cache serves all other files.
-set_source_files_properties(gpu.cpp nccl.cpp TARGET_DIRECTORY meshckpt PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(gpu.cpp nccl.cpp TARGET_DIRECTORY meshckpt_internals
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Compiles `source` against `ARGN`'s headers, and tells it in `definition` where to look last for `library`.
 function(meshckpt_bind_source source definition library)
@@ -11,7 +11,7 @@ function(meshckpt_bind_source source definition library)
   set(includes ${ARGN})
   list(REMOVE_ITEM includes ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
   list(TRANSFORM includes PREPEND -isystem)
-  set_source_files_properties(${source} TARGET_DIRECTORY meshckpt PROPERTIES
+  set_source_files_properties(${source} TARGET_DIRECTORY meshckpt_internals PROPERTIES
                               COMPILE_DEFINITIONS "${definition}=\"${folder}\"" COMPILE_OPTIONS "${includes}")
 endfunction()
 
