@@ -69,7 +69,7 @@ TEST(Usage, AProgressBarShowsOnATerminalOnly) {
   EXPECT_EQ(command({"verify", "saved"}).err, "");
 
   const int terminal = ::posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
-  if (terminal < 0) GTEST_SKIP() << "this machine has no pseudo-terminals";
+  if (terminal < 0) MESHCKPT_MACHINE_LACKS("pseudo-terminals");
   ASSERT_EQ(::unlockpt(terminal), 0);
   EXPECT_TRUE(command({"verify", "saved"}, {.err_path = ::ptsname(terminal)}).is(0));
   std::array<char, 256> drawn{};

@@ -85,7 +85,7 @@ TEST_F(Entries, AnIteratorGoesOnWhereItWasSaved) {
 }
 
 TEST_F(Entries, PerRankStateOfAnotherJobSizeNeedsAChoice) {
-  if (ranks() == 1) GTEST_SKIP();
+  if (ranks() == 1) GTEST_SKIP() << "needs two ranks";
   on_first_ranks(2, [&](const Mesh& pair) {
     Counter counter(10 + rank());
     save(path, State(pair).add_per_rank("rng", counter));
@@ -116,7 +116,7 @@ TEST_F(Entries, TheChoiceForAnotherJobSizeDoesNotApplyToTheSame) {
 }
 
 TEST_F(Entries, FeedsSurviveAJobThatShrinksAndGrows) {
-  if (ranks() == 1) GTEST_SKIP();
+  if (ranks() == 1) GTEST_SKIP() << "needs two ranks";
   const auto start_of = [](int feed) { return std::int64_t{10} * feed; };
   const int last = ranks() - 1;
   Counter own(start_of(rank()) + 2);
@@ -138,7 +138,7 @@ TEST_F(Entries, FeedsSurviveAJobThatShrinksAndGrows) {
 }
 
 TEST_F(Entries, RanksThatShareAFeedMustBeAtOnePlaceInIt) {
-  if (ranks() == 1) GTEST_SKIP();
+  if (ranks() == 1) GTEST_SKIP() << "needs two ranks";
   Counter input(is_last_rank() ? 1 : 0);
   EXPECT_TRUE(fails_everywhere(ErrorCode::invalid_argument,
                                [&] { save(path, State(mesh).add_feed("input", 7, input)); },

@@ -61,7 +61,7 @@ TEST_P(Tensors, KeepEveryBitPatternOfSmallFloatsAndEveryNan) {
 }
 
 TEST_P(Tensors, RestoreFromUnevenShardsWhileARankAddsNothing) {
-  if (ranks() != 4) GTEST_SKIP();
+  if (ranks() != 4) GTEST_SKIP() << "needs 4 ranks";
   Shard source(mesh, DType::int32, {6}, "x");
   save(path, state_of(source.tensor()), options());
 
@@ -99,7 +99,7 @@ TEST_P(Tensors, NeedNotExistAtAll) {
 }
 
 TEST_P(Tensors, ThatAreFusedRestoreAsPlainRowShards) {
-  if (ranks() == 1) GTEST_SKIP();
+  if (ranks() == 1) GTEST_SKIP() << "needs two ranks";
   const std::vector<Box> held[] = {rows({0, 4}, 2, 1000), rows({2, 6}, 2, 1000)};
   Shard source(DType::bfloat16, {8, 1000}, held[rank() % 2]);
   save(path, state_of(source.tensor()), options());
@@ -208,7 +208,7 @@ TEST_P(Tensors, AreReadFromWhereverTheyAreAtEachSave) {
 using LargeTensors = EngineTest;
 
 TEST_F(LargeTensors, MayHaveAShardOfMoreThanTwoGiB) {
-  if (ranks() != 3) GTEST_SKIP();
+  if (ranks() != 3) GTEST_SKIP() << "needs 3 ranks";
   constexpr std::int64_t size = (std::int64_t{1} << 31) + 4097;
   // A prime period, so that a block in the wrong place cannot hold the right bytes.
   const Bytes period = pattern(DType::uint8, {1000003}, Box::whole({1000003}));

@@ -37,7 +37,8 @@ class TwoJobs : public FaultTest {
   void SetUp() override {
     int level = 0;
     MPI_Query_thread(&level);
-    if (ranks() != 3 || level != MPI_THREAD_MULTIPLE) GTEST_SKIP() << "it needs three ranks, and threads";
+    if (ranks() != 3) GTEST_SKIP() << "needs 3 ranks";
+    if (level != MPI_THREAD_MULTIPLE) MESHCKPT_MACHINE_LACKS("MPI_THREAD_MULTIPLE");
   }
 
   void try_all_orders(const std::string& name, const Contest& contest) {

@@ -13,3 +13,9 @@ meshckpt_add_run(harness.never_hangs COMMAND failing_on_purpose --gtest_filter=*
                  ENVIRONMENT MESHCKPT_TEST_PATIENCE=1 TIMEOUT 60)
 set_tests_properties(harness.gathers_failures PROPERTIES PASS_REGULAR_EXPRESSION "on rank 2:.*two alone.*1 FAILED TEST")
 set_tests_properties(harness.never_hangs PROPERTIES PASS_REGULAR_EXPRESSION "rank 2 has left the test.*two alone")
+
+set(lacking COMMAND failing_on_purpose --thread-level=none --gtest_filter=Skipping.* LABELS unit)
+meshckpt_add_run(harness.says_what_it_skips ${lacking} ENVIRONMENT MESHCKPT_CI=)
+meshckpt_add_run(harness.never_skips_in_ci ${lacking} ENVIRONMENT MESHCKPT_CI=1)
+set_tests_properties(harness.says_what_it_skips PROPERTIES PASS_REGULAR_EXPRESSION "lacks a tape drive.*SKIPPED")
+set_tests_properties(harness.never_skips_in_ci PROPERTIES PASS_REGULAR_EXPRESSION "lacks a tape drive.*1 FAILED TEST")

@@ -14,5 +14,9 @@ TEST(OnPurpose, OneRankLeavesTheOthersWaiting) {
   barrier();
 }
 
+TEST(Skipping, ForWhatTheMachineLacks) {
+  MESHCKPT_MACHINE_LACKS("a tape drive");
+}
+
 }  // namespace
 }  // namespace meshckpt::test

@@ -4,5 +4,6 @@
 
 #include "harness/errors.hpp"
 #include "harness/files.hpp"
+#include "harness/skipping.hpp"
 #include "harness/tensors.hpp"
 #include "harness/world.hpp"

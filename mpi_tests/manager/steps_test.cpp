@@ -85,7 +85,7 @@ TEST_F(RunSteps, AnyOtherStepUpToTheLatestSaysHowToRollBack) {
 }
 
 TEST_F(RunSteps, RanksThatGiveDifferentStepsAreRefused) {
-  if (ranks() == 1) GTEST_SKIP();
+  if (ranks() == 1) GTEST_SKIP() << "needs two ranks";
   Checkpointer checkpointer(mesh, {.dir = dir});
   const std::int64_t step = rank() == 1 ? 6 : 5;
   EXPECT_TRUE(fails_everywhere(ErrorCode::invalid_argument, [&] { checkpointer.save(step, state); }, {"5", "6"}));
@@ -95,7 +95,7 @@ TEST_F(RunSteps, RanksThatGiveDifferentStepsAreRefused) {
 }
 
 TEST_F(RunSteps, ASaveThatOnlyOneRankForcesIsAnErrorAndNoHang) {
-  if (ranks() == 1) GTEST_SKIP();
+  if (ranks() == 1) GTEST_SKIP() << "needs two ranks";
   Checkpointer checkpointer(mesh, {.dir = dir, .save_policy = at_steps({})});
   const auto train = [&] {
     for (const std::int64_t step : count_up(1, 4)) checkpointer.save(step, state, {.force = step == 2 && rank() == 0});

@@ -18,7 +18,6 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "needs_cuda_toolkit: may skip even in CI, if the package is built without CUDA")
     if int(os.environ.get("OMPI_COMM_WORLD_SIZE", "1")) > 1:
         config.option.maxfail = 1
 
@@ -31,11 +30,9 @@ def fail_if_skipped_in_ci(report: pytest.TestReport | pytest.CollectReport) -> N
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_runtest_makereport(item):
+def pytest_runtest_makereport():
     report = yield
-    # CUDA is optional, and no script installs its toolkit.
-    if meshckpt.cuda_version() or not item.get_closest_marker("needs_cuda_toolkit"):
-        fail_if_skipped_in_ci(report)
+    fail_if_skipped_in_ci(report)
     return report
 
 

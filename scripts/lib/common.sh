@@ -2,6 +2,7 @@
 # What every script starts with. Sourcing it changes nothing on the machine.
 #
 #   MESHCKPT_BUILD_DIR    where to build; build/ by default
+#   MESHCKPT_CI           if set, long suites run a part, and a test that this machine cannot run fails
 #   MESHCKPT_CMAKE_ARGS   more arguments for CMake, between spaces
 #   MESHCKPT_JOBS         how many compilers to run at once
 #   MESHCKPT_MPIEXEC      the launcher for suites; mpiexec by default
@@ -23,6 +24,12 @@ say() { echo "== $*" >&2; }
 die() {
   echo "$(basename "$0"): $*" >&2
   exit 1
+}
+
+# skip_part WHAT REASON: for a part of a suite that this machine cannot run. In CI that is a failure.
+skip_part() {
+  [[ -z ${MESHCKPT_CI:-} ]] || die "CI must run $1, but $2"
+  say "SKIPPED $1, since $2"
 }
 
 # run_mpi RANKS COMMAND...: runs on this machine, as any user and with any number of cores.

@@ -92,7 +92,7 @@ TEST_F(BadFiles, NoPermissionToReadIsNotMistakenForDamage) {
   using std::filesystem::perms;
   for (const std::filesystem::path& locked : {path, path / "state.h5", path / "part-0001.h5"}) {
     const WithoutPermissions unreadable(locked, perms::all);
-    if (!unreadable.refuses(R_OK)) GTEST_SKIP() << "this file system does not hold root to permissions";
+    if (!unreadable.refuses(R_OK)) MESHCKPT_MACHINE_LACKS("a file system that holds root to permissions");
     EXPECT_TRUE(is_refused(ErrorCode::permission_denied, {path.string()})) << locked;
   }
 }

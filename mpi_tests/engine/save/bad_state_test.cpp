@@ -26,7 +26,7 @@ class BadState : public EngineTest {
 /// For mistakes that take two ranks to make.
 class Disagreement : public BadState {
   void SetUp() override {
-    if (ranks() == 1) GTEST_SKIP();
+    if (ranks() == 1) GTEST_SKIP() << "needs two ranks";
   }
 };
 

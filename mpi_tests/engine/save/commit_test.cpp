@@ -90,7 +90,7 @@ TEST_P(Commit, LeavesTheOldCheckpointWhenTheDiskIsFull) {
 TEST_P(Commit, LeavesTheOldCheckpointWithoutPermissionToWrite) {
   {
     const WithoutPermissions read_only(scratch(), std::filesystem::perms::owner_write);
-    if (!read_only.refuses(W_OK)) GTEST_SKIP() << "this file system does not hold root to permissions";
+    if (!read_only.refuses(W_OK)) MESHCKPT_MACHINE_LACKS("a file system that holds root to permissions");
     EXPECT_TRUE(
         fails_everywhere(ErrorCode::permission_denied, [&] { save(path, newer, options(true)); }, {path.string()}));
   }

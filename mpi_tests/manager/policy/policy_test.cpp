@@ -142,7 +142,7 @@ TEST_F(Policy, SenselessOnesAreRefused) {
 }
 
 TEST_F(Policy, RanksThatGiveDifferentOnesAreRefused) {
-  if (ranks() == 1) GTEST_SKIP();
+  if (ranks() == 1) GTEST_SKIP() << "needs two ranks";
   const CheckpointerOptions options{.dir = dir, .save_policy = every_n_steps(rank() == 1 ? 2 : 3)};
   EXPECT_TRUE(fails_everywhere(ErrorCode::invalid_argument, [&] { Checkpointer(mesh, options); }, {"save_policy"}));
 }

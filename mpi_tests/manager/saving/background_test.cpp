@@ -130,7 +130,7 @@ TEST_F(Background, PollingAloneCommits) {
 TEST_F(Background, WithThreadsItCommitsWithoutAnotherCall) {
   int level = 0;
   MPI_Query_thread(&level);
-  if (level != MPI_THREAD_MULTIPLE) GTEST_SKIP();
+  if (level != MPI_THREAD_MULTIPLE) GTEST_SKIP() << "needs MPI_THREAD_MULTIPLE";
   Checkpointer checkpointer(mesh, small());
   offer(checkpointer, {1});
   EXPECT_EQ(checkpointer.wait_for_step(std::nullopt, 60s), 1);

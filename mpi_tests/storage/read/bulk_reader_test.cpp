@@ -1,5 +1,9 @@
 #include "storage/read/bulk_reader.hpp"
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "base/numbers.hpp"
 #include "harness/harness.hpp"
 
@@ -17,6 +21,22 @@ class ColdFile : public ::testing::Test {
     File written = File::create(path);
     written.write(0, content);
     written.sync_and_close();
+    const int direct = ::open(path.c_str(), O_RDONLY | O_DIRECT);
+    if (direct < 0) MESHCKPT_MACHINE_LACKS("direct I/O under TMPDIR");
+    ::posix_fadvise(direct, 0, 0, POSIX_FADV_DONTNEED);
+    ::close(direct);
+    if (cached_pages() > 0) MESHCKPT_MACHINE_LACKS("a file system under TMPDIR whose pages can leave the cache");
+  }
+
+  /// Asks the kernel, and not the code under test.
+  [[nodiscard]] std::int64_t cached_pages() const {
+    std::vector<unsigned char> pages(ceil_div(size, ::sysconf(_SC_PAGESIZE)));
+    const int descriptor = ::open(path.c_str(), O_RDONLY);
+    void* mapped = ::mmap(nullptr, size, PROT_NONE, MAP_SHARED, descriptor, 0);
+    EXPECT_EQ(::mincore(mapped, size, pages.data()), 0);
+    ::munmap(mapped, size);
+    ::close(descriptor);
+    return std::ranges::count_if(pages, [](unsigned char page) { return (page & 1U) != 0; });
   }
 
   const std::filesystem::path path = scratch() / "cold";
@@ -25,7 +45,7 @@ class ColdFile : public ::testing::Test {
   BulkReader reader{true};
 };
 
-TEST_F(ColdFile, IsReadRightAtAnyAlignmentUpToItsEnd) {
+TEST_F(ColdFile, IsReadPastTheCacheAtAnyAlignmentUpToItsEnd) {
   const File file = File::open_to_read(path);
   for (const auto& [offset, bytes] : {std::pair{4 * kib, 2 * mib}, {7, 8 * mib}, {8 * mib - 1, mib + 124}, {0, size}}) {
     for (const int shift : {0, 8}) {
@@ -39,8 +59,14 @@ TEST_F(ColdFile, IsReadRightAtAnyAlignmentUpToItsEnd) {
       });
       EXPECT_EQ(reported, bytes);
       EXPECT_TRUE(same_bits(out, std::span(content).subspan(offset, bytes))) << offset << " into " << shift;
+      EXPECT_EQ(cached_pages(), 0) << offset << " into " << shift;
     }
   }
+}
+
+TEST_F(ColdFile, FillsTheCacheWithoutDirectIo) {
+  BulkReader(false).read(File::open_to_read(path), 0, {memory.data(), 2 * mib}, [](std::int64_t /*filled*/) {});
+  EXPECT_GE(cached_pages(), 2 * mib / ::sysconf(_SC_PAGESIZE));
 }
 
 TEST_F(ColdFile, ThatEndsEarlyIsCorrupt) {

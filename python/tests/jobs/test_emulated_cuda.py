@@ -8,7 +8,6 @@ import pytest
 FOLDER = Path(os.environ.get("MESHCKPT_CUDA_DOUBLE", "unset"))
 
 
-@pytest.mark.needs_cuda_toolkit
 def test_cuda_arrays_reach_the_engine_as_device_memory(tmp_path):
     runtime = next(FOLDER.glob("libcudart.so.*"), None)
     if runtime is None:

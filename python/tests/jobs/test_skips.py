@@ -11,23 +11,20 @@ import pytest
 IN_THE_BODY = "def test_it(): pytest.skip('no disk')"
 BY_A_MARK = "@pytest.mark.skip(reason='no disk')\ndef test_it(): pass"
 WHOLE_FILE = "pytest.skip('no disk', allow_module_level=True)"
-NEEDS_CUDA = f"@pytest.mark.needs_cuda_toolkit\n{IN_THE_BODY}"
 
 
 @pytest.mark.parametrize(
-    ("test", "ci", "cuda", "passes"),
+    ("test", "ci", "passes"),
     [
-        pytest.param(IN_THE_BODY, "", None, True, id="outside CI"),
-        pytest.param(IN_THE_BODY, "1", None, False, id="in the body"),
-        pytest.param(BY_A_MARK, "1", None, False, id="by a mark"),
-        pytest.param(WHOLE_FILE, "1", None, False, id="a whole file"),
-        pytest.param(NEEDS_CUDA, "1", "13.0", False, id="with a CUDA toolkit"),
-        pytest.param(NEEDS_CUDA, "1", None, True, id="without a CUDA toolkit"),
+        pytest.param(IN_THE_BODY, "", True, id="outside CI"),
+        pytest.param(IN_THE_BODY, "1", False, id="in the body"),
+        pytest.param(BY_A_MARK, "1", False, id="by a mark"),
+        pytest.param(WHOLE_FILE, "1", False, id="a whole file"),
     ],
 )
-def test_a_skip_gives_its_reason_and_fails_in_ci(tmp_path: Path, test: str, ci: str, cuda: str | None, passes: bool):
+def test_a_skip_gives_its_reason_and_fails_in_ci(tmp_path: Path, test: str, ci: str, passes: bool):
     shutil.copy(Path(__file__).parents[1] / "conftest.py", tmp_path)
-    (tmp_path / "test_it.py").write_text(f"import meshckpt, pytest\nmeshckpt.cuda_version = lambda: {cuda!r}\n{test}\n")
+    (tmp_path / "test_it.py").write_text(f"import pytest\n{test}\n")
     command = [sys.executable, "-m", "pytest", "-rs"]
     run = subprocess.run(command, cwd=tmp_path, env=os.environ | {"MESHCKPT_CI": ci}, capture_output=True, text=True)
     assert "no disk" in run.stdout
