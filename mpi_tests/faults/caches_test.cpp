@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "faults/fault_test.hpp"
+#include "storage/posix/caches.hpp"
 #include "storage/sources/safetensors_bytes.hpp"
 
 namespace meshckpt::test {
@@ -72,6 +73,20 @@ TEST_F(Caches, ThatDenyANameForAWhileNeverMakeACheckpointMissing) {
       EXPECT_EQ(model.version_in(path), 1);
       shim::set_hook({});
     }
+  }
+}
+
+TEST_F(Caches, AreWaitedOutThoughASignalInterruptsTheListing) {
+  model.save_as(path, 1);
+  for (const std::string_view interrupted : {"open", "list"}) {
+    bool has_struck = false;
+    shim::set_hook([&, end = std::chrono::steady_clock::now() + a_moment](const shim::Call& call) {
+      if (call.name == interrupted && !std::exchange(has_struck, true)) return shim::Verdict{.error_number = EINTR};
+      return shim::Verdict{.error_number = call.path == path && std::chrono::steady_clock::now() < end ? ENOENT : 0};
+    });
+    internal::await_current_name(path);
+    EXPECT_TRUE(has_struck && std::filesystem::exists(path)) << interrupted;
+    shim::set_hook({});
   }
 }
 

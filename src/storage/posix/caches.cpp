@@ -31,8 +31,11 @@ void pause_and_double(std::chrono::milliseconds& pause) {
 class ServerListing {
  public:
   explicit ServerListing(const std::filesystem::path& folder) : folder_(folder) {
-    const std::unique_ptr<DIR, int (*)(DIR*)> opened(::opendir(folder.c_str()), ::closedir);
-    failure_ = opened ? read_entries(opened.get()) : errno;
+    do {
+      inodes_.clear();
+      const std::unique_ptr<DIR, int (*)(DIR*)> opened(::opendir(folder.c_str()), ::closedir);
+      failure_ = opened ? read_entries(opened.get()) : errno;
+    } while (failure_ == EINTR);
   }
 
   /// Without permission to list it, say, it tells nothing.
@@ -41,7 +44,7 @@ class ServerListing {
 
   [[nodiscard]] bool agrees_with_lookup(const std::string& name) const {
     struct stat found {};
-    const int reason = ::lstat((folder_ / name).c_str(), &found) == 0 ? 0 : errno;
+    const int reason = retry_interrupted([&] { return ::lstat((folder_ / name).c_str(), &found); }) == 0 ? 0 : errno;
     if (reason == ENOENT) return !lists(name);
     if (reason != 0) return reason != ESTALE;
     return lists(name) && (found.st_ino == inodes_.at(name) || !has_comparable_inodes(found.st_dev));
@@ -58,10 +61,14 @@ class ServerListing {
   [[nodiscard]] bool has_comparable_inodes(dev_t device) const {
     struct stat own {};
     struct stat above {};
-    if (::stat(folder_.c_str(), &own) != 0 || own.st_dev != device || !lists_as(".", own.st_ino)) return false;
+    if (retry_interrupted([&] { return ::stat(folder_.c_str(), &own); }) != 0 || own.st_dev != device ||
+        !lists_as(".", own.st_ino))
+      return false;
     std::error_code failure;
     const std::filesystem::path real = std::filesystem::canonical(folder_, failure);
-    if (failure || ::stat(real.parent_path().c_str(), &above) != 0 || above.st_dev != device) return true;
+    if (failure || retry_interrupted([&] { return ::stat(real.parent_path().c_str(), &above); }) != 0 ||
+        above.st_dev != device)
+      return true;
     const ServerListing listing(real.parent_path());
     return !listing.lists(real.filename()) || listing.lists_as(real.filename(), own.st_ino);
   }
