@@ -23,7 +23,7 @@ struct Damage {
   std::string kind = {};
   /// The entry's name, or the file's path.
   std::string name = {};
-  /// `corrupt` for bytes that are wrong, or `io` for bytes that the storage did not give, which may pass.
+  /// `corrupt` for bytes that are wrong, or `io` for bytes that the storage failed to read, perhaps only for now.
   ErrorCode code = ErrorCode::corrupt;
   /// Like `code`, of the first fault in it.
   std::string cause = {};

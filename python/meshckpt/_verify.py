@@ -20,7 +20,7 @@ class Damage:
     """One of "tensor", "value", "per_rank", "feed" and "file"."""
     name: str
     code: ErrorCode
-    """`corrupt` for bytes that are wrong, or `io` for bytes that the storage did not give, which may pass."""
+    """`corrupt` for bytes that are wrong, or `io` for bytes that the storage failed to read, perhaps only for now."""
     cause: str
     """Like `code`, of the first fault in it."""
     faults: int

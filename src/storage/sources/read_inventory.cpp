@@ -1,4 +1,5 @@
 #include "storage/sources/read_inventory.hpp"
+
 #include "base/errors.hpp"
 #include "base/pattern.hpp"
 #include "storage/posix/caches.hpp"
