@@ -1,8 +1,10 @@
 #include "bench/workload/state_memory.hpp"
 
-#include <algorithm>
+#include <sys/mman.h>
+
 #include <cstring>
-#include <vector>
+#include <new>
+#include <optional>
 
 #include "device/gpu.hpp"
 
@@ -11,9 +13,29 @@ namespace {
 
 constexpr std::byte poison_byte{0xff};
 
+/// In huge pages where the system allows, like a large NumPy array and the library's own buffers. With small pages,
+/// `memcpy` and O_DIRECT would be slower baselines than they need be.
+class HugePages {
+ public:
+  explicit HugePages(std::size_t bytes) {
+    void* const pages = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED) throw std::bad_alloc();
+    (void)::madvise(pages, bytes, MADV_HUGEPAGE);
+    bytes_ = {static_cast<std::byte*>(pages), bytes};
+  }
+  ~HugePages() { ::munmap(bytes_.data(), bytes_.size()); }
+  HugePages(const HugePages&) = delete;
+  HugePages& operator=(const HugePages&) = delete;
+
+  [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
+
+ private:
+  std::span<std::byte> bytes_;
+};
+
 class HostMemory final : public StateMemory {
  public:
-  explicit HostMemory(std::int64_t bytes) : bytes_(bytes, poison_byte) {}
+  explicit HostMemory(std::int64_t bytes) : pages_(bytes), bytes_(pages_.bytes()) { poison(); }
 
   Buffer buffer(std::int64_t offset, std::int64_t bytes) override { return host_bytes().subspan(offset, bytes); }
   void store(std::int64_t offset, std::span<const std::byte> bytes) override {
@@ -26,13 +48,14 @@ class HostMemory final : public StateMemory {
 
   std::span<std::byte> host_bytes() override { return bytes_; }
   void copy_out(std::int64_t bytes) override {
-    copy_.resize(std::max<std::size_t>(copy_.size(), bytes));
-    load(0, std::span(copy_).first(bytes));
+    if (!copy_) copy_.emplace(bytes_.size());
+    load(0, copy_->bytes().first(bytes));
   }
 
  private:
-  std::vector<std::byte> bytes_;
-  std::vector<std::byte> copy_;
+  HugePages pages_;
+  std::span<std::byte> bytes_;
+  std::optional<HugePages> copy_;
 };
 
 /// Each call is done when it returns.
