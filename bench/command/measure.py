@@ -4,7 +4,11 @@ It needs only the standard library, and free space for three times --gib.
 """
 
 import argparse
+import contextlib
+import errno
+import io
 import json
+import mmap
 import os
 import statistics
 import struct
@@ -12,9 +16,11 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 MIB = 1 << 20
+READ_THREADS = 4
 
 
 def write_safetensors(path: Path, sizes: Sequence[int]) -> None:
@@ -42,11 +48,47 @@ def run(*words: str | Path) -> tuple[float, float]:
     return time.perf_counter() - began, usage.ru_maxrss / 1024
 
 
-def cold_seconds(file: Path, *words: str | Path) -> float:
+def drop_from_cache(file: Path) -> None:
     with file.open("rb") as cached:
         os.fsync(cached.fileno())
         os.posix_fadvise(cached.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def cold_seconds(file: Path, *words: str | Path) -> float:
+    drop_from_cache(file)
     return run(*words)[0]
+
+
+def has_direct_io(file: Path) -> bool:
+    try:
+        os.close(os.open(file, os.O_RDONLY | os.O_DIRECT))
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        return False
+    return True
+
+
+def threaded_read_seconds(file: Path, flags: int) -> float:
+    """A cold read on as many threads as verify has, each into a buffer of huge pages."""
+    offsets = range(0, file.stat().st_size, 8 * MIB)
+
+    def read_piece(thread: int) -> None:
+        piece = offsets[len(offsets) * thread // READ_THREADS : len(offsets) * (thread + 1) // READ_THREADS]
+        with (
+            io.FileIO(os.open(file, os.O_RDONLY | flags)) as opened,
+            mmap.mmap(-1, offsets.step, flags=mmap.MAP_PRIVATE) as buffer,
+        ):
+            with contextlib.suppress(OSError):  # a kernel without huge pages
+                buffer.madvise(mmap.MADV_HUGEPAGE)
+            for offset in piece:
+                os.preadv(opened.fileno(), [buffer], offset)
+
+    drop_from_cache(file)
+    began = time.perf_counter()
+    with ThreadPoolExecutor(READ_THREADS) as pool:
+        list(pool.map(read_piece, range(READ_THREADS)))
+    return time.perf_counter() - began
 
 
 def medians(trials: dict[str, Callable[[], float]], repeats: int) -> dict[str, float]:
@@ -81,9 +123,14 @@ def measure_large(meshckpt: Path, work: Path, mib: int, repeats: int) -> None:
     trials = {
         "raw cold read, 1 MiB at a time": lambda: cold_seconds(file, *raw_read, "bs=1M"),
         "raw cold read, 8 MiB at a time": lambda: cold_seconds(file, *raw_read, "bs=8M"),
-        "raw direct read, 8 MiB at a time": lambda: cold_seconds(file, *raw_read, "bs=8M", "iflag=direct"),
-        "cold verify": lambda: cold_seconds(file, meshckpt, "verify", saved),
+        f"raw cold read, {READ_THREADS} threads": lambda: threaded_read_seconds(file, 0),
     }
+    if has_direct_io(file):
+        trials["raw direct read, 8 MiB at a time"] = lambda: cold_seconds(file, *raw_read, "bs=8M", "iflag=direct")
+        trials[f"raw direct read, {READ_THREADS} threads"] = lambda: threaded_read_seconds(file, os.O_DIRECT)
+    else:
+        print("the direct reads are left out: the file system has no O_DIRECT")
+    trials["cold verify"] = lambda: cold_seconds(file, meshckpt, "verify", saved)
     *raw, verify = medians(trials, repeats).values()
     print(f"verify takes {verify / min(raw):.2f} times the fastest raw read")
 
