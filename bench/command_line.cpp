@@ -39,7 +39,9 @@ void add_measuring_flags(CLI::App& app, Options& options) {
   add_list(app, "--writer", options.writers, {"collective", "direct"}, "Each is run with every pair of layouts");
   add_list(app, "--measure", options.measurements, {"raw", "save", "restore", "stall", "idle", "frozen", "hdf5"},
            "What to measure; without restore, nothing is read");
-  add_list(app, "--raw", options.raw_ways, {"shared", "per-rank", "shared-plain", "per-rank-plain"},
+  add_list(app, "--raw", options.raw_ways,
+           {"shared", "per-rank", "shared-plain", "per-rank-plain", "shared-streamed", "per-rank-streamed",
+            "shared-direct", "per-rank-direct"},
            "The ways to write and read raw bytes, of which the fastest is the baseline");
   app.add_option("--dir", options.dir, "Work in a new folder in this one, which all ranks must see");
   app.add_option("--repeats", options.repeats, "Samples of each figure")->check(CLI::Range(1, 1000));

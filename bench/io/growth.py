@@ -13,15 +13,16 @@ GROWTHS = {
     "bytes": ("--scale-bytes", ["--model=llama-1b"]),
     "tensors": ("--scale-tensors", ["--model=many-small", "--save-layout=tp", "--restore-layout=fsdp"]),
 }
-FIGURES = ("first_save", "save", "raw_write", "restore", "raw_read", "stall")
+FIGURES = ("first_save", "save", "raw_write", "restore", "raw_read_best", "stall")
 SCALES = (0.1, 1.0)
+RAW_WAYS = "--raw=per-rank,per-rank-streamed,per-rank-direct"
 
 
 def measure(arguments: argparse.Namespace, growth: str) -> dict[tuple[str, float], list[float]]:
     """By figure and scale, the seconds of each repeat."""
     scale_flag, flags = GROWTHS[growth]
     command = ["mpiexec", "-n", str(arguments.ranks), "--bind-to", "none", str(arguments.bench), *flags]
-    command += [f"--dir={arguments.dir}", "--measure=raw,save,restore,stall", "--raw=per-rank", "--warm-up"]
+    command += [f"--dir={arguments.dir}", "--measure=raw,save,restore,stall", RAW_WAYS, "--warm-up"]
     samples = defaultdict(list)
     for repeat in range(arguments.repeats):
         for scale in SCALES[:: -1 if repeat % 2 else 1]:

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <functional>
+#include <optional>
 
 #include "base/wire.hpp"
 #include "bench/io/measure.hpp"
@@ -37,6 +38,19 @@ void start_libraries(const std::filesystem::path& path) {
   remove_and_settle(path);
 }
 
+/// Collective. Nothing if `work` returns false on any rank.
+std::optional<double> seconds_unless_refused(const std::function<bool()>& work) {
+  bool worked = false;
+  const double seconds = slowest_seconds([&] { worked = work(); });
+  return world_maximum(worked ? 0 : 1) == 0 ? std::optional(seconds) : std::nullopt;
+}
+
+/// A trial costs seconds on a distributed file system however small it is, so none is run under two names.
+bool repeats_another_way(const std::string& way, const Options& options, std::int64_t bytes) {
+  if (!way.ends_with("-streamed") || RawIo::outgrows_window(bytes)) return false;
+  return std::ranges::count(options.raw_ways, way.substr(0, way.rfind('-'))) > 0;
+}
+
 /// Each trial writes the model's bytes at a path of its own, and reads them back cold.
 class Trials {
  public:
@@ -49,12 +63,18 @@ class Trials {
   }
 
   void raw(const std::string& way) {
+    if (results_.raw_left_out.contains(way)) return;
     make_shared_directory(path_);
     workload_.fill(options_.save_layouts.front());
     const RawIo io(way, path_, total_bytes(workload_.model()));
     io.create_shared_file();
     prepare_to_write();
-    results_.raw_writes[way].push_back(slowest_seconds([&] { io.write(workload_.memory().host_bytes()); }));
+    const auto seconds = seconds_unless_refused([&] { return io.write(workload_.memory().host_bytes()); });
+    if (!seconds) {
+      results_.raw_left_out[way] = "the file system has no O_DIRECT";
+      return;
+    }
+    results_.raw_writes[way].push_back(*seconds);
     // They take turns to go first, since the storage may keep what was just read.
     const bool direct_first = results_.raw_writes[way].size() % 2 == 0;
     for (const bool direct : {direct_first, !direct_first}) {
@@ -101,9 +121,8 @@ class Trials {
 
  private:
   void raw_direct_read(const RawIo& io, const std::string& way) {
-    bool worked = false;
-    const double seconds = slowest_seconds([&] { worked = io.read_direct(workload_.scratch()); });
-    if (world_maximum(worked ? 0 : 1) == 0) results_.raw_direct_reads[way].push_back(seconds);
+    const auto seconds = seconds_unless_refused([&] { return io.read_direct(workload_.scratch()); });
+    if (seconds) results_.raw_direct_reads[way].push_back(*seconds);
   }
 
   void prepare_to_write() const { wake_memory_for(path_.parent_path(), total_bytes(workload_.model())); }
@@ -137,7 +156,12 @@ void measure_blocking(const Options& options, Workload& workload, ScratchDirecto
   Trials trials(options, workload, scratch, results);
   std::vector<std::function<void()>> round;
   for (const std::string& way : options.raw_ways) {
-    if (options.measures("raw")) round.emplace_back([&] { trials.raw(way); });
+    if (!options.measures("raw")) break;
+    if (repeats_another_way(way, options, total_bytes(workload.model()))) {
+      results.raw_left_out[way] = "a rank writes too little for any page to be dropped";
+    } else {
+      round.emplace_back([&] { trials.raw(way); });
+    }
   }
   for (Case& one : results.cases) {
     if (options.measures("save") || options.measures("restore")) {

@@ -31,11 +31,15 @@ struct Results {
   Samples raw_writes = {};
   Samples raw_reads = {};
   Samples raw_direct_reads = {};
+  /// By way, why it was asked for and has no figures.
+  std::map<std::string, std::string> raw_left_out = {};
   /// Whether every read found nothing in the page cache.
   bool cold = true;
 };
 
 [[nodiscard]] double median(std::vector<double> values);
+/// The name with the least median. `ways` must not be empty.
+[[nodiscard]] std::string fastest_of(const Samples& ways);
 /// A case's own figures with the common ones, and as each raw figure that of the fastest way.
 [[nodiscard]] Samples figures_of(const Results& results, const Case& one);
 

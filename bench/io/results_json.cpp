@@ -10,9 +10,7 @@ namespace {
 using Json = nlohmann::json;
 
 void add_fastest(Samples& figures, const std::string& name, const Samples& ways) {
-  const auto fastest = std::min_element(
-      ways.begin(), ways.end(), [](const auto& a, const auto& b) { return median(a.second) < median(b.second); });
-  if (fastest != ways.end()) figures[name] = fastest->second;
+  if (!ways.empty()) figures[name] = ways.at(fastest_of(ways));
 }
 
 Json medians_of(const Samples& samples) {
@@ -43,12 +41,22 @@ double median(std::vector<double> values) {
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
+std::string fastest_of(const Samples& ways) {
+  const auto is_faster = [](const auto& a, const auto& b) { return median(a.second) < median(b.second); };
+  return std::min_element(ways.begin(), ways.end(), is_faster)->first;
+}
+
 Samples figures_of(const Results& results, const Case& one) {
   Samples figures = one.samples;
   figures.insert(results.common.begin(), results.common.end());
   add_fastest(figures, "raw_write", results.raw_writes);
   add_fastest(figures, "raw_read", results.raw_reads);
   add_fastest(figures, "raw_read_direct", results.raw_direct_reads);
+  Samples reads;
+  for (const char* name : {"raw_read", "raw_read_direct"}) {
+    if (figures.contains(name)) reads[name] = figures.at(name);
+  }
+  add_fastest(figures, "raw_read_best", reads);
   return figures;
 }
 
@@ -71,6 +79,8 @@ std::string results_json(const Options& options, const Model& model, const Resul
   out["raw_write_samples"] = results.raw_writes;
   out["raw_read_samples"] = results.raw_reads;
   out["raw_read_direct_samples"] = results.raw_direct_reads;
+  if (!results.raw_writes.empty()) out["raw_write_way"] = fastest_of(results.raw_writes);
+  out["raw_left_out"] = results.raw_left_out;
   return out.dump(2) + "\n";
 }
 

@@ -77,6 +77,12 @@ std::string raw_table(const Results& results) {
   return text;
 }
 
+std::string left_out_lines(const Results& results) {
+  std::string text;
+  for (const auto& [way, reason] : results.raw_left_out) text += fmt::format("- `{}` is left out: {}.\n", way, reason);
+  return text.empty() ? "" : "\n" + text;
+}
+
 std::string case_label(const Case& one) {
   return fmt::format("{} → {}, {}", one.save_layout, one.restore_layout, one.writer);
 }
@@ -104,13 +110,14 @@ std::string results_markdown(const Options& options, const Model& model, const R
                   options.model.name, model.size(), internal::format_bytes(total_bytes(model)), world_size(),
                   options.device, results.nodes, results.nodes == 1 ? "node" : "nodes", options.thread_level,
                   options.repeats, results.cold ? "" : " Reads were not cold.");
-  text += raw_table(results);
+  text += raw_table(results) + left_out_lines(results);
   text += table_of(results, "Layouts, writer", case_label,
                    {seconds_column("Save", "save"), ratio_column("÷ raw write", "save", "raw_write"),
                     seconds_column("Restore", "restore"), ratio_column("÷ raw read", "restore", "raw_read"),
                     ratio_column("÷ direct read", "restore", "raw_read_direct"),
                     largest_column("Memory to save, MiB", "save_memory_bytes", mebibyte),
-                    largest_column("To restore, MiB", "restore_memory_bytes", mebibyte)});
+                    largest_column("To restore, MiB", "restore_memory_bytes", mebibyte),
+                    seconds_column("First save", "first_save")});
   text += table_of(results, "Plain HDF5", layouts,
                    {seconds_column("Save", "hdf5_save"), seconds_column("Restore", "hdf5_restore")});
   text += table_of(
@@ -118,7 +125,7 @@ std::string results_markdown(const Options& options, const Model& model, const R
       {seconds_column("memcpy", "memcpy"), seconds_column("Stall", "stall"),
        ratio_column("÷ memcpy", "stall", "memcpy"), seconds_column("Durable after", "durable"),
        seconds_column("Stall, borrowing", "stall_borrowed"), ratio_column("÷ memcpy", "stall_borrowed", "memcpy"),
-       seconds_column("Durable after", "durable_borrowed")});
+       seconds_column("Durable after", "durable_borrowed"), seconds_column("First stall", "first_stall")});
   text += table_of(results, "Layout", layout,
                    {seconds_column("Nothing frozen", "unfrozen_save"), seconds_column("99% frozen", "frozen_save"),
                     ratio_column("Times faster", "unfrozen_save", "frozen_save"),

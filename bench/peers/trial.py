@@ -104,7 +104,7 @@ def sync_tree(folder: Path, drop_from_cache: bool = False) -> None:
 
 
 def _wake_memory_for(folder: Path, size: int) -> None:
-    """As `wake_memory_for` in bench/scratch.hpp."""
+    """As `wake_memory_for` in bench/io/scratch.hpp."""
     if subprocess.check_output(["stat", "--file-system", "--format=%T", folder], text=True).strip() == "tmpfs":
         mmap.mmap(-1, size * 5 // 4, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 

@@ -25,7 +25,8 @@ struct Options {
   std::vector<std::string> restore_layouts;
   std::vector<std::string> writers = {"collective"};
   std::vector<std::string> measurements = {"raw", "save", "restore", "stall", "idle"};
-  std::vector<std::string> raw_ways = {"shared", "per-rank"};
+  std::vector<std::string> raw_ways = {"shared",        "per-rank",       "shared-streamed", "per-rank-streamed",
+                                       "shared-direct", "per-rank-direct"};
   std::filesystem::path dir = ".";
   int repeats = 5;
   bool warm_up = false;
