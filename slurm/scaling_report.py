@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-PLOTTED = {"save": "o-", "restore": "s-", "raw_write": "o:", "raw_read": "s:"}
+PLOTTED = {"save": "o-", "restore": "s-", "raw_write": "o:", "raw_read": "s:", "raw_read_best": "^:"}
 FIGURES = (*PLOTTED, "stall", "stall_borrowed", "memcpy", "durable")
 
 

@@ -30,7 +30,7 @@ sweeps_over_ranks_and_nodes() {
   expect_end COMPLETED 0
   local figure columns=sweep,case,figure,ranks,bytes,seconds,least_seconds,most_seconds,nodes
   expect test "$(head -n 1 results/scaling.csv)" = $columns
-  for figure in save restore raw_write raw_read; do
+  for figure in save restore raw_write raw_read raw_read_best; do
     expect test "$(points_with $figure)" = "strong 1 1, strong 2 1, strong 4 2, weak 1 1, weak 2 1, weak 4 2, "
   done
   expect test "$(sizes_in strong) $(sizes_in weak)" = "1 3"
