@@ -1,7 +1,7 @@
+#include "meshckpt/verify.hpp"
 #include "cli/command.hpp"
 #include "storage/hdf5/hdf5.hpp"
 #include "storage/sources/read_inventory.hpp"
-#include "meshckpt/verify.hpp"
 
 namespace meshckpt::test {
 namespace {

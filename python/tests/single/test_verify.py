@@ -12,7 +12,8 @@ def test_a_sound_checkpoint_is_ok_and_its_progress_is_told(path):
     told = []
     report = meshckpt.verify(path, progress=lambda done, total: told.append((done, total)))
     assert report == meshckpt.VerifyReport("checkpoint", 1, (path / "state.h5").stat().st_size, [])
-    assert report and report.ok
+    assert report
+    assert report.ok
     assert (told[0], told[-1]) == ((0, 8000), (8000, 8000))
 
 
@@ -21,7 +22,8 @@ def test_damage_is_a_result_that_is_false(path):
     meshckpt.save(path, {"w": weights, "sound": np.ones(5)})
     flip_byte_of(path, weights.tobytes())
     report = meshckpt.verify(path)
-    assert not report and not report.ok
+    assert not report
+    assert not report.ok
     assert [(it.kind, it.name, it.code, it.faults) for it in report.damaged] == [("tensor", "w", "corrupt", 1)]
 
 
