@@ -30,6 +30,17 @@ class Disagreement : public BadState {
   }
 };
 
+TEST_F(BadState, IsNotAskedForItsBytesByASaveThatIsRefusedAnyway) {
+  struct Failing : Savable {
+    [[nodiscard]] Bytes get_state() const override { throw std::runtime_error("it was asked"); }
+    void set_state(std::span<const std::byte> /*state*/) override {}
+  } failing;
+  State state(mesh);
+  state.add_per_rank("rng", failing);
+  save(path, State(mesh));
+  EXPECT_TRUE(fails_everywhere(ErrorCode::already_exists, [&] { save(path, state); }));
+}
+
 TEST_F(BadState, AMeshOfTheWrongSizeIsRefused) {
   EXPECT_TRUE(fails_everywhere(ErrorCode::invalid_argument,
                                [] {

@@ -14,12 +14,7 @@ std::unique_ptr<SaveJob> SaveJob::begin(MeshContext& mesh, const std::filesystem
   std::unique_ptr<SaveJob> job(new SaveJob(mesh, options));
   const Stopwatch stopwatch(job->report_.phase_seconds["plan"]);
   const Phase phase(mesh.channel().watch(), "begin");
-  std::vector<CapturedBlob> captured;
-  job->agree_to_save(path, options, [&] {
-    if (state.problem) throw Error(*state.problem);
-    locate_tensors(mesh, state);
-    captured = capture_blobs(state, mesh.channel());
-  });
+  std::vector<CapturedBlob> captured = job->agree_to_save(path, state, options);
   job->save_ = plan_save(mesh, state, job->settings_, series != nullptr ? series->plan : mesh.kept().save_plan);
   job->held_memory_ = CallersMemory(job->save_->pieces_of(state));
   BlobLayout blobs = job->place_blobs(std::move(captured), options);
@@ -33,7 +28,7 @@ std::unique_ptr<SaveJob> SaveJob::begin(MeshContext& mesh, const std::filesystem
                                         const SaveOptions& options) {
   std::unique_ptr<SaveJob> job(new SaveJob(mesh, options));
   const Phase phase(mesh.channel().watch(), "begin");
-  job->agree_to_save(path, options, [] {});
+  (void)job->agree_to_save(path, {}, options);
   job->save_ = plan_save(mesh, std::move(outline), job->settings_);
   job->create_checkpoint(job->place_blobs({}, options), options, mesh.log(), nullptr);
   job->choose_rounds();
@@ -43,23 +38,27 @@ std::unique_ptr<SaveJob> SaveJob::begin(MeshContext& mesh, const std::filesystem
 SaveJob::SaveJob(MeshContext& mesh, const SaveOptions& options)
     : mesh_(mesh), settings_{options.storage, options.writer != Writer::direct, options.check_replicas} {}
 
-void SaveJob::agree_to_save(const std::filesystem::path& path, const SaveOptions& options,
-                            const std::function<void()>& check_state) {
+std::vector<CapturedBlob> SaveJob::agree_to_save(const std::filesystem::path& path, const StateEntries& state,
+                                                 const SaveOptions& options) {
   Channel& channel = mesh_.channel();
+  std::vector<CapturedBlob> captured;
   FirstFailure failure;
   failure.attempt([&] {
-    check_state();
+    if (state.problem) throw Error(*state.problem);
     check_save_options(options);
+    locate_tensors(mesh_, state);
     target_ = channel.is_root() ? checked_target(path, options.overwrite) : resolve_target(path);
+    captured = capture_blobs(state, channel);
   });
   channel.agree(
       "save", failure.error(),
       fmt::format("path {}, overwrite {}, step {}, {}", (path / "").lexically_normal().string(), options.overwrite,
                   options.step ? std::to_string(*options.step) : "none", settings_.describe()));
-  if (!settings_.collective) return;
+  if (!settings_.collective) return captured;
   std::uint8_t cannot_open = CollectiveWriter::can_open(target_) ? 0 : 1;
   channel.any({&cannot_open, 1});
   settings_.collective = cannot_open == 0;
+  return captured;
 }
 
 BlobLayout SaveJob::place_blobs(std::vector<CapturedBlob> captured, const SaveOptions& options) const {

@@ -60,9 +60,9 @@ class SaveJob {
  private:
   SaveJob(MeshContext& mesh, const SaveOptions& options);
 
-  /// `check_state` is local, and what it throws on one rank is thrown on all.
-  void agree_to_save(const std::filesystem::path& path, const SaveOptions& options,
-                     const std::function<void()>& check_state);
+  /// Checks the arguments, and only then runs the caller's code for the blobs of `state`.
+  [[nodiscard]] std::vector<CapturedBlob> agree_to_save(const std::filesystem::path& path, const StateEntries& state,
+                                                        const SaveOptions& options);
   [[nodiscard]] BlobLayout place_blobs(std::vector<CapturedBlob> captured, const SaveOptions& options) const;
   [[nodiscard]] bool frozen_are_unchanged(const FrozenParts& earlier, void* stream);
   void create_checkpoint(BlobLayout blobs, const SaveOptions& options, Logger log, const SaveSeries* series);
