@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/errors.hpp"
 #include "storage/format/format.hpp"
 
 namespace meshckpt::internal {
@@ -25,8 +26,15 @@ std::span<const StoredBlob> Inventory::find_blobs(std::string_view name) const {
 }
 
 std::string_view kind_name(SourceKind kind) {
-  if (kind == SourceKind::checkpoint) return "checkpoint";
-  return kind == SourceKind::safetensors ? "safetensors" : "hdf5";
+  switch (kind) {
+    case SourceKind::checkpoint:
+      return "checkpoint";
+    case SourceKind::safetensors:
+      return "safetensors";
+    case SourceKind::hdf5:
+      return "hdf5";
+  }
+  fail(ErrorCode::internal, "there is no such kind of source");
 }
 
 std::string_view kind_name(BlobKind kind) {

@@ -30,9 +30,15 @@ Inventory read_inventory_once(const std::filesystem::path& path, Detail detail, 
   const bool is_folder = std::filesystem::is_directory(path, unknown);
   if (is_folder) await_current_names_in(path);
   const File file = open_source_file(is_folder ? weights_in_folder(path) : path, caching);
-  const FileKind kind = kind_of(file);
-  if (kind == FileKind::hdf5) return read_hdf5_inventory(file);
-  return kind == FileKind::safetensors ? read_safetensors_inventory(file) : read_sharded_safetensors_inventory(file);
+  switch (kind_of(file)) {
+    case FileKind::safetensors:
+      return read_safetensors_inventory(file);
+    case FileKind::safetensors_index:
+      return read_sharded_safetensors_inventory(file);
+    case FileKind::hdf5:
+      return read_hdf5_inventory(file);
+  }
+  fail(ErrorCode::internal, "there is no such kind of file");
 }
 
 }  // namespace
