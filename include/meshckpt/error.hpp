@@ -7,6 +7,10 @@
 
 namespace meshckpt {
 
+namespace internal {
+struct ErrorDetails;
+}
+
 /// Why a call failed. Later releases may add codes at the end.
 enum class ErrorCode {
   invalid_argument,   ///< The call is wrong in itself: a bad layout, a hole, ranks that disagree.
@@ -46,8 +50,7 @@ class Error : public std::exception {
   [[nodiscard]] const char* what() const noexcept override;
 
  private:
-  struct Details;
-  std::shared_ptr<const Details> details_;  // shared, so that copying an error cannot throw
+  std::shared_ptr<const internal::ErrorDetails> details_;  // shared, so that copying an error cannot throw
 };
 
 }  // namespace meshckpt

@@ -19,7 +19,8 @@ class Mesh;
 
 namespace internal {
 struct ReaderAccess;
-}
+struct ReaderContents;
+}  // namespace internal
 
 /// Looks into anything that `restore` takes, from one process. It needs no MPI. Copies share one open source, and are
 /// for one thread at a time. Asking for a name that is not there throws `ErrorCode::not_found`.
@@ -58,8 +59,7 @@ class Reader {
   friend struct internal::ReaderAccess;
   Reader() = default;
 
-  struct Contents;
-  std::shared_ptr<Contents> contents_;
+  std::shared_ptr<internal::ReaderContents> contents_;
 };
 
 }  // namespace meshckpt

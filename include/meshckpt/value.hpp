@@ -13,6 +13,10 @@
 
 namespace meshckpt {
 
+namespace internal {
+struct ValueNode;
+}
+
 using Bytes = std::vector<std::byte>;
 
 /// An immutable typed tree of plain data: the part of a training state that is not a tensor. Copies are cheap.
@@ -79,7 +83,8 @@ class Value {
   static Value from_int64(std::int64_t number);
   static Value from_uint64(std::uint64_t number);
 
-  struct Node;
+  friend struct internal::ValueNode;
+  using Node = internal::ValueNode;
   std::shared_ptr<const Node> node_;
 };
 

@@ -6,7 +6,7 @@
 
 namespace meshckpt {
 
-struct Error::Details {
+struct internal::ErrorDetails {
   ErrorCode code;
   std::string cause;
   std::string subject;
@@ -23,8 +23,8 @@ Error::Error(ErrorCode code, std::string cause, std::string subject, int rank, s
   message += cause.substr(0, first_line);
   if (rank >= 0) message += fmt::format(" (on rank {})", rank);
   message += cause.substr(first_line);
-  details_ = std::make_shared<const Details>(
-      Details{code, std::move(cause), std::move(subject), rank, std::move(action), std::move(message)});
+  details_ = std::make_shared<const internal::ErrorDetails>(
+      internal::ErrorDetails{code, std::move(cause), std::move(subject), rank, std::move(action), std::move(message)});
 }
 
 ErrorCode Error::code() const noexcept {

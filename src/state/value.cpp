@@ -11,7 +11,7 @@ namespace meshckpt {
 
 using internal::BigInteger;
 
-Value Value::Node::make(Kind kind, Content content) {
+Value internal::ValueNode::make(Kind kind, Content content) {
   int depth = 0;
   const auto contain = [&depth](const Value& item) {
     depth = std::max(depth, 1 + (item.node_ ? item.node_->nesting : 0));
@@ -26,12 +26,12 @@ Value Value::Node::make(Kind kind, Content content) {
   if (depth > max_depth) internal::fail(ErrorCode::invalid_argument, "a value is nested more than {} deep", max_depth);
 
   Value value;
-  value.node_ = std::make_shared<const Node>(Node{kind, std::move(content), depth});
+  value.node_ = std::make_shared<const ValueNode>(ValueNode{kind, std::move(content), depth});
   return value;
 }
 
 template <class T>
-const T& Value::Node::get(const Value& value, Kind kind) {
+const T& internal::ValueNode::get(const Value& value, Kind kind) {
   if (value.kind() != kind) {
     internal::fail(ErrorCode::mismatch, "the value is {}, not {}", internal::with_article(value.kind()),
                    internal::with_article(kind));

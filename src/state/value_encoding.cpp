@@ -24,7 +24,7 @@ enum class ValueTag : std::uint8_t {
 
 }  // namespace
 
-struct Value::Node::Encoder {
+struct internal::ValueNode::Encoder {
   Bytes out;
 
   void put_tag(ValueTag tag) { out.push_back(static_cast<std::byte>(tag)); }
@@ -82,7 +82,7 @@ struct Value::Node::Encoder {
 };
 
 /// Allocates only for bytes that it has seen, never for a count that the input claims.
-struct Value::Node::Decoder {
+struct internal::ValueNode::Decoder {
   std::span<const std::byte> rest;
 
   std::span<const std::byte> take(std::uint64_t size) {
@@ -148,11 +148,11 @@ struct Value::Node::Decoder {
       case ValueTag::bytes:
         return take_sized<Bytes>();
       case ValueTag::list:
-        return list(take_items(depth));
+        return Value::list(take_items(depth));
       case ValueTag::tuple:
-        return tuple(take_items(depth));
+        return Value::tuple(take_items(depth));
       case ValueTag::map:
-        return map(take_entries(depth));
+        return Value::map(take_entries(depth));
     }
     internal::fail(ErrorCode::corrupt, "{} is not a known tag", static_cast<int>(tag));
   }

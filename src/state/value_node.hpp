@@ -7,14 +7,18 @@
 #include "meshckpt/value.hpp"
 #include "state/big_integer.hpp"
 
-namespace meshckpt {
+namespace meshckpt::internal {
 
 /// What a value other than none holds.
-struct Value::Node {
+struct ValueNode {
+  using Kind = Value::Kind;
+  using Items = Value::Items;
+  using Entries = Value::Entries;
+
   /// How many containers may lie within each other. It bounds every recursion over a value, and is part of the format.
   static constexpr int max_depth = 128;
 
-  using Content = std::variant<bool, internal::BigInteger, double, std::string, Bytes, Items, Entries>;
+  using Content = std::variant<bool, BigInteger, double, std::string, Bytes, Items, Entries>;
 
   Kind kind;
   Content content;
@@ -32,10 +36,7 @@ struct Value::Node {
   struct Decoder;
 };
 
-namespace internal {
-
 /// "a string", "an integer", "none".
 [[nodiscard]] std::string with_article(Value::Kind kind);
 
-}  // namespace internal
-}  // namespace meshckpt
+}  // namespace meshckpt::internal

@@ -14,31 +14,29 @@
 #include "storage/sources/read_inventory.hpp"
 
 namespace meshckpt {
+namespace internal {
 
-struct Reader::Contents {
-  using BlobKind = internal::BlobKind;
-
-  explicit Contents(std::shared_ptr<const internal::Inventory> listed)
-      : inventory(std::move(listed)), blobs(*inventory) {
+struct ReaderContents {
+  explicit ReaderContents(std::shared_ptr<const Inventory> listed) : inventory(std::move(listed)), blobs(*inventory) {
     tensors.reserve(inventory->tensors.size());
-    for (const internal::StoredTensor& tensor : inventory->tensors) tensors.push_back(tensor.info);
+    for (const StoredTensor& tensor : inventory->tensors) tensors.push_back(tensor.info);
   }
 
-  [[nodiscard]] static internal::Inventory list(const std::filesystem::path& path) {
-    internal::Inventory inventory = read_inventory(path, internal::Detail::listing);
+  [[nodiscard]] static Inventory list(const std::filesystem::path& path) {
+    Inventory inventory = read_inventory(path, Detail::listing);
     // Files are opened later, when the working directory may be another.
-    for (internal::StoredFile& file : inventory.files) file.path = std::filesystem::absolute(file.path).string();
+    for (StoredFile& file : inventory.files) file.path = std::filesystem::absolute(file.path).string();
     return inventory;
   }
 
-  [[nodiscard]] static std::shared_ptr<Contents> over(internal::Inventory inventory) {
-    return std::make_shared<Contents>(std::make_shared<const internal::Inventory>(std::move(inventory)));
+  [[nodiscard]] static std::shared_ptr<ReaderContents> over(Inventory inventory) {
+    return std::make_shared<ReaderContents>(std::make_shared<const Inventory>(std::move(inventory)));
   }
 
   [[noreturn]] static void missing(std::string_view what, std::string_view name, std::span<const std::string> names) {
-    const auto closest = internal::closest_name(name, names);
-    internal::fail_on(std::string(name), ErrorCode::not_found, "no such {} is stored{}", what,
-                      closest ? " (closest: " + *closest + ")" : "");
+    const auto closest = closest_name(name, names);
+    fail_on(std::string(name), ErrorCode::not_found, "no such {} is stored{}", what,
+            closest ? " (closest: " + *closest + ")" : "");
   }
 
   [[nodiscard]] std::uint32_t position_of(std::string_view name) const {
@@ -51,7 +49,7 @@ struct Reader::Contents {
 
   [[nodiscard]] std::vector<std::string> names_of(BlobKind kind) const {
     std::vector<std::string> names;
-    for (const internal::StoredBlob& blob : inventory->blobs) {
+    for (const StoredBlob& blob : inventory->blobs) {
       if (blob.kind == kind && (names.empty() || names.back() != blob.name)) names.push_back(blob.name);
     }
     return names;
@@ -59,43 +57,44 @@ struct Reader::Contents {
 
   template <class Key>
   [[nodiscard]] std::map<Key, Bytes> read_blobs(BlobKind kind, std::string_view what, std::string_view name) {
-    const std::span<const internal::StoredBlob> found = inventory->find_blobs(name);
+    const std::span<const StoredBlob> found = inventory->find_blobs(name);
     if (found.empty() || found[0].kind != kind) missing(what, name, names_of(kind));
     std::map<Key, Bytes> all;
-    for (const internal::StoredBlob& blob : found) all.emplace(internal::narrow<Key>(blob.key), blobs.read(blob));
+    for (const StoredBlob& blob : found) all.emplace(narrow<Key>(blob.key), blobs.read(blob));
     return all;
   }
 
-  internal::TensorBytes& tensor_bytes() {
+  TensorBytes& tensor_bytes() {
     if (!bytes) {
-      const bool lacks_checksums = inventory->kind == internal::SourceKind::checkpoint && inventory->checksums.empty();
+      const bool lacks_checksums = inventory->kind == SourceKind::checkpoint && inventory->checksums.empty();
       with_checksums = lacks_checksums ? reread_with_checksums() : inventory;
-      bytes = std::make_unique<internal::TensorBytes>(*with_checksums);
+      bytes = std::make_unique<TensorBytes>(*with_checksums);
     }
     return *bytes;
   }
 
-  [[nodiscard]] std::shared_ptr<const internal::Inventory> reread_with_checksums() const {
-    return internal::ListedFiles(*inventory).read(0, [this](const internal::File& main) {
-      auto again = std::make_shared<const internal::Inventory>(
-          read_checkpoint_inventory(main.path().parent_path(), internal::Detail::checksums, main.caching()));
+  [[nodiscard]] std::shared_ptr<const Inventory> reread_with_checksums() const {
+    return ListedFiles(*inventory).read(0, [this](const File& main) {
+      auto again = std::make_shared<const Inventory>(
+          read_checkpoint_inventory(main.path().parent_path(), Detail::checksums, main.caching()));
       if (again->files[0].header_checksum == inventory->files[0].header_checksum) return again;
-      internal::fail_on(main.path(), ErrorCode::not_found,
-                        "the checkpoint was replaced after it was opened: open it again");
+      fail_on(main.path(), ErrorCode::not_found, "the checkpoint was replaced after it was opened: open it again");
     });
   }
 
-  std::shared_ptr<const internal::Inventory> inventory;
+  std::shared_ptr<const Inventory> inventory;
   std::vector<TensorInfo> tensors;
-  internal::SourceReader blobs;
+  SourceReader blobs;
   /// These two are made at the first read of a tensor.
-  std::shared_ptr<const internal::Inventory> with_checksums;
-  std::unique_ptr<internal::TensorBytes> bytes;
+  std::shared_ptr<const Inventory> with_checksums;
+  std::unique_ptr<TensorBytes> bytes;
 };
+
+}  // namespace internal
 
 Reader internal::ReaderAccess::over(std::shared_ptr<const Inventory> inventory) {
   Reader reader;
-  reader.contents_ = std::make_shared<Reader::Contents>(std::move(inventory));
+  reader.contents_ = std::make_shared<internal::ReaderContents>(std::move(inventory));
   return reader;
 }
 
@@ -104,13 +103,15 @@ const internal::Inventory& internal::ReaderAccess::inventory_of(const Reader& re
 }
 
 Reader::Reader(const std::filesystem::path& path) {
-  internal::doing("read " + path.string(), [&] { contents_ = Contents::over(Contents::list(path)); });
+  internal::doing("read " + path.string(),
+                  [&] { contents_ = internal::ReaderContents::over(internal::ReaderContents::list(path)); });
 }
 
 Reader::Reader(const Mesh& mesh, const std::filesystem::path& path) {
   internal::doing("read " + path.string(), [&] {
     internal::Channel& channel = internal::MeshContext::of(mesh).channel();
-    contents_ = Contents::over(channel.from_root("list the entries", [&] { return Contents::list(path); }));
+    contents_ = internal::ReaderContents::over(
+        channel.from_root("list the entries", [&] { return internal::ReaderContents::list(path); }));
   });
 }
 
