@@ -46,9 +46,14 @@ VerifyReport verify_with_progress_bar(const std::filesystem::path& path, Launche
   std::int64_t shown = 0;
   const VerifyOptions options{.progress = [&](const Progress& progress) {
     if (!bar) bar.emplace(team, "verifying", progress.bytes_total);
-    bar->advance(progress.bytes_done - std::exchange(shown, progress.bytes_done));
+    if (progress.bytes_done > shown) bar->advance(progress.bytes_done - std::exchange(shown, progress.bytes_done));
   }};
-  return team.size() > 1 ? verify(team.mesh(), path, options) : verify(path, options);
+  try {
+    return team.size() > 1 ? verify(team.mesh(), path, options) : verify(path, options);
+  } catch (const Error& error) {
+    // Without the action: the command's messages start with the path, and scripts may match that.
+    throw Error(error.code(), error.cause(), error.subject(), error.rank());
+  }
 }
 
 Status run_verify(const Request& request, LaunchedTeam& team) {
