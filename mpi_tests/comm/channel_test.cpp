@@ -60,12 +60,38 @@ TEST_F(ChannelTest, MergesInTheOrderOfTheRanks) {
 }
 
 TEST_F(ChannelTest, DeliversEachMessageToItsRankAlone) {
-  std::map<int, wire::Message> outgoing;
-  for (int to = rank(); to < ranks(); ++to) outgoing[to] = wire::encode(100 * rank() + to);
-  const auto incoming = channel().all_to_all(std::move(outgoing));
-  channel().agree("delivered");
+  const auto incoming = channel().deliver("deliver", [] {
+    std::map<int, wire::Message> outgoing;
+    for (int to = rank(); to < ranks(); ++to) outgoing[to] = wire::encode(100 * rank() + to);
+    return outgoing;
+  });
   EXPECT_EQ(std::ssize(incoming), rank() + 1);
   for (const auto& [from, message] : incoming) EXPECT_EQ(wire::decode<int>(message), 100 * from + rank());
+}
+
+TEST_F(ChannelTest, DeliveriesInARowDoNotMix) {
+  for (int round = 0; round < 200; ++round) {
+    // One sender a round, so that the others leave early and run ahead.
+    const int sender = round % ranks();
+    const int receiver = round / ranks() % ranks();
+    const auto incoming = channel().deliver("deliver", [&] {
+      return rank() == sender ? std::map{std::pair(receiver, wire::Message(round + 1))}
+                              : std::map<int, wire::Message>{};
+    });
+    EXPECT_EQ(incoming.size(), rank() == receiver ? 1U : 0U);
+    for (const auto& [from, message] : incoming) EXPECT_TRUE(from == sender && std::ssize(message) == round + 1);
+  }
+}
+
+TEST_F(ChannelTest, AFailedDeliveryFailsOnAllAndLeavesNothingForTheNext) {
+  const auto send_unless_last = [] {
+    if (rank() == ranks() - 1) throw Error(ErrorCode::io, "no mail");
+    return std::map{std::pair(ranks() - 1, wire::encode(rank()))};
+  };
+  EXPECT_TRUE(fails_everywhere(ErrorCode::io, [&] { (void)channel().deliver("bad", send_unless_last); }, {"no mail"}));
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_TRUE(channel().deliver("next", [] { return std::map<int, wire::Message>{}; }).empty());
+  }
 }
 
 TEST(Deadline, DoesNotEndAJobWhileAnyRankMakesProgress) {

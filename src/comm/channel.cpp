@@ -11,6 +11,8 @@ namespace {
 
 /// Apart from the tags of the exchange, which shares the communicator.
 constexpr int message_tag = 100;
+/// This and the next take turns: a rank that has left one agreement may announce to a rank that is still in it.
+constexpr int announcement_tag = 101;
 
 /// Calls `post` for parts of a message that MPI's int can count.
 template <class Post>
@@ -30,6 +32,13 @@ void post_receive(std::span<std::byte> message, int from, MPI_Comm comm, std::ve
   for_each_part(message, [&](std::byte* part, int bytes) {
     call_mpi("MPI_Irecv", MPI_Irecv, part, bytes, MPI_BYTE, from, message_tag, comm, &requests.emplace_back());
   });
+}
+
+bool have_finished(std::span<MPI_Request> requests) {
+  if (requests.empty()) return true;
+  int finished = 0;
+  call_mpi("MPI_Testall", MPI_Testall, narrow<int>(requests.size()), requests.data(), &finished, MPI_STATUSES_IGNORE);
+  return finished != 0;
 }
 
 /// Short waits stay quick, and long ones leave the core to others at a cost of a few percent in latency.
@@ -69,11 +78,7 @@ void Channel::wait_until(const std::function<bool()>& finished) {
 
 void Channel::wait(std::span<MPI_Request> requests) {
   if (requests.empty()) return;
-  wait_until([&] {
-    int finished = 0;
-    call_mpi("MPI_Testall", MPI_Testall, narrow<int>(requests.size()), requests.data(), &finished, MPI_STATUSES_IGNORE);
-    return finished != 0;
-  });
+  wait_until([&] { return have_finished(requests); });
 }
 
 void Channel::agree(std::string_view name, const std::optional<Error>& failure, std::string_view terms) {
@@ -83,30 +88,66 @@ void Channel::agree(std::string_view name, const std::optional<Error>& failure, 
 }
 
 void Channel::start_agreement(std::string_view name, const std::optional<Error>& failure, std::string_view terms) {
+  is_odd_agreement_ = !is_odd_agreement_;
   agreement_.arrive(fmt::format("'{}'{}{}", name, terms.empty() ? "" : " with ", terms), failure);
 }
 
-std::map<int, wire::Message> Channel::all_to_all(std::map<int, wire::Message> outgoing) {
-  std::vector<std::int64_t> bytes_to(size());
-  std::vector<std::int64_t> bytes_from(size());
-  for (const auto& [to, message] : outgoing) bytes_to[to] = std::ssize(message);
-  std::vector<MPI_Request> requests(1);
-  call_mpi("MPI_Ialltoall", MPI_Ialltoall, bytes_to.data(), 1, MPI_INT64_T, bytes_from.data(), 1, MPI_INT64_T, comm(),
-           requests.data());
-  wait(requests);
-
+std::map<int, wire::Message> Channel::deliver(std::string_view name,
+                                              const std::function<std::map<int, wire::Message>()>& work) {
+  std::map<int, wire::Message> outgoing;
+  FirstFailure failure;
+  {
+    const Phase phase(watch_, name);
+    failure.attempt([&] { outgoing = work(); });
+  }
+  std::erase_if(outgoing, [](const auto& entry) { return entry.second.empty(); });
   std::map<int, wire::Message> incoming;
-  for (int from = 0; from < size(); ++from) {
-    if (bytes_from[from] == 0) continue;
-    if (from == rank()) {
-      incoming[from] = std::move(outgoing.extract(from).mapped());
-    } else {
-      post_receive(incoming[from] = wire::Message(bytes_from[from]), from, comm(), requests);
-    }
+  incoming.insert(outgoing.extract(rank()));
+  std::map<int, std::int64_t> bytes_to;
+  for (const auto& [to, message] : outgoing) bytes_to[to] = std::ssize(message);
+
+  const Phase phase(watch_, fmt::format("barrier '{}'", name));
+  std::vector<MPI_Request> requests;
+  for (const auto& [from, bytes] : announce(name, failure.error(), bytes_to)) {
+    post_receive(incoming[from] = wire::Message(bytes), from, comm(), requests);
   }
   for (auto& [to, message] : outgoing) post_send(message, to, comm(), requests);
   wait(requests);
   return incoming;
+}
+
+// A synchronous send ends only once it is being received, and a rank arrives only once its sends have ended. So when
+// all have arrived, no announcement is still on its way.
+std::map<int, std::int64_t> Channel::announce(std::string_view name, const std::optional<Error>& failure,
+                                              const std::map<int, std::int64_t>& bytes_to) {
+  const int tag = announcement_tag + (is_odd_agreement_ ? 1 : 0);
+  std::map<int, std::int64_t> bytes_from;
+  const auto listen = [&] {
+    while (true) {
+      int found = 0;
+      MPI_Status status;
+      call_mpi("MPI_Iprobe", MPI_Iprobe, MPI_ANY_SOURCE, tag, comm(), &found, &status);
+      if (found == 0) return;
+      MPI_Request request = MPI_REQUEST_NULL;
+      call_mpi("MPI_Irecv", MPI_Irecv, &bytes_from[status.MPI_SOURCE], 1, MPI_INT64_T, status.MPI_SOURCE, tag, comm(),
+               &request);
+      wait({&request, 1});
+    }
+  };
+  std::vector<MPI_Request> sends;
+  for (const auto& [to, bytes] : bytes_to) {
+    call_mpi("MPI_Issend", MPI_Issend, &bytes, 1, MPI_INT64_T, to, tag, comm(), &sends.emplace_back());
+  }
+  wait_until([&] {
+    listen();
+    return have_finished(sends);
+  });
+  start_agreement(name, failure);
+  wait_until([&] {
+    listen();
+    return test_agreement();
+  });
+  return bytes_from;
 }
 
 void Channel::maximum(std::span<std::int64_t> numbers) {

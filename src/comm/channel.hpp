@@ -83,8 +83,10 @@ class Channel {
     return item;
   }
 
-  /// Sends each message to the rank that is its key, and returns those sent here, by sender.
-  [[nodiscard]] std::map<int, wire::Message> all_to_all(std::map<int, wire::Message> outgoing);
+  /// As `together`, for work that makes messages. Each goes to the rank that is its key, and the result holds those
+  /// sent here, by sender. Two ranks that have nothing for each other exchange nothing.
+  [[nodiscard]] std::map<int, wire::Message> deliver(std::string_view name,
+                                                     const std::function<std::map<int, wire::Message>()>& work);
   /// Each number becomes its maximum over the ranks.
   void maximum(std::span<std::int64_t> numbers);
   /// Each flag becomes 1 if it is on any rank.
@@ -104,6 +106,9 @@ class Channel {
     if (!is_root()) item = wire::decode<T>(message);
   }
 
+  /// An agreement, in which each rank learns who has how many bytes for it.
+  [[nodiscard]] std::map<int, std::int64_t> announce(std::string_view name, const std::optional<Error>& failure,
+                                                     const std::map<int, std::int64_t>& bytes_to);
   void reduce_to_root(const std::function<void(const wire::Message&)>& take,
                       const std::function<wire::Message()>& give);
 
@@ -111,6 +116,8 @@ class Channel {
   Watchdog::Watch watch_;
   Communicator comm_;
   Agreement agreement_;
+  /// Flips at each agreement, so it is the same on all ranks.
+  bool is_odd_agreement_ = false;
 };
 
 }  // namespace meshckpt::internal

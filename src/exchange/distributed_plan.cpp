@@ -17,14 +17,16 @@ std::vector<std::uint32_t> units_planned_here(const Channel& channel, const Plan
 
 void plan_rounds(Channel& channel, Plan& plan, const HeldRegions& held, const PlanRules& rules) {
   const Phase phase(channel.watch(), "plan");
-  Mail mail = channel.all_to_all(mail_holdings(plan, held, channel.rank(), channel.size()));
+  Mail mail =
+      channel.deliver("tell who holds what", [&] { return mail_holdings(plan, held, channel.rank(), channel.size()); });
 
   plan.round_counts.assign(plan.units.size(), 0);
-  channel.together("choose owners", [&] {
-    mail = answer_with_orders(plan, units_planned_here(channel, plan), mail, rules, [&] { channel.note_progress(); });
+  mail = channel.deliver("choose owners", [&] {
+    const Mail holdings = std::move(mail);
+    return answer_with_orders(plan, units_planned_here(channel, plan), holdings, rules,
+                              [&] { channel.note_progress(); });
   });
   channel.maximum(plan.round_counts);
-  mail = channel.all_to_all(std::move(mail));
 
   channel.together("build rounds", [&] { follow_orders(plan, mail, held, channel.rank()); });
   std::uint8_t checks_twins = plan.twin_checks.empty() ? 0 : 1;

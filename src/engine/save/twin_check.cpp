@@ -16,8 +16,8 @@ using TwinDifferences = std::map<std::uint32_t, std::pair<int, int>>;
 TwinDifferences find_differing_twins(MeshContext& mesh, const Plan& plan, const PiecesByTensor& pieces, void* stream) {
   Channel& channel = mesh.channel();
   std::map<PieceKey, std::uint64_t> own;
-  std::map<int, wire::Writer> claims;
-  channel.together("hash replicas", [&] {
+  const auto incoming = channel.deliver("hash replicas", [&] {
+    std::map<int, wire::Writer> claims;
     Copier copier(mesh, stream);
     std::vector<View> views;
     for (const TwinCheck& check : plan.twin_checks) views.push_back(pieces[check.tensor][check.piece].view);
@@ -28,12 +28,13 @@ TwinDifferences find_differing_twins(MeshContext& mesh, const Plan& plan, const 
       if (check.earlier_rank < 0) continue;
       claims[check.earlier_rank].put(std::pair(PieceKey(check.tensor, check.earlier_piece), hash));
     }
+    std::map<int, wire::Message> outgoing;
+    for (auto& [rank, writer] : claims) outgoing[rank] = writer.take();
+    return outgoing;
   });
-  std::map<int, wire::Message> outgoing;
-  for (auto& [rank, writer] : claims) outgoing[rank] = writer.take();
 
   TwinDifferences differences;
-  for (const auto& [twin, message] : channel.all_to_all(std::move(outgoing))) {
+  for (const auto& [twin, message] : incoming) {
     for (wire::Reader reader(message); !reader.done();) {
       const auto [piece, hash] = reader.get<std::pair<PieceKey, std::uint64_t>>();
       if (own.at(piece) != hash) differences.try_emplace(piece.first, channel.rank(), twin);
