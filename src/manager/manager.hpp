@@ -77,6 +77,7 @@ class Manager : public std::enable_shared_from_this<Manager> {
   void restart_clock();
 
   void release();
+  void leak_in_forked_child() noexcept;
   void close_quietly() noexcept;
   void before_finalize() noexcept;
   [[nodiscard]] bool may_be_destroyed();

@@ -51,7 +51,7 @@ Manager::Manager(const Mesh& mesh, const CheckpointerOptions& options)
     agree_on_options(channel, options, log_);
     if (!options_.read_only) finish_abandoned_save();
     park(nullptr);
-    votes_.emplace(mesh_);
+    votes_.emplace(mesh_, options_.agreement_lag > 0);
     if (!options_.read_only) {
       const std::string writer_id = channel.from_root("take the run folder over", [&] {
         owner_ = std::make_unique<RunOwner>(options_.dir, retention_of(options_), log_, mesh_.watchdog(),
@@ -97,6 +97,8 @@ void Manager::abandon() noexcept {
   if (status_ != Status::open) return;
   status_ = Status::abandoned;
   preemption_.release_signals();
+  if (::getpid() != process_) return leak_in_forked_child();
+  votes_->stop_polling();
   if (in_flight() != nullptr) in_flight()->let_go();
   log_.drop_callback();
   mesh_.expect_uneven_end();
@@ -105,13 +107,17 @@ void Manager::abandon() noexcept {
 
 void Manager::end() noexcept {
   if (::getpid() != process_) {
-    // A forked child has neither the threads nor the MPI that ending this would need.
-    (void)new std::shared_ptr<Manager>(shared_from_this());
+    leak_in_forked_child();
   } else if (std::uncaught_exceptions() > exceptions_at_birth_ || out_of_step_) {
     abandon();
   } else {
     close_quietly();
   }
+}
+
+// A forked child has neither the threads nor the MPI that ending this would need.
+void Manager::leak_in_forked_child() noexcept {
+  (void)new std::shared_ptr<Manager>(shared_from_this());
 }
 
 void Manager::close_quietly() noexcept {

@@ -2,6 +2,9 @@
 //
 //   whole_process_test single|multiple FOLDER
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <csignal>
 #include <iostream>
@@ -44,6 +47,17 @@ bool holds_ranks(const std::filesystem::path& step, const mc::Mesh& mesh) {
     if (stored[i] != i % mesh.size()) return false;
   }
   return true;
+}
+
+bool child_can_abandon(mc::Checkpointer& checkpointer) {
+  const pid_t child = ::fork();
+  if (child == 0) {
+    ::alarm(20);
+    checkpointer.abandon();
+    ::_exit(0);
+  }
+  int status = -1;
+  return ::waitpid(child, &status, 0) == child && status == 0;
 }
 
 std::atomic<bool> in_finalize = false;
@@ -93,8 +107,11 @@ int main(int argc, char** argv) {
   } catch (const std::runtime_error&) {
     column.assign(2, -1);
   }
+  expect(child_can_abandon(left_open), "a forked child can abandon a Checkpointer, whose threads it lacks");
+  mc::Checkpointer idle(mesh, {.dir = "idle", .save_policy = mc::at_steps({})});
   mc::Checkpointer voting(mesh, {.dir = "voting", .save_policy = mc::at_steps({})});
   if (mesh.rank() == 1) std::this_thread::sleep_for(std::chrono::milliseconds(600));
+  idle.save(1, state);  // its votes are still being polled when MPI_Finalize begins
   voting.save(1, state);
   voting.abandon();  // its vote is still under way in MPI_Finalize
   std::filesystem::current_path("/");

@@ -21,22 +21,24 @@ std::string_view call_name(std::int64_t call) {
 
 }  // namespace
 
-Votes::Votes(MeshContext& mesh) : mesh_(mesh), box_(open_ballot_box(mesh.channel())) {}
+Votes::Votes(MeshContext& mesh, bool outlast_calls)
+    : mesh_(mesh), box_(open_ballot_box(mesh.channel())), poller_(box_, outlast_calls && mesh.channel().size() > 1) {}
 
 void Votes::cast(const Vote& vote) {
   const auto call = static_cast<std::int64_t>(vote.call);
   Ballot ballot = {call, ~call, vote.step, ~vote.step, vote.stages_done};
   for (const auto flag : vote_flags) ballot.push_back(vote.*flag ? -1 : 0);
-  box_.cast(std::move(ballot));
+  poller_.cast(std::move(ballot));
 }
 
 Vote Votes::count() {
-  if (!box_.has_result()) {
+  const auto has_result = [this] { return poller_.with_box([](BallotBox& box) { return box.has_result(); }); };
+  if (!has_result()) {
     Channel& channel = mesh_.channel();
     const Phase phase(channel.watch(), "wait for the other ranks to call the Checkpointer");
-    channel.wait_until([this] { return box_.has_result(); });
+    channel.wait_until(has_result);
   }
-  const Ballot slots = box_.take_result();
+  const Ballot slots = poller_.with_box([](BallotBox& box) { return box.take_result(); });
   if (slots[least_call] != ~slots[not_most_call]) {
     throw Error(ErrorCode::invalid_argument,
                 fmt::format("the ranks must make the same calls of a Checkpointer, but some are in {} and some in {}",

@@ -5,6 +5,7 @@
 
 #include "comm/ballot_box.hpp"
 #include "comm/mesh_context.hpp"
+#include "comm/vote_poller.hpp"
 
 namespace meshckpt::internal {
 
@@ -30,21 +31,28 @@ struct Vote {
 /// one, so that a call that does not save is no barrier. For the caller's thread.
 class Votes {
  public:
-  /// Collective.
-  explicit Votes(MeshContext& mesh);
+  /// Collective. `outlast_calls` says whether votes stay open between the caller's calls.
+  Votes(MeshContext& mesh, bool outlast_calls);
 
   /// Collective, and does not wait.
   void cast(const Vote& vote);
   /// Cast and not yet counted.
-  [[nodiscard]] std::size_t open() const noexcept { return box_.open(); }
+  [[nodiscard]] std::size_t open() {
+    return poller_.with_box([](BallotBox& box) { return box.open(); });
+  }
   /// Waits for the oldest open vote. Throws `invalid_argument` if the ranks cast it in different calls.
   [[nodiscard]] Vote count();
   /// Local. Whether MPI is done with all open votes, so that this object may end.
-  [[nodiscard]] bool quiet() { return box_.has_all_results(); }
+  [[nodiscard]] bool quiet() {
+    return poller_.with_box([](BallotBox& box) { return box.has_all_results(); });
+  }
+  /// Local. From now on, votes advance only in the caller's own calls.
+  void stop_polling() noexcept { poller_.stop(); }
 
  private:
   MeshContext& mesh_;
   BallotBox box_;
+  VotePoller poller_;
 };
 
 }  // namespace meshckpt::internal
