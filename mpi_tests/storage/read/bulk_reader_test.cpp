@@ -1,6 +1,7 @@
 #include "storage/read/bulk_reader.hpp"
 
 #include <fcntl.h>
+#include <sys/fsuid.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -62,6 +63,27 @@ TEST_F(ColdFile, IsReadPastTheCacheAtAnyAlignmentUpToItsEnd) {
       EXPECT_EQ(cached_pages(), 0) << offset << " into " << shift;
     }
   }
+}
+
+TEST_F(ColdFile, OfAnotherUserIsReadPastTheCacheToo) {
+  if (::geteuid() != 0) MESHCKPT_MACHINE_LACKS("root, to read as another user");
+  std::filesystem::permissions(path, std::filesystem::perms::owner_all | std::filesystem::perms::others_read);
+  const File file = File::open_to_read(path);
+  constexpr uid_t nobody = 65534;
+  ::setfsuid(nobody);
+  const int user = ::setfsuid(nobody);
+  reader.read(file, 0, {memory.data(), 2 * mib}, [](std::int64_t /*filled*/) {});
+  ::setfsuid(0);
+  if (user != nobody) MESHCKPT_MACHINE_LACKS("a second user");
+  EXPECT_TRUE(same_bits(std::span(memory.data(), 2 * mib), std::span(content).first(2 * mib)));
+  EXPECT_EQ(cached_pages(), 0);
+}
+
+TEST_F(ColdFile, CountsAsCachedOnceItIs) {
+  const File file = File::open_to_read(path);
+  EXPECT_FALSE(file.is_cached(mib));
+  file.read(0, {memory.data(), 2 * mib});
+  EXPECT_TRUE(file.is_cached(mib));
 }
 
 TEST_F(ColdFile, FillsTheCacheWithoutDirectIo) {

@@ -43,6 +43,17 @@ void write_back(int descriptor, const std::filesystem::path& path, std::int64_t 
   if (!is_unsupported(errno) && errno != EPERM) throw system_error(errno, "write", path);
 }
 
+/// What `mincore` says of the page that holds this byte, or nothing if the file cannot be asked.
+std::optional<bool> residence_of(int descriptor, std::int64_t offset) noexcept {
+  const std::int64_t page_bytes = ::sysconf(_SC_PAGESIZE);
+  void* page = ::mmap(nullptr, page_bytes, PROT_NONE, MAP_SHARED, descriptor, offset / page_bytes * page_bytes);
+  if (page == MAP_FAILED) return std::nullopt;
+  unsigned char state = 0;
+  const int result = ::mincore(page, page_bytes, &state);
+  ::munmap(page, page_bytes);
+  return result == 0 ? std::optional((state & 1U) != 0) : std::nullopt;
+}
+
 }  // namespace
 
 File::File(const std::filesystem::path& path, int flags)
@@ -130,13 +141,11 @@ std::string File::read_text(std::int64_t offset, std::int64_t bytes) const {
 }
 
 bool File::is_cached(std::int64_t offset) const noexcept {
-  const std::int64_t page_bytes = ::sysconf(_SC_PAGESIZE);
-  void* page = ::mmap(nullptr, page_bytes, PROT_NONE, MAP_SHARED, descriptor_, offset / page_bytes * page_bytes);
-  if (page == MAP_FAILED) return true;
-  unsigned char state = 1;
-  (void)::mincore(page, page_bytes, &state);
-  ::munmap(page, page_bytes);
-  return (state & 1U) != 0;
+  const std::optional<bool> is_resident = residence_of(descriptor_, offset);
+  if (!is_resident) return true;
+  // Linux calls every page resident, even one far past the end, if the caller neither owns the file nor may write it.
+  constexpr std::int64_t past_any_end = std::int64_t{1} << 56;
+  return *is_resident && !residence_of(descriptor_, past_any_end).value_or(false);
 }
 
 std::optional<std::int64_t> File::read_direct(std::int64_t offset, std::span<std::byte> out) const {

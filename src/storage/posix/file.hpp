@@ -44,7 +44,8 @@ class File {
   /// Throws `corrupt` if the file ends first.
   void read(std::int64_t offset, std::span<std::byte> out) const;
   [[nodiscard]] std::string read_text(std::int64_t offset, std::int64_t bytes) const;
-  /// Whether this byte is in the page cache. True if the system will not tell.
+  /// Whether this byte is in the page cache. False for another user's file, of which Linux does not tell. True where
+  /// files cannot be mapped, since such a file system keeps a cache of its own or none.
   [[nodiscard]] bool is_cached(std::int64_t offset) const noexcept;
   /// Reads past the page cache; the offset, the address and the size are multiples of `direct_alignment`. Returns how
   /// many bytes it got, which may be fewer, or nothing if the file system cannot read this way.

@@ -19,9 +19,9 @@ constexpr std::int64_t slice_bytes = mib;
 void BulkReader::read(const File& file, std::int64_t offset, std::span<std::byte> out, const Filled& filled) {
   for (std::int64_t done = 0; done < std::ssize(out);) {
     const std::int64_t end = std::min(std::ssize(out), done + most_direct_bytes);
-    const bool is_cold = end - done >= least_direct_bytes && !file.is_cached(offset + end - 1);
+    const bool is_cold = direct_io_ && end - done >= least_direct_bytes && !file.is_cached(offset + end - 1);
     std::span<const std::byte> arrived;
-    if (is_cold && direct_io_) arrived = read_direct(file, offset + done, out.subspan(done, end - done));
+    if (is_cold) arrived = read_direct(file, offset + done, out.subspan(done, end - done));
     while (!arrived.empty()) {
       const std::int64_t bytes = std::min(std::ssize(arrived), slice_bytes);
       if (arrived.data() != out.data() + done) std::memcpy(out.data() + done, arrived.data(), bytes);
