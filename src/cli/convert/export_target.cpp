@@ -116,6 +116,7 @@ void ExportTarget::publish() {
   for (const fs::path& leftover : entries_named(stem_.parent_path(), is_leftover)) {
     if (leftover != staging_) delete_directory(leftover);
   }
+  empty_trash(stem_.parent_path());
 }
 
 void ExportTarget::publish_file() {

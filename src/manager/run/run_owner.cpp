@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "base/errors.hpp"
 #include "base/host_name.hpp"
 #include "base/text.hpp"
@@ -144,11 +146,14 @@ void RunOwner::finish_roll_back(const Heartbeat& heartbeat) {
   const std::optional<std::int64_t> last = unfinished_roll_back(dir_);
   if (!last) return;
   good_.erase(good_.upper_bound(*last), good_.end());
-  // Listed again each time, since a step's stand-in `NAME.old-ID` shows only once `NAME` has gone.
+  // Listed again afterwards, since a step's stand-in `NAME.old-ID` shows only once `NAME` has gone.
   for (RunListing listing = list_run(dir_); !listing.rolled_back.empty(); listing = list_run(dir_)) {
-    heartbeat();
-    check();
-    delete_directory(listing.rolled_back.back().path);
+    std::ranges::reverse(listing.rolled_back);
+    for (const StepFolder& folder : listing.rolled_back) {
+      heartbeat();
+      check();
+      delete_directory(folder.path);
+    }
   }
   remove_file(roll_back_marker(dir_));
   sync_directory(dir_);

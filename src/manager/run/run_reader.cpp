@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 #include <thread>
+#include <utility>
 
 #include "engine/restore/restore.hpp"
 #include "engine/verify/verify.hpp"
@@ -156,19 +157,29 @@ std::optional<std::int64_t> RunReader::wait_for_step(std::optional<std::int64_t>
     if (!(timeout >= Seconds(0))) fail(ErrorCode::invalid_argument, "the timeout must be 0 or more");
   });
   const Clock::time_point start = Clock::now();
+  Seconds seconds_left = timeout;
+  bool look_is_due = !wait_ || wait_->after != after || start - wait_->last_look >= pause_between_looks();
+  if (!wait_ || wait_->after != after) wait_ = Wait{.after = after, .began = start, .last_look = start};
   while (true) {
-    const auto [step, seconds_left] = channel.from_root("look for a step", [&] {
+    if (!std::exchange(look_is_due, false)) std::this_thread::sleep_for(std::min(pause_between_looks(), seconds_left));
+    const auto [step, left] = channel.from_root("look for a step", [&] {
       std::pair<std::optional<std::int64_t>, double> found(std::nullopt, time_left(start, timeout).count());
       const std::vector<std::int64_t> steps = numbers_of(list_run(dir_).committed);
       if (const auto next = std::ranges::upper_bound(steps, after.value_or(-1)); next != steps.end())
         found.first = *next;
       return found;
     });
-    if (step || seconds_left <= 0) return step;
-    // Quick at first, and then once a second, to spare the file system's metadata server.
-    const Seconds pause = std::clamp(Seconds(Clock::now() - start) / 10, Seconds(0.01), Seconds(1));
-    std::this_thread::sleep_for(std::min({pause, Seconds(seconds_left), mesh_.options().deadline / 4}));
+    wait_->last_look = Clock::now();
+    if (step) wait_.reset();
+    if (step || left <= 0) return step;
+    seconds_left = Seconds(left);
   }
+}
+
+// Quick at first, and then once a second, to spare the file system's metadata server.
+Seconds RunReader::pause_between_looks() const {
+  const Seconds pause = std::clamp(Seconds(wait_->last_look - wait_->began) / 10, Seconds(0.01), Seconds(1));
+  return std::min<Seconds>(pause, mesh_.options().deadline / 4);
 }
 
 void RunReader::require_step(std::int64_t step) const {

@@ -53,11 +53,20 @@ class RunReader {
     static auto fields(auto& s) { return std::tie(s.committed, s.unfinished, s.set_aside); }
   };
   class Attempts;
+  /// A wait for a step that has not come yet.
+  struct Wait {
+    std::optional<std::int64_t> after;
+    Clock::time_point began;
+    Clock::time_point last_look;
+  };
 
   [[nodiscard]] Steps list() const;
+  [[nodiscard]] Seconds pause_between_looks() const;
 
   MeshContext& mesh_;
   std::filesystem::path dir_;
+  /// It outlasts a timeout, so that a loop of short waits looks no more often than one long wait.
+  mutable std::optional<Wait> wait_;
 };
 
 }  // namespace meshckpt::internal

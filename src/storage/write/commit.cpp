@@ -59,24 +59,21 @@ void clear_moved_aside(const fs::path& target) {
   for (const fs::path& old : found) delete_directory(old);
 }
 
-/// Empties all trash in `parent`, and throws only for `own`: one entry that cannot be deleted must not block the rest.
-void empty_trash(const fs::path& parent, const fs::path& own) {
-  const std::vector<fs::path> all_trash = marked_siblings(parent / "any", "", trash_marker);
-  if (all_trash.empty()) return;
+/// A directory's new name must be durable before it is emptied, or a crash could bring it back half deleted.
+void sync_names_of_trash(const fs::path& parent) {
   try {
-    // After the listing, so that it covers the renames that others made as well.
     sync_directory(parent);
   } catch (const Error& error) {
     // That may need room for a file, and the trash is what makes room.
     if (error.code() != ErrorCode::no_space || is_on_local_storage(parent)) throw;
   }
-  int reason = 0;
-  for (const fs::path& trash : all_trash) {
-    const std::error_code failure = until_uninterrupted([&](std::error_code& error) { fs::remove_all(trash, error); });
-    if (trash.filename() == own) reason = failure.value();
-  }
+}
+
+/// Returns 0, or the reason for the failure.
+int remove_trash(const fs::path& trash) {
+  const int reason = until_uninterrupted([&](std::error_code& error) { fs::remove_all(trash, error); }).value();
   // Another process may be emptying the same trash.
-  if (reason != 0 && reason != ENOENT) throw system_error(reason, "delete", parent / own);
+  return reason == ENOENT ? 0 : reason;
 }
 
 /// Makes the renames so far durable. If that fails the save fails, so `undo` takes them back as far as it can.
@@ -214,7 +211,7 @@ void clear_leftovers(const fs::path& target, const fs::path& spared) {
     if (partial != spared) delete_directory(partial);
   }
   clear_moved_aside(target);
-  empty_trash(target.parent_path(), {});
+  empty_trash(target.parent_path());
 }
 
 std::optional<fs::path> find_moved_aside(const fs::path& target) {
@@ -224,14 +221,25 @@ std::optional<fs::path> find_moved_aside(const fs::path& target) {
 }
 
 void delete_directory(const fs::path& directory) {
-  const fs::path parent = fs::absolute(directory).parent_path();
-  fs::path trash = directory.filename();
-  if (!is_trash(trash.native())) {
-    trash = new_trash_path({});
-    const int reason = try_rename(directory, parent / trash);
+  fs::path trash = fs::absolute(directory);
+  const fs::path parent = trash.parent_path();
+  if (!is_trash(trash.filename().native())) {
+    trash = new_trash_path(parent);
+    const int reason = try_rename(directory, trash);
     if (reason != 0 && reason != ENOENT) throw system_error(reason, "delete", directory);
   }
-  empty_trash(parent, trash);
+  // Another process was quicker, and may not have made that durable yet.
+  if (!examine(trash)) return empty_trash(parent);
+  sync_names_of_trash(parent);
+  if (const int reason = remove_trash(trash)) throw system_error(reason, "delete", trash);
+}
+
+void empty_trash(const fs::path& parent) {
+  const std::vector<fs::path> all_trash = marked_siblings(parent / "any", "", trash_marker);
+  if (all_trash.empty()) return;
+  // After the listing, so that it covers the renames that others made as well.
+  sync_names_of_trash(parent);
+  for (const fs::path& trash : all_trash) remove_trash(trash);
 }
 
 }  // namespace meshckpt::internal

@@ -47,4 +47,7 @@ void clear_leftovers(const std::filesystem::path& target, const std::filesystem:
 /// half-deleted one for whole, and no live writer can publish one that was emptied under it.
 void delete_directory(const std::filesystem::path& directory);
 
+/// Finishes the deletions in `parent` that were cut short. It passes over an entry that cannot be deleted.
+void empty_trash(const std::filesystem::path& parent);
+
 }  // namespace meshckpt::internal
