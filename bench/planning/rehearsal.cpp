@@ -7,7 +7,9 @@
 #include "base/numbers.hpp"
 #include "base/wire.hpp"
 #include "bench/meters/peak_memory.hpp"
-#include "plan/delegates.hpp"
+#include "comm/bundles.hpp"
+#include "engine/save/save_settings.hpp"
+#include "plan/duties.hpp"
 #include "storage/format/checksum_table.hpp"
 #include "storage/format/format.hpp"
 #include "storage/write/skeleton.hpp"
@@ -58,15 +60,20 @@ std::vector<StoredTensor> stored_tensors(const Settled& settled) {
   return tensors;
 }
 
+/// On rank 0, whose state.h5 names all tensors.
 Cost create_datasets(const Settled& settled, const StorageOptions& storage, const std::vector<std::int64_t>& written) {
-  std::int64_t checksum_bytes = 0;
-  for (const std::int64_t bytes : written) {
-    checksum_bytes += round_up(checksum_segment_bytes(ceil_div(bytes, storage.block_bytes)), 4 * kib);
-  }
-  std::vector<FileImage> skeleton;
+  std::vector<Skeleton> skeletons;
   const PeakMemory resident;
   Cost cost = cost_of([&] {
-    skeleton = build_skeleton({storage.block_bytes, stored_tensors(settled)}, settled.layout, checksum_bytes, [] {});
+    std::vector<std::int64_t> segments(written.size());
+    std::ranges::transform(written, segments.begin(), [&](std::int64_t bytes) {
+      return checksum_segment_bytes(ceil_div(bytes, storage.block_bytes));
+    });
+    const std::int64_t checksum_bytes = place_bundles(segments, storage.alignment, true).bytes;
+    const Index index{storage.block_bytes, stored_tensors(settled)};
+    for (const std::uint32_t file : files_made_by(0, crews_of(0, settled.layout, settled.nodes, settled.crew_rules))) {
+      skeletons.push_back(build_skeleton(index, settled.layout, file, checksum_bytes, [] {}));
+    }
   });
   // HDF5 does not use `new`.
   cost.peak_bytes += resident.bytes();
@@ -112,9 +119,15 @@ Cost Rehearsal::total() const {
 
 Settled settle_layout(const ParallelJob& job, const StorageOptions& storage, Rehearsal& rehearsal) {
   Settled settled;
+  for (int rank = 0; rank < job.ranks(); ++rank) settled.nodes.push_back(rank / ranks_per_node);
+  settled.crew_rules = PlanSettings{.storage = storage, .collective = true}.crew_rules();
   rehearsal.phases.emplace_back("merge catalogs", agree_on_catalog(job, settled.catalog));
   const Cost cost = cost_of([&] {
-    settled.layout = lay_out_files(settled.catalog, job.ranks(), storage, settled.plan);
+    settled.layout = lay_out_files(settled.catalog, job.ranks(), storage, settled.plan,
+                                   [&](const RankSet& group, std::int64_t bytes) {
+                                     return choose_spread(group, bytes, settled.nodes, settled.crew_rules);
+                                   });
+    (void)crews_of(0, settled.layout, settled.nodes, settled.crew_rules);
     std::vector<std::string_view> names;
     for (const CatalogTensor& tensor : settled.catalog) names.emplace_back(tensor.name);
     settled.datasets = format::dataset_paths(names);
@@ -125,17 +138,9 @@ Settled settle_layout(const ParallelJob& job, const StorageOptions& storage, Reh
 
 Rehearsal rehearse_save(const ParallelJob& job, const Settled& settled, const StorageOptions& storage,
                         int sampled_ranks, Rehearsal begun) {
-  PlanRules rules{.granule_bytes = std::max(storage.block_bytes, storage.alignment),
-                  .chunk_bytes = storage.transfer_bytes};
-  std::vector<int> nodes(job.ranks());
-  for (int rank = 0; rank < job.ranks(); ++rank) nodes[rank] = rank / ranks_per_node;
-  std::vector<std::vector<int>> delegates;
-  if (storage.writers_per_node > 0) {
-    for (const RankSet& group : settled.layout.groups) {
-      delegates.push_back(writers_of_nodes(group, nodes, storage.writers_per_node));
-    }
-    rules.delegates = [&](const Unit& unit) { return std::span(delegates[settled.layout.files[unit.file].group]); };
-  }
+  const PlanRules rules{.granule_bytes = std::max(storage.block_bytes, storage.alignment),
+                        .chunk_bytes = storage.transfer_bytes,
+                        .delegates = Delegates(settled.layout, settled.nodes, settled.crew_rules)};
   Plan plan = settled.plan;
   rehearse_rounds(job, settled, plan, rules, sampled_ranks, begun);
   begun.phases.emplace_back("create datasets", create_datasets(settled, storage, begun.storage_bytes));

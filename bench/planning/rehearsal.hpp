@@ -39,6 +39,8 @@ struct Settled {
   internal::FileLayout layout;
   internal::Plan plan;
   std::vector<std::string> datasets;
+  std::vector<int> nodes;
+  internal::CrewRules crew_rules;
 };
 
 /// The part that saves and restores share, from the ranks' holdings to their rounds. Every planning rank is timed, and

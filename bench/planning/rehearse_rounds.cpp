@@ -99,11 +99,7 @@ class RoundRehearsal {
       const HeldRegions held = held_by(rank);
       const Mail received(inbox.begin(), inbox.end());
       follow_orders(own, received, held, rank);
-      if (rules_.direction == Direction::scatter) return;
-      const FileLayout& layout = settled_.layout;
-      add_idle_rounds(own, [&](const Unit& unit) {
-        return !unit.packed && layout.groups[layout.files[unit.file].group].contains(rank);
-      });
+      if (rules_.direction == Direction::gather) sort_by_position(own);
     });
   }
 

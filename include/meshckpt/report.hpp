@@ -38,6 +38,8 @@ struct SaveReport : Report {
   std::string writer = {};
   /// The stored size of the frozen tensors that were linked and not written, over the whole job.
   std::int64_t linked_bytes = 0;
+  /// Why that writer ran, in words for people.
+  std::string writer_reason = {};
 };
 
 /// The lists are sorted, and cover this rank's state.

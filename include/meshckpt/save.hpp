@@ -13,7 +13,7 @@ namespace meshckpt {
 
 /// How tensor bytes reach the file. Both give the same format.
 enum class Writer {
-  automatic,   ///< `collective` for a blocking save, `direct` for a background one.
+  automatic,   ///< `collective` where that is safe and about as fast, and otherwise `direct`. The report says why.
   collective,  ///< Collective `H5Dwrite` through MPI-IO. Blocking saves only.
   direct,      ///< `pwrite` at the datasets' offsets.
 };

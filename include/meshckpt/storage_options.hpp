@@ -12,8 +12,7 @@ struct StorageOptions {
   std::int64_t block_bytes = std::int64_t{1} << 20;
   /// The most that one rank writes at once, unless a block or the alignment is larger. At most 256 MiB.
   std::int64_t transfer_bytes = std::int64_t{8} << 20;
-  /// No two ranks write tensors within one aligned range of this size: a power of two up to 64 MiB, and at least a
-  /// page.
+  /// No two ranks write within one aligned range of this size: a power of two up to 64 MiB, and at least a page.
   std::int64_t alignment = 4096;
   /// Spreads the tensors of each set of ranks over this many files, 256 at most.
   int part_files = 1;
@@ -21,6 +20,8 @@ struct StorageOptions {
   int writers_per_node = 0;
   /// Passed to MPI-IO by the collective writer.
   std::map<std::string, std::string> mpi_hints = {};
+  /// Where `alignment` or `part_files` is left as it is above, raises it to what the file system works best with.
+  bool suit_file_system = true;
 };
 
 }  // namespace meshckpt

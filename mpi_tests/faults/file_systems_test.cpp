@@ -81,12 +81,9 @@ TEST_F(FileSystems, ThatFailAReadPastTheCacheGiveAnErrorOrTheRightValues) {
   for (const shim::Verdict& verdict : {shim::Verdict{.cut_short = true}, {EINTR}, {EINVAL}, {EIO}}) {
     SCOPED_TRACE(verdict.error_number);
     on_rank_zero([&] { drop_from_cache(disk / "large/state.h5"); });
-    // A read past the cache follows the fcntl that asks for it.
-    int fcntls = 0;
-    bool struck = false;
+    std::atomic<bool> struck = false;
     shim::set_hook([&](const shim::Call& call) {
-      fcntls += std::string_view(call.name) == "fcntl" ? 1 : 0;
-      const bool strikes = call.effect == shim::Effect::read && fcntls == 1 && !std::exchange(struck, true);
+      const bool strikes = call.effect == shim::Effect::read && call.bypasses_cache && !struck.exchange(true);
       return strikes ? verdict : shim::Verdict{};
     });
     shard.poison();

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "harness/harness.hpp"
-#include "plan/delegates.hpp"
+#include "plan/crews.hpp"
 #include "plan/rounds.hpp"
 #include "planned_job.hpp"
 
@@ -99,7 +99,8 @@ TEST(Planner, GroupsThatReadForThemselvesEachReadAll) {
 
 TEST(Planner, OnlyTheChosenWritersOfANodeOwnChunks) {
   const std::vector<int> nodes = {0, 0, 0, 0, 4, 4, 4, 4};
-  const std::vector<int> delegates = writers_of_nodes(RankSet(0, 8), nodes, 2);
+  const std::vector<int> delegates =
+      delegates_among(members_of(RankSet(0, 8), {}, nodes, {.most_per_node = 2}), RankSet(0, 8), nodes);
   EXPECT_EQ(delegates, (std::vector<int>{0, 0, 2, 2, 4, 4, 6, 6}));
   PlanRules rules = usual_rules(Direction::gather);
   rules.delegates = [&](const Unit&) { return std::span(delegates); };

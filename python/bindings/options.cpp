@@ -28,6 +28,7 @@ StorageOptions storage_options(const nb::dict& given) {
   keywords.read("part_files", storage.part_files);
   keywords.read("writers_per_node", storage.writers_per_node);
   keywords.read("mpi_hints", storage.mpi_hints);
+  keywords.read("suit_file_system", storage.suit_file_system);
   keywords.finish();
   return storage;
 }
@@ -85,6 +86,8 @@ ProgressCallback read_progress(Keywords& keywords) {
 nb::dict report_fields(const SaveReport& report) {
   nb::dict fields = common_fields(report);
   fields["linked_bytes"] = report.linked_bytes;
+  fields["writer"] = report.writer;
+  fields["writer_reason"] = report.writer_reason;
   return fields;
 }
 

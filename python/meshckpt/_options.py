@@ -33,6 +33,7 @@ class StorageOptions(TypedDict, total=False):
     part_files: int
     writers_per_node: int
     mpi_hints: Mapping[str, str]
+    suit_file_system: bool
 
 
 class _WriteOptions(TypedDict, total=False):

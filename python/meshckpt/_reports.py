@@ -24,6 +24,10 @@ class Report:
 class SaveReport(Report):
     linked_bytes: int
     """The stored size of the frozen tensors that were linked and not written."""
+    writer: str = field(default="", kw_only=True)
+    """The writer that ran: "collective" or "direct"."""
+    writer_reason: str = field(default="", kw_only=True)
+    """Why that one ran, in words for people."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 #include "comm/channel.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <thread>
 #include <vector>
 
@@ -32,13 +33,6 @@ void post_receive(std::span<std::byte> message, int from, MPI_Comm comm, std::ve
   for_each_part(message, [&](std::byte* part, int bytes) {
     call_mpi("MPI_Irecv", MPI_Irecv, part, bytes, MPI_BYTE, from, message_tag, comm, &requests.emplace_back());
   });
-}
-
-bool have_finished(std::span<MPI_Request> requests) {
-  if (requests.empty()) return true;
-  int finished = 0;
-  call_mpi("MPI_Testall", MPI_Testall, narrow<int>(requests.size()), requests.data(), &finished, MPI_STATUSES_IGNORE);
-  return finished != 0;
 }
 
 /// Short waits stay quick, and long ones leave the core to others at a cost of a few percent in latency.
@@ -166,12 +160,35 @@ void Channel::any(std::span<std::uint8_t> flags) {
   wait({&request, 1});
 }
 
-std::vector<std::int64_t> Channel::all_gather(std::int64_t number) {
-  std::vector<std::int64_t> numbers(size());
-  MPI_Request request = MPI_REQUEST_NULL;
-  call_mpi("MPI_Iallgather", MPI_Iallgather, &number, 1, MPI_INT64_T, numbers.data(), 1, MPI_INT64_T, comm(), &request);
-  wait({&request, 1});
+std::vector<std::int64_t> Channel::gather(std::int64_t number) {
+  const wire::Message bytes = pass_up(wire::encode(number), is_root());
+  std::vector<std::int64_t> numbers(bytes.size() / sizeof number);
+  std::ranges::copy(bytes, std::as_writable_bytes(std::span(numbers)).begin());
   return numbers;
+}
+
+// Open MPI's `MPI_Iallgather` has every rank message every other.
+std::vector<std::int64_t> Channel::all_gather(std::int64_t number) {
+  wire::Message numbers = wire::encode(gather(number));
+  broadcast(numbers);
+  return wire::decode<std::vector<std::int64_t>>(numbers);
+}
+
+wire::Message Channel::pass_up(wire::Message bytes, bool keeps) {
+  reduce_to_root([&](const wire::Message& higher) { bytes.insert(bytes.end(), higher.begin(), higher.end()); },
+                 [&] { return keeps ? wire::Message() : std::exchange(bytes, {}); });
+  return bytes;
+}
+
+// A rank holds the messages of itself and of the ranks just above it, and hands the upper half on until one is left.
+wire::Message Channel::deal_messages(std::vector<wire::Message> messages) {
+  if (!is_root()) messages = wire::decode<std::vector<wire::Message>>(receive(parent_of(rank())));
+  while (messages.size() > 1) {
+    const std::size_t distance = std::bit_floor(messages.size() - 1);
+    send(wire::encode(std::span(messages).subspan(distance)), rank() + static_cast<int>(distance));
+    messages.resize(distance);
+  }
+  return std::move(messages.at(0));
 }
 
 void Channel::broadcast(wire::Message& message) {
@@ -188,26 +205,29 @@ void Channel::broadcast(wire::Message& message) {
 
 void Channel::reduce_to_root(const std::function<void(const wire::Message&)>& take,
                              const std::function<wire::Message()>& give) {
+  for (int distance = 1; (rank() & distance) == 0 && rank() + distance < size(); distance *= 2) {
+    take(receive(rank() + distance));
+  }
+  if (!is_root()) send(give(), parent_of(rank()));
+}
+
+void Channel::send(wire::Message message, int to) {
+  std::vector<MPI_Request> requests;
+  std::int64_t bytes = std::ssize(message);
+  post_send(std::as_writable_bytes(std::span(&bytes, 1)), to, comm(), requests);
+  post_send(message, to, comm(), requests);
+  wait(requests);
+}
+
+wire::Message Channel::receive(int from) {
   std::vector<MPI_Request> requests;
   std::int64_t bytes = 0;
-  const std::span<std::byte> size_field = std::as_writable_bytes(std::span(&bytes, 1));
-  for (int distance = 1; distance < size(); distance *= 2) {
-    if ((rank() & distance) != 0) {
-      wire::Message message = give();
-      bytes = std::ssize(message);
-      post_send(size_field, rank() - distance, comm(), requests);
-      post_send(message, rank() - distance, comm(), requests);
-      wait(requests);
-      return;
-    }
-    if (rank() + distance >= size()) continue;
-    post_receive(size_field, rank() + distance, comm(), requests);
-    wait(requests);
-    wire::Message message(bytes);
-    post_receive(message, rank() + distance, comm(), requests);
-    wait(requests);
-    take(message);
-  }
+  post_receive(std::as_writable_bytes(std::span(&bytes, 1)), from, comm(), requests);
+  wait(requests);
+  wire::Message message(bytes);
+  post_receive(message, from, comm(), requests);
+  wait(requests);
+  return message;
 }
 
 }  // namespace meshckpt::internal

@@ -8,6 +8,7 @@
 #include <span>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "base/errors.hpp"
 #include "base/wire.hpp"
@@ -72,16 +73,34 @@ class Channel {
   /// to that of the ranks just below them; what it throws is thrown on all.
   template <class T, class Merge>
   T merge_all(std::string_view name, T item, Merge&& merge) {
-    together(name, [&] {
-      FirstFailure failure;
-      reduce_to_root(
-          [&](const wire::Message& higher) { failure.attempt([&] { merge(item, wire::decode<T>(higher)); }); },
-          [&] { return wire::encode(failure.error() ? T{} : item); });
-      if (failure.error()) throw Error(*failure.error());
-    });
+    together(name, [&] { merge_to_root(item, merge); });
     share(name, item);
     return item;
   }
+
+  /// The first half of that, for use within `together`. Only rank 0's item is of use afterwards.
+  template <class T, class Merge>
+  void merge_to_root(T& item, Merge&& merge) {
+    FirstFailure failure;
+    reduce_to_root([&](const wire::Message& higher) { failure.attempt([&] { merge(item, wire::decode<T>(higher)); }); },
+                   [&] { return wire::encode(failure.error() ? T{} : item); });
+    if (failure.error()) throw Error(*failure.error());
+  }
+
+  /// Rank 0 brings an item for every rank, and each gets its own, down the tree.
+  template <class T>
+  [[nodiscard]] T deal(const std::vector<T>& items) {
+    std::vector<wire::Message> messages;
+    messages.reserve(items.size());
+    for (const T& item : items) messages.push_back(wire::encode(item));
+    return wire::decode<T>(deal_messages(std::move(messages)));
+  }
+
+  /// Appends what this rank's children in the tree pass up to `bytes`, in the order of their ranks. A rank that `keeps`
+  /// returns all of that, and any other passes it up.
+  [[nodiscard]] wire::Message pass_up(wire::Message bytes, bool keeps);
+  /// The rank above `rank` in the tree, which is lower.
+  [[nodiscard]] static int parent_of(int rank) noexcept { return rank & (rank - 1); }
 
   /// As `together`, for work that makes messages. Each goes to the rank that is its key, and the result holds those
   /// sent here, by sender. Two ranks that have nothing for each other exchange nothing.
@@ -91,7 +110,9 @@ class Channel {
   void maximum(std::span<std::int64_t> numbers);
   /// Each flag becomes 1 if it is on any rank.
   void any(std::span<std::uint8_t> flags);
-  /// The number of every rank.
+  /// On rank 0, the number of every rank.
+  [[nodiscard]] std::vector<std::int64_t> gather(std::int64_t number);
+  /// The same on all.
   [[nodiscard]] std::vector<std::int64_t> all_gather(std::int64_t number);
   /// Rank 0's message replaces the others'.
   void broadcast(wire::Message& message);
@@ -109,6 +130,9 @@ class Channel {
   /// An agreement, in which each rank learns who has how many bytes for it.
   [[nodiscard]] std::map<int, std::int64_t> announce(std::string_view name, const std::optional<Error>& failure,
                                                      const std::map<int, std::int64_t>& bytes_to);
+  [[nodiscard]] wire::Message deal_messages(std::vector<wire::Message> messages);
+  void send(wire::Message message, int to);
+  [[nodiscard]] wire::Message receive(int from);
   void reduce_to_root(const std::function<void(const wire::Message&)>& take,
                       const std::function<wire::Message()>& give);
 

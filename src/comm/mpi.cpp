@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/errors.hpp"
+#include "base/numbers.hpp"
 #include "base/thread.hpp"
 
 namespace meshckpt::internal {
@@ -92,6 +93,13 @@ Communicator Communicator::duplicate(MPI_Comm comm) {
   MPI_Comm copy = MPI_COMM_NULL;
   call_mpi("MPI_Comm_dup", MPI_Comm_dup, comm, &copy);
   return Communicator(copy);
+}
+
+bool have_finished(std::span<MPI_Request> requests) {
+  if (requests.empty()) return true;
+  int finished = 0;
+  call_mpi("MPI_Testall", MPI_Testall, narrow<int>(requests.size()), requests.data(), &finished, MPI_STATUSES_IGNORE);
+  return finished != 0;
 }
 
 }  // namespace meshckpt::internal

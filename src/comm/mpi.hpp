@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <mutex>
+#include <span>
 #include <string_view>
 
 namespace meshckpt::internal {
@@ -22,6 +23,9 @@ void call_mpi(std::string_view name, Function function, Arguments... arguments) 
   const auto turn = turn_at_mpi();
   check_mpi(function(arguments...), name);
 }
+
+/// Tests them all, without waiting.
+[[nodiscard]] bool have_finished(std::span<MPI_Request> requests);
 
 /// Throws `invalid_argument` before `MPI_Init` and after `MPI_Finalize`.
 void require_running_mpi();

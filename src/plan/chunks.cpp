@@ -104,7 +104,7 @@ class TensorCutter {
     return most;
   }
 
-  /// Equal chunks that keep all holders busy in every round, since the collective writer takes one tensor at a time.
+  /// Equal chunks that keep all holders busy in every round.
   [[nodiscard]] std::int64_t chunk_target(const PlanRules& rules, std::int64_t holders,
                                           std::int64_t wanted_bytes) const {
     const std::int64_t bytes = tensor_.bytes();

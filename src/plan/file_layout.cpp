@@ -9,7 +9,7 @@
 namespace meshckpt::internal {
 namespace {
 
-/// Rank 0 creates every file, so their number must not grow with the job.
+/// Every reader may open every file, so there must not be some for each rank.
 constexpr std::size_t max_groups = 256;
 /// Ranks whose tensors are this many times smaller than those of a group around them do not get files of their own.
 /// So a ZeRO shard stays with its stage, while a stage is not swallowed by a tensor that all ranks hold.
@@ -72,12 +72,17 @@ std::vector<Group> group_tensors(const Catalog& catalog, int ranks) {
   return groups;
 }
 
+std::int64_t bytes_of(const Catalog& catalog, const std::vector<std::uint32_t>& tensors) {
+  std::int64_t bytes = 0;
+  for (const std::uint32_t tensor : tensors) bytes += catalog[tensor].stored_bytes();
+  return bytes;
+}
+
 /// Cuts `tensors` into at most `count` stretches of about equal size, none empty.
 std::vector<std::vector<std::uint32_t>> spread(const Catalog& catalog, const std::vector<std::uint32_t>& tensors,
                                                int count) {
   std::vector<std::vector<std::uint32_t>> stretches;
-  std::int64_t bytes_left = 0;
-  for (const std::uint32_t tensor : tensors) bytes_left += catalog[tensor].stored_bytes();
+  std::int64_t bytes_left = bytes_of(catalog, tensors);
   std::int64_t room = 0;
   auto tensors_left = std::ssize(tensors);
   for (const std::uint32_t tensor : tensors) {
@@ -120,7 +125,20 @@ class FilePlacer {
   FilePlacer(const Catalog& catalog, const StorageOptions& options, Plan& plan, FileLayout& layout)
       : catalog_(catalog), options_(options), plan_(plan), layout_(layout), group_bytes_(layout.groups.size()) {}
 
-  void add_file(std::uint32_t group, bool frozen, const std::vector<std::uint32_t>& tensors) {
+  /// The crews take their files side by side, after all earlier ones.
+  void add_files(std::uint32_t group, bool frozen, const std::vector<std::vector<std::uint32_t>>& files, int crews) {
+    crews = static_cast<int>(std::min<std::size_t>(crews, files.size()));
+    std::vector<std::int64_t> positions(crews, end_);
+    for (std::size_t file = 0; file < files.size(); ++file) {
+      const auto crew = static_cast<int>(file * crews / files.size());
+      add_file({.group = group, .frozen = frozen, .crew = {crew, crews}, .start = positions[crew]}, files[file]);
+      positions[crew] = layout_.files.back().end;
+      end_ = std::max(end_, positions[crew]);
+    }
+  }
+
+ private:
+  void add_file(FileLayout::File added, const std::vector<std::uint32_t>& tensors) {
     const auto file = static_cast<std::uint32_t>(layout_.files.size());
     const std::size_t first_unit = plan_.units.size();
     for (const bool on_device : {false, true}) {
@@ -131,12 +149,14 @@ class FilePlacer {
     }
     std::int64_t offset = options_.alignment;
     for (std::size_t unit = first_unit; unit < plan_.units.size(); ++unit) {
-      offset = round_up(place(plan_.units[unit], offset, group_bytes_[group]), options_.alignment);
+      plan_.units[unit].start = added.start + offset - options_.alignment;
+      offset = round_up(place(plan_.units[unit], offset, group_bytes_[added.group]), options_.alignment);
     }
-    layout_.files.push_back({group, frozen, offset});
+    added.data_end = offset;
+    added.end = added.start + offset - options_.alignment;
+    layout_.files.push_back(added);
   }
 
- private:
   std::int64_t place(Unit& unit, std::int64_t offset, std::int64_t& group_bytes) {
     // Widest elements first: then every tensor of a run is aligned, with no gaps between them.
     std::stable_sort(unit.tensors.begin(), unit.tensors.end(), [this](std::uint32_t a, std::uint32_t b) {
@@ -155,12 +175,16 @@ class FilePlacer {
   Plan& plan_;
   FileLayout& layout_;
   std::vector<std::int64_t> group_bytes_;
+  /// The position after all files so far.
+  std::int64_t end_ = 0;
 };
 
 }  // namespace
 
-FileLayout lay_out_files(const Catalog& catalog, int ranks, const StorageOptions& options, Plan& plan) {
+FileLayout lay_out_files(const Catalog& catalog, int ranks, const StorageOptions& options, Plan& plan,
+                         const ChooseSpread& choose_spread) {
   FileLayout layout;
+  layout.alignment = options.alignment;
   std::int64_t blocks = 0;
   for (const CatalogTensor& tensor : catalog) {
     plan.tensors.push_back({tensor.name, tensor.shape, tensor.stored_dtype});
@@ -175,11 +199,13 @@ FileLayout lay_out_files(const Catalog& catalog, int ranks, const StorageOptions
     for (std::uint32_t group = 0; group < groups.size(); ++group) {
       std::vector<std::uint32_t> members = groups[group].tensors;
       std::erase_if(members, [&](std::uint32_t tensor) { return catalog[tensor].frozen != frozen; });
-      for (const auto& tensors : within_file_limit(catalog, spread(catalog, members, options.part_files), options)) {
-        placer.add_file(group, frozen, tensors);
-      }
+      if (members.empty()) continue;
+      const Spread chosen = choose_spread ? choose_spread(groups[group].ranks, bytes_of(catalog, members))
+                                          : Spread{.files = options.part_files};
+      placer.add_files(group, frozen, within_file_limit(catalog, spread(catalog, members, chosen.files), options),
+                       chosen.crews);
     }
-    if (layout.files.empty()) placer.add_file(0, false, {});
+    if (layout.files.empty()) placer.add_files(0, false, {{}}, 1);
   }
   return layout;
 }

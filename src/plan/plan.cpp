@@ -11,6 +11,11 @@ std::int64_t PlanTensor::bytes() const {
   return element_count(shape) * element_bytes();
 }
 
+std::int64_t Plan::position_of(const Round& round) const {
+  const Unit& unit = units[round.unit];
+  return unit.start + (round.number == 0 ? 0 : unit_bytes(*this, unit) / round_counts[round.unit] * round.number);
+}
+
 View Plan::in_chunk(const Fragment& fragment, std::byte* chunk, Memory memory) const {
   const PlanTensor& tensor = tensors[fragment.tensor];
   Dims strides = dense_strides(tensor.shape, tensor.element_bytes());

@@ -15,7 +15,7 @@
 ///
 /// Tensors are planned in *units*: one tensor, or a run of tiny ones. A unit is cut into *chunks* of adjacent blocks,
 /// each with one *owner*, which writes or reads it in one transfer. The chunks of a unit are spread over *rounds*, in
-/// each of which a rank owns one chunk at most. All ranks go through units and rounds in the same order, so the
+/// each of which a rank owns one chunk at most. All ranks go through the rounds in the same order, so the
 /// earliest unfinished transfer always has all of its ranks, and nobody waits for good.
 namespace meshckpt::internal {
 
@@ -40,6 +40,8 @@ struct Unit {
   /// The bytes of the earlier units that the same ranks share. It shifts the choice of owners, which evens out their
   /// loads though no rank plans all units.
   std::int64_t bytes_before = 0;
+  /// In a save, the position of its first round.
+  std::int64_t start = 0;
 };
 
 /// Whole blocks of one tensor: its stored bytes [begin, end).
@@ -72,6 +74,10 @@ struct Link {
   std::int64_t bytes = 0;
   /// In a restore, the position of an earlier link to a twin. This one has the same message, and lists no fragments.
   std::optional<std::uint32_t> same_as;
+  /// In a restore, for a holder: how many twins the message passes on its way here, the last of which is `peer`; and
+  /// the twins that this rank passes it on to.
+  int hops = 0;
+  std::vector<int> relays;
 };
 
 /// What a rank does in one round of one unit.
@@ -108,7 +114,7 @@ struct Plan {
   std::vector<Unit> units;
   /// How many rounds each unit has.
   std::vector<std::int64_t> round_counts;
-  /// This rank's, sorted by unit and number.
+  /// This rank's: in a save by position, and otherwise by unit and number.
   std::vector<Round> rounds;
   /// How many fragments the rounds have in `own` and `owners`.
   std::uint32_t held_fragments = 0;
@@ -116,6 +122,9 @@ struct Plan {
   /// Whether any rank has some.
   bool checks_twins = false;
 
+  /// When `round` comes in a save: about how many bytes go before it into its file, and into those that are written
+  /// earlier. It rises with each round of a file. Files whose positions overlap are written side by side.
+  [[nodiscard]] std::int64_t position_of(const Round& round) const;
   /// Where `fragment` is in a chunk that starts at `chunk`.
   [[nodiscard]] View in_chunk(const Fragment& fragment, std::byte* chunk, Memory memory = Memory::host) const;
   /// Where it is in a message, if it starts at `at`.

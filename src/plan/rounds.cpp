@@ -77,17 +77,6 @@ void join_chunk(const Plan& plan, const HolderOrder& order, const HeldRegions& h
       append_fragments(plan, order.span, 0, held[order.span.tensor][order.piece], order.piece, link.fragments);
 }
 
-using RoundsByPosition = std::map<std::pair<std::uint32_t, std::uint32_t>, Round>;
-
-void take_rounds(Plan& plan, RoundsByPosition rounds) {
-  plan.rounds.clear();
-  plan.rounds.reserve(rounds.size());
-  for (auto& [key, round] : rounds) {
-    std::tie(round.unit, round.number) = key;
-    plan.rounds.push_back(std::move(round));
-  }
-}
-
 }  // namespace
 
 std::map<int, std::vector<Holding>> holdings_by_planner(const Plan& plan, const HeldRegions& held, int rank,
@@ -107,14 +96,16 @@ std::map<int, std::vector<Holding>> holdings_by_planner(const Plan& plan, const 
 }
 
 void build_rounds(Plan& plan, const std::vector<Orders>& orders, const HeldRegions& held, int rank) {
-  RoundsByPosition rounds;
+  std::map<std::pair<std::uint32_t, std::uint32_t>, Round> rounds;
   for (const Orders& batch : orders) {
     for (const OwnerOrder& order : batch.as_owner) own_chunk(plan, order, rank, rounds[{order.unit, order.round}]);
     for (const HolderOrder& order : batch.as_holder) join_chunk(plan, order, held, rounds[{order.unit, order.round}]);
     plan.twin_checks.insert(plan.twin_checks.end(), batch.twin_checks.begin(), batch.twin_checks.end());
   }
-  take_rounds(plan, std::move(rounds));
-  for (Round& round : plan.rounds) {
+  plan.rounds.reserve(rounds.size());
+  for (auto& [key, built] : rounds) {
+    Round& round = plan.rounds.emplace_back(std::move(built));
+    std::tie(round.unit, round.number) = key;
     for (Fragment& fragment : round.own) fragment.id = plan.held_fragments++;
     for (Link& link : round.owners) {
       for (Fragment& fragment : link.fragments) fragment.id = plan.held_fragments++;
@@ -122,17 +113,8 @@ void build_rounds(Plan& plan, const std::vector<Orders>& orders, const HeldRegio
   }
 }
 
-void add_idle_rounds(Plan& plan, const std::function<bool(const Unit&)>& takes_part) {
-  RoundsByPosition rounds;
-  for (Round& round : plan.rounds) {
-    const std::pair key(round.unit, round.number);
-    rounds.emplace(key, std::move(round));
-  }
-  for (std::uint32_t unit = 0; unit < plan.units.size(); ++unit) {
-    if (!takes_part(plan.units[unit])) continue;
-    for (std::uint32_t number = 0; number < plan.round_counts[unit]; ++number) rounds.try_emplace({unit, number});
-  }
-  take_rounds(plan, std::move(rounds));
+void sort_by_position(Plan& plan) {
+  std::ranges::stable_sort(plan.rounds, {}, [&](const Round& round) { return plan.position_of(round); });
 }
 
 void stagger_files(const Plan& plan, std::span<const Round*> rounds, std::size_t writer) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <span>
 #include <vector>
@@ -21,9 +20,8 @@ using HeldRegions = std::vector<std::vector<Region>>;
 /// Turns the orders that `rank` got from all planning ranks into the rounds of `plan`.
 void build_rounds(Plan& plan, const std::vector<Orders>& orders, const HeldRegions& held, int rank);
 
-/// Gives this rank every round, idle if need be, of the units that `takes_part` accepts.
-/// A collective write needs its idle ranks too.
-void add_idle_rounds(Plan& plan, const std::function<bool(const Unit&)>& takes_part);
+/// For a save. Rounds at one position keep their order.
+void sort_by_position(Plan& plan);
 
 /// Has the n-th writer of some files start in the n-th of them, since many file systems let one process at a time write
 /// to a file. Rounds that link ranks stay where they are. Not for the collective writer, whose ranks go together.

@@ -67,7 +67,7 @@ TEST_F(ColdFile, IsReadPastTheCacheAtAnyAlignmentUpToItsEnd) {
 
 TEST_F(ColdFile, OfAnotherUserIsReadPastTheCacheToo) {
   if (::geteuid() != 0) MESHCKPT_MACHINE_LACKS("root, to read as another user");
-  std::filesystem::permissions(path, std::filesystem::perms::owner_all | std::filesystem::perms::others_read);
+  std::filesystem::permissions(path, static_cast<std::filesystem::perms>(0644));
   const File file = File::open_to_read(path);
   constexpr uid_t nobody = 65534;
   ::setfsuid(nobody);

@@ -58,18 +58,27 @@ Outline outline_share(const Inventory& source, std::span<const ConvertedTensor> 
 /// The owner of a chunk reads it from the source itself, in place of the exchange.
 void stream_chunks(const SaveJob& job, ChunkSink& writer, Conversion& conversion, Team& team) {
   ProgressBar progress(team, "importing", owned_bytes(job.rounds()));
-  Bytes chunk;
+  // Each chunk is written while the next ones are read.
+  struct Slot {
+    Bytes chunk;
+    Job writing;
+  };
+  std::array<Slot, 4> slots;
+  std::size_t used = 0;
   for (const Round* round : job.rounds()) {
     if (round->spans.empty()) continue;
+    auto& [chunk, writing] = slots.at(used++ % slots.size());
+    writing.finish();
     if (std::ssize(chunk) < round->chunk_bytes) chunk.resize(round->chunk_bytes);
     std::int64_t filled = 0;
     for (const Span& span : round->spans) {
       conversion.read(conversion.tensors()[span.tensor], span.begin, std::span(chunk).subspan(filled, span.bytes()));
       filled += span.bytes();
     }
-    writer.write(*round, std::span(chunk).first(filled));
+    writing = writer.write(*round, std::span(chunk).first(filled));
     progress.advance(filled);
   }
+  for (const Slot& slot : slots) slot.writing.finish();
 }
 
 }  // namespace

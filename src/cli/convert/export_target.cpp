@@ -68,6 +68,7 @@ ExportTarget::ExportTarget(const fs::path& path, Kind kind, bool force, std::spa
       planned.push_back({staging_ / file.name, file.bytes()});
       File::create(planned.back().path).close();
     }
+    require_space(planned);
     reserve_space(planned);
   } catch (...) {
     remove_staging();

@@ -7,7 +7,7 @@
 #include "exchange/distributed_plan.hpp"
 #include "exchange/exchange.hpp"
 #include "exchange/transport/device_setup.hpp"
-#include "storage/read/source_reader.hpp"
+#include "storage/read/stored_chunks.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -16,22 +16,6 @@ constexpr std::int64_t read_chunk_bytes = 8 * mib;
 
 /// What the ranks together ask of a stored tensor.
 enum Demand : std::uint8_t { wanted = 1, through_host = 2 };
-
-class StoredChunks final : public ChunkSupplier {
- public:
-  StoredChunks(const Inventory& inventory, bool direct_io, Report& report)
-      : reader_(inventory, direct_io), report_(report) {}
-
-  void read(const Round& round, std::span<std::byte> chunk) override {
-    const Stopwatch stopwatch(report_.phase_seconds["read"]);
-    reader_.read(round.spans, chunk);
-    report_.storage_bytes += round.chunk_bytes;
-  }
-
- private:
-  SourceReader reader_;
-  Report& report_;
-};
 
 std::vector<std::uint8_t> agree_on_demands(Channel& channel, const Plan& plan, const PiecesByTensor& requests) {
   std::vector<std::uint8_t> demands(requests.size());
@@ -125,7 +109,7 @@ void read_requests(MeshContext& mesh, const std::filesystem::path& path, const I
 
   const RoundList rounds = list_rounds(plan.rounds);
   ProgressMeter meter(options.progress, owned_bytes(rounds));
-  StoredChunks chunks(inventory, options.direct_io, report);
+  StoredChunks chunks(inventory, options.direct_io);
   Exchange exchange({mesh, channel, plan, held_memory, rounds, options.stream, report, &meter});
   FirstFailure failure;
   failure.attempt([&] {
@@ -133,6 +117,7 @@ void read_requests(MeshContext& mesh, const std::filesystem::path& path, const I
     exchange.copier().finish();
   });
   if (const std::optional<Error> error = exchange.scatter(chunks)) failure.record(*error);
+  chunks.finish(report);
   try {
     read_as_listed(channel, path, inventory, [&] { channel.agree("read", failure.error()); });
   } catch (const Error& error) {

@@ -39,7 +39,7 @@ bool link_frozen_files(const SavePlan& save, const std::filesystem::path& from, 
     if (!save.layout.files[file].frozen) continue;
     const std::string name = format::file_name(file);
     std::error_code failure;
-    const bool is_whole = std::cmp_equal(std::filesystem::file_size(from / name, failure), save.skeleton[file].bytes());
+    const bool is_whole = std::cmp_equal(std::filesystem::file_size(from / name, failure), save.file_bytes[file]);
     if (!is_whole || try_link(from / name, into / name) != 0) {
       for (const auto& link : linked) remove_file(link);
       return false;

@@ -8,7 +8,8 @@ void SaveDriver::complete(Channel& channel, const Write& write, const LastCheck&
   try {
     reserve(channel);
     const std::optional<Error> failure = write(destination_.writer());
-    channel.together("written", [&] { sync_unless(failure); });
+    channel.together("written", [&] { end_writing_unless(failure); });
+    channel.together("synced", [&] { destination_.sync(&channel); });
     const Stopwatch stopwatch(report_.phase_seconds["commit"]);
     channel.together("committed", [&] {
       if (channel.is_root()) publish(check);
@@ -31,12 +32,13 @@ void SaveDriver::write_early(Channel& channel, const Write& write) {
 
 void SaveDriver::write_and_sync_alone(const Write& write) {
   if (!is_reserved_) fail(ErrorCode::internal, "a save was to be written before its space was reserved");
-  sync_unless(write(destination_.writer()));
+  end_writing_unless(write(destination_.writer()));
+  destination_.sync(nullptr);
 }
 
-void SaveDriver::sync_unless(const std::optional<Error>& failure) {
+void SaveDriver::end_writing_unless(const std::optional<Error>& failure) {
   if (failure) throw Error(*failure);
-  destination_.sync();
+  destination_.end_writing();
 }
 
 void SaveDriver::publish_alone(const LastCheck& check) {

@@ -36,7 +36,7 @@ class SaveDriver {
   void publish_alone(const LastCheck& check);
 
  private:
-  void sync_unless(const std::optional<Error>& failure);
+  void end_writing_unless(const std::optional<Error>& failure);
   void publish(const LastCheck& check);
 
   Destination& destination_;

@@ -1,10 +1,12 @@
 #include "engine/save/save_job.hpp"
 
+#include <array>
+
 #include "base/stopwatch.hpp"
 #include "engine/save/twin_check.hpp"
 #include "exchange/transport/device_setup.hpp"
 #include "plan/rounds.hpp"
-#include "storage/write/collective_writer.hpp"
+#include "storage/write/collective_file.hpp"
 #include "storage/write/commit.hpp"
 
 namespace meshckpt::internal {
@@ -15,6 +17,8 @@ std::unique_ptr<SaveJob> SaveJob::begin(MeshContext& mesh, const std::filesystem
   const Stopwatch stopwatch(job->report_.phase_seconds["plan"]);
   const Phase phase(mesh.channel().watch(), "begin");
   std::vector<CapturedBlob> captured = job->agree_to_save(path, state, options);
+  job->choose_writer(options.writer, series != nullptr && series->in_background);
+  job->settings_.writers_talk = series == nullptr || !series->without_mpi;
   job->save_ = plan_save(mesh, state, job->settings_, series != nullptr ? series->plan : mesh.kept().save_plan);
   job->held_memory_ = CallersMemory(job->save_->pieces_of(state));
   BlobLayout blobs = job->place_blobs(std::move(captured), options);
@@ -29,6 +33,7 @@ std::unique_ptr<SaveJob> SaveJob::begin(MeshContext& mesh, const std::filesystem
   std::unique_ptr<SaveJob> job(new SaveJob(mesh, options));
   const Phase phase(mesh.channel().watch(), "begin");
   (void)job->agree_to_save(path, {}, options);
+  job->choose_writer(options.writer, false);
   job->save_ = plan_save(mesh, std::move(outline), job->settings_);
   job->create_checkpoint(job->place_blobs({}, options), options, mesh.log(), nullptr);
   job->choose_rounds();
@@ -54,15 +59,33 @@ std::vector<CapturedBlob> SaveJob::agree_to_save(const std::filesystem::path& pa
       "save", failure.error(),
       fmt::format("path {}, overwrite {}, step {}, {}", (path / "").lexically_normal().string(), options.overwrite,
                   options.step ? std::to_string(*options.step) : "none", settings_.describe()));
-  if (!settings_.collective) return captured;
-  std::uint8_t cannot_open = CollectiveWriter::can_open(target_) ? 0 : 1;
-  channel.any({&cannot_open, 1});
-  settings_.collective = cannot_open == 0;
   return captured;
 }
 
+void SaveJob::choose_writer(Writer asked, bool in_background) {
+  const FileSystem seen = mesh_.rank() == 0 ? file_system_of(target_) : FileSystem();
+  std::array<std::int64_t, 4> facts = {static_cast<std::int64_t>(seen.kind), seen.block_bytes,
+                                       CollectiveFile::can_open(target_) ? 0 : 1, asked == Writer::collective ? 1 : 0};
+  mesh_.channel().maximum(facts);
+  const auto [kind, block_bytes, cannot_open, some_rank_insists] = facts;
+  settings_.file_system = {static_cast<FileSystemKind>(kind), block_bytes};
+  const Habits habits = settings_.habits();
+  const auto choose = [&](bool collective, std::string reason) {
+    settings_.collective = collective;
+    report_.writer = collective ? "collective" : "direct";
+    report_.writer_reason = std::move(reason);
+  };
+  if (in_background) return choose(false, "MPI-IO cannot be used on a background thread");
+  if (asked == Writer::direct) return choose(false, "the options ask for it");
+  if (cannot_open != 0) return choose(false, "MPI-IO cannot open a path that has a colon or is very long");
+  if (some_rank_insists != 0) return choose(true, "the options ask for it");
+  if (habits.against_mpi_io.empty())
+    return choose(true, fmt::format("nothing speaks against MPI-IO on {}", habits.name));
+  choose(false, fmt::format("on {}, {}", habits.name, habits.against_mpi_io));
+}
+
 BlobLayout SaveJob::place_blobs(std::vector<CapturedBlob> captured, const SaveOptions& options) const {
-  BlobLayout blobs = lay_out_blobs(mesh_.channel(), std::move(captured), options, save_->plan, save_->page_bytes);
+  BlobLayout blobs = lay_out_blobs(mesh_.channel(), std::move(captured), options, save_->plan, save_->layout.alignment);
   blobs.manifest.metadata.time = began_;
   return blobs;
 }
@@ -74,9 +97,8 @@ void SaveJob::create_checkpoint(BlobLayout blobs, const SaveOptions& options, Lo
   // Not only once the disk proves full: a quota may show in no call before a write, in which MPI-IO can hang. And
   // before this save has a directory, so that of two jobs at least one is left.
   if (series == nullptr && channel.is_root()) FirstFailure().attempt([&] { clear_leftovers(target_); });
-  PendingCheckpoint& checkpoint = checkpoint_.emplace(
-      PendingCheckpoint::Setup{target_, options.overwrite, settings_.collective, options.storage.mpi_hints, *save_,
-                               std::move(blobs), report_, std::move(log)});
+  PendingCheckpoint& checkpoint = checkpoint_.emplace(PendingCheckpoint::Setup{
+      target_, options.overwrite, settings_, *save_, std::move(blobs), report_, std::move(log)});
   checkpoint.create(channel, may_link ? series->choose_frozen_copy : nullptr);
   driver_.emplace(checkpoint, report_);
   if (may_link && checkpoint.has_linked_frozen_files()) checkpoint.writer().checksums() = series->frozen.checksums;
@@ -85,14 +107,12 @@ void SaveJob::create_checkpoint(BlobLayout blobs, const SaveOptions& options, Lo
 void SaveJob::choose_rounds() {
   const bool linked = checkpoint().has_linked_frozen_files();
   rounds_ = list_rounds(save_->rounds_to_take(linked));
-  const std::span<const Round> rounds = save_->plan.rounds;
-  if (!settings_.collective && settings_.storage.part_files > 1 && !rounds.empty()) {
-    const std::vector<int> writers = save_->writers_of(save_->plan.units[rounds.back().unit]).ranks();
-    stagger_ = std::ranges::lower_bound(writers, mesh_.rank()) - writers.begin();
+  if (!settings_.collective && !save_->crews.empty() && save_->crews.back().files.size() > 1) {
+    const std::vector<int>& members = save_->crews.back().members;
+    stagger_ = std::ranges::lower_bound(members, mesh_.rank()) - members.begin();
   }
   report_.bytes = save_->total_bytes;
   report_.linked_bytes = linked ? save_->frozen_bytes : 0;
-  report_.writer = settings_.collective ? "collective" : "direct";
 }
 
 bool SaveJob::frozen_are_unchanged(const FrozenParts& earlier, void* stream) {

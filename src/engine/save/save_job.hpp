@@ -21,13 +21,16 @@ struct SaveSeries {
   FrozenParts frozen;
   /// If set, frozen tensors are hashed, and this is asked if no rank finds a change.
   PendingCheckpoint::ChooseFrozenCopy choose_frozen_copy;
+  /// Whether another thread writes them, and whether that one may not use MPI.
+  bool in_background = false;
+  bool without_mpi = false;
 };
 
 /// One save: what is to be written where. Its `driver` then does it.
 class SaveJob {
  public:
-  /// Collective. Checks the state, copies its values, plans, and makes the unfinished directory with empty files in it.
-  /// It reads tensor memory only to compare twins and frozen tensors. `Writer::automatic` is the collective writer.
+  /// Collective. Checks the state, copies its values, plans, and makes the unfinished directory.
+  /// It reads tensor memory only to compare twins and frozen tensors.
   ///
   /// A save that is in no series first deletes the unfinished saves to its path. A run folder's owner does that itself.
   [[nodiscard]] static std::unique_ptr<SaveJob> begin(MeshContext& mesh, const std::filesystem::path& path,
@@ -63,6 +66,7 @@ class SaveJob {
   /// Checks the arguments, and only then runs the caller's code for the blobs of `state`.
   [[nodiscard]] std::vector<CapturedBlob> agree_to_save(const std::filesystem::path& path, const StateEntries& state,
                                                         const SaveOptions& options);
+  void choose_writer(Writer asked, bool in_background);
   [[nodiscard]] BlobLayout place_blobs(std::vector<CapturedBlob> captured, const SaveOptions& options) const;
   [[nodiscard]] bool frozen_are_unchanged(const FrozenParts& earlier, void* stream);
   void create_checkpoint(BlobLayout blobs, const SaveOptions& options, Logger log, const SaveSeries* series);

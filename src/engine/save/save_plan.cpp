@@ -4,14 +4,13 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "base/hash.hpp"
 #include "base/numbers.hpp"
 #include "device/copy_pattern.hpp"
 #include "exchange/distributed_plan.hpp"
 #include "exchange/transport/device_setup.hpp"
-#include "plan/delegates.hpp"
+#include "plan/duties.hpp"
 #include "plan/rounds.hpp"
 #include "storage/format/checksum_table.hpp"
 #include "storage/format/format.hpp"
@@ -29,6 +28,8 @@ bool is_on_device(const TensorEntry& tensor) {
 std::uint64_t hash_structure(const StateEntries& state, const PlanSettings& settings) {
   wire::Writer text;
   text.put(settings.describe());
+  text.put(settings.file_system.kind);
+  text.put(settings.habits().lock_bytes);
   for (const auto& [name, tensor] : state.tensors) {
     text.put(name);
     text.put(tensor.shape);
@@ -52,61 +53,70 @@ Outline outline_of(const StateEntries& state, int rank) {
   return outline;
 }
 
-void lay_out(SavePlan& save, const Catalog& catalog, const Channel& channel, const StorageOptions& storage) {
-  save.block_bytes = storage.block_bytes;
-  save.layout = lay_out_files(catalog, channel.size(), storage, save.plan);
-  std::vector<std::string_view> names;
+std::int64_t choose_alignment(const Catalog& catalog, const PlanSettings& settings, int ranks) {
+  std::int64_t bytes = 0;
+  // The header, the checksums, the metadata and the blobs, and if the ranks cannot pool the two, those of each.
+  std::int64_t stretches = 4 + (settings.writers_talk ? 0 : 2 * std::int64_t{ranks});
+  for (const CatalogTensor& tensor : catalog) {
+    bytes += tensor.stored_bytes();
+    if (tensor.stored_bytes() >= tiny_tensor_limit(settings.storage.block_bytes)) ++stretches;
+  }
+  return settings.alignment_for(bytes, stretches);
+}
+
+void lay_out(SavePlan& save, const Catalog& catalog, int rank, std::span<const int> nodes,
+             const PlanSettings& settings) {
+  const CrewRules rules = settings.crew_rules();
+  save.block_bytes = settings.storage.block_bytes;
+  save.layout = lay_out_files(
+      catalog, narrow<int>(nodes.size()), settings.storage, save.plan,
+      [&](const RankSet& group, std::int64_t bytes) { return choose_spread(group, bytes, nodes, rules); });
+  save.crews = crews_of(rank, save.layout, nodes, rules);
+  for (std::size_t other = 0; other < nodes.size(); ++other)
+    save.ranks_share_hosts |= std::cmp_not_equal(nodes[other], other);
   for (std::uint32_t number = 0; number < catalog.size(); ++number) {
     const CatalogTensor& tensor = catalog[number];
-    names.emplace_back(tensor.name);
-    if (tensor.holders.contains(channel.rank())) save.local_tensors.push_back(number);
+    if (tensor.holders.contains(rank)) save.local_tensors.push_back(number);
     save.total_bytes += tensor.stored_bytes();
     if (tensor.frozen) save.frozen_bytes += tensor.stored_bytes();
   }
-  save.datasets = format::dataset_paths(names);
 }
 
 void plan_writes(SavePlan& save, MeshContext& mesh, HeldRegions own, const PlanSettings& settings) {
   const StorageOptions& storage = settings.storage;
-  PlanRules rules{.granule_bytes = std::max(storage.block_bytes, storage.alignment),
-                  .chunk_bytes = chunk_bytes_for_devices(mesh, save.plan, storage.transfer_bytes),
-                  .check_all_twins = settings.check_replicas};
-  std::map<const RankSet*, std::vector<int>> delegates;
-  if (storage.writers_per_node > 0) {
-    rules.delegates = [&, nodes = std::span(mesh.nodes())](const Unit& unit) -> std::span<const int> {
-      const auto [known, is_new] = delegates.try_emplace(&save.writers_of(unit));
-      if (is_new) known->second = writers_of_nodes(*known->first, nodes, storage.writers_per_node);
-      return known->second;
-    };
-  }
+  const PlanRules rules{.granule_bytes = std::max(storage.block_bytes, storage.alignment),
+                        .chunk_bytes = chunk_bytes_for_devices(mesh, save.plan, storage.transfer_bytes),
+                        .delegates = Delegates(save.layout, mesh.nodes(), settings.crew_rules()),
+                        .check_all_twins = settings.check_replicas};
   Plan& plan = save.plan;
   HeldRegions held(plan.tensors.size());
   for (std::size_t at = 0; at < own.size(); ++at) held[save.local_tensors[at]] = std::move(own[at]);
   plan_rounds(mesh.channel(), plan, held, rules);
-  if (settings.collective) {
-    add_idle_rounds(plan,
-                    [&](const Unit& unit) { return !unit.packed && save.writers_of(unit).contains(mesh.rank()); });
-  }
-  save.unfrozen_rounds = std::count_if(plan.rounds.begin(), plan.rounds.end(), [&](const Round& round) {
-    return !save.layout.files[plan.units[round.unit].file].frozen;
-  });
+  sort_by_position(plan);
+  save.unfrozen_rounds = std::ranges::count_if(
+      plan.rounds, [&](const Round& round) { return !save.layout.files[save.file_of(round)].frozen; });
 }
 
-/// Gives each rank its pages of the table, and returns the table's size.
-std::int64_t place_checksums(SavePlan& save, Channel& channel) {
+/// Gives each rank its place in the table. On rank 0 it returns the table's size.
+std::int64_t place_checksums(SavePlan& save, Channel& channel, bool writers_talk) {
+  const Phase phase(channel.watch(), "place the checksums");
   std::int64_t blocks = 0;
   for (const Round& round : save.plan.rounds) {
     for (const Span& span : round.spans) blocks += ceil_div(span.bytes(), save.block_bytes);
   }
-  const auto segments = channel.all_gather(round_up(checksum_segment_bytes(blocks), save.page_bytes));
-  save.checksums_offset =
-      std::accumulate(segments.begin(), segments.begin() + channel.rank(), save.layout.files.front().data_end);
-  return std::accumulate(segments.begin(), segments.end(), std::int64_t{0});
+  const Bundles table =
+      place_bundles(channel.gather(checksum_segment_bytes(blocks)), save.layout.alignment, writers_talk);
+  save.checksums = channel.deal(table.places);
+  save.checksums.offset += save.layout.files.front().data_end;
+  return table.bytes;
 }
 
 Index index_of(const SavePlan& save, const Catalog& catalog) {
   Index index;
   index.block_bytes = save.block_bytes;
+  std::vector<std::string_view> names;
+  for (const CatalogTensor& tensor : catalog) names.emplace_back(tensor.name);
+  std::vector<std::string> datasets = format::dataset_paths(names);
   for (std::size_t number = 0; number < catalog.size(); ++number) {
     const CatalogTensor& tensor = catalog[number];
     const FileLayout::Place& place = save.layout.places[number];
@@ -117,9 +127,29 @@ Index index_of(const SavePlan& save, const Catalog& catalog) {
                     .element_bytes = save.plan.tensors[number].element_bytes(),
                     .annotations = tensor.annotations};
     if (tensor.dtype != tensor.stored_dtype) info.original_dtype = tensor.dtype;
-    index.tensors.push_back({std::move(info), place.file, place.offset, save.datasets[number], place.first_block});
+    index.tensors.push_back(
+        {std::move(info), place.file, place.offset, std::move(datasets[number]), place.first_block});
   }
   return index;
+}
+
+void build_skeletons(SavePlan& save, const Catalog& catalog, Channel& channel, std::int64_t checksum_bytes) {
+  save.file_bytes.resize(save.layout.files.size());
+  save.overlays.resize(save.layout.files.size());
+  channel.together("create the datasets", [&] {
+    const std::vector<std::uint32_t> files = files_made_by(channel.rank(), save.crews);
+    if (files.empty()) return;
+    const Index index = index_of(save, catalog);
+    for (const std::uint32_t file : files) {
+      Skeleton built = build_skeleton(index, save.layout, file, checksum_bytes, [&] { channel.note_progress(); });
+      save.file_bytes[file] = built.image.bytes();
+      save.overlays[file] = built.overlay;
+      save.skeletons.emplace(file, std::move(built.image));
+    }
+  });
+  channel.maximum(save.file_bytes);
+  channel.maximum(save.overlays);
+  save.blobs_offset = round_up(save.file_bytes.front(), save.layout.alignment);
 }
 
 }  // namespace
@@ -134,18 +164,14 @@ PiecesByTensor SavePlan::pieces_of(const StateEntries& state) const {
 std::shared_ptr<SavePlan> plan_save(MeshContext& mesh, Outline outline, PlanSettings settings) {
   Channel& channel = mesh.channel();
   auto save = std::make_shared<SavePlan>();
-  save->page_bytes = std::max<std::int64_t>(::sysconf(_SC_PAGESIZE), 4 * kib);
-  channel.maximum({&save->page_bytes, 1});
-  settings.storage.alignment = std::max(settings.storage.alignment, save->page_bytes);
+  std::int64_t page_bytes = std::max<std::int64_t>(::sysconf(_SC_PAGESIZE), 4 * kib);
+  channel.maximum({&page_bytes, 1});
   const Catalog catalog = channel.merge_all("compare the ranks' tensors", std::move(outline.tensors), merge_catalogs);
-  channel.together("lay out the files", [&] { lay_out(*save, catalog, channel, settings.storage); });
+  settings.storage.alignment = std::max(choose_alignment(catalog, settings, channel.size()), page_bytes);
+  const std::span<const int> nodes = mesh.nodes();
+  channel.together("lay out the files", [&] { lay_out(*save, catalog, channel.rank(), nodes, settings); });
   plan_writes(*save, mesh, std::move(outline.regions), settings);
-  const std::int64_t checksum_bytes = place_checksums(*save, channel);
-  save->blobs_offset = channel.from_root("create the datasets", [&] {
-    save->skeleton =
-        build_skeleton(index_of(*save, catalog), save->layout, checksum_bytes, [&] { channel.note_progress(); });
-    return round_up(save->skeleton.front().bytes(), save->page_bytes);
-  });
+  build_skeletons(*save, catalog, channel, place_checksums(*save, channel, settings.writers_talk));
   return save;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -32,11 +33,13 @@ struct SavePlan : WritePlan {
   std::size_t unfrozen_rounds = 0;
   std::int64_t total_bytes = 0;
   std::int64_t frozen_bytes = 0;
-  /// The largest page size of any rank.
-  std::int64_t page_bytes = 0;
   std::int64_t blobs_offset = 0;
-  /// By file, on rank 0.
-  std::vector<FileImage> skeleton;
+  /// By file. That of state.h5 is without the blobs and the manifest.
+  std::vector<std::int64_t> file_bytes;
+  /// Of the files that this rank creates: state.h5 on rank 0, and each other file on a member of its crew.
+  std::map<std::uint32_t, FileImage> skeletons;
+  /// Whether any host has two ranks.
+  bool ranks_share_hosts = false;
 
   [[nodiscard]] PiecesByTensor pieces_of(const StateEntries& state) const;
   [[nodiscard]] std::span<const Round> rounds_to_take(bool links_frozen_files) const {

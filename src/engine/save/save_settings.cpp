@@ -5,6 +5,7 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "storage/format/format.hpp"
+#include "storage/write/collective_writer.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -45,12 +46,28 @@ void check_save_options(const SaveOptions& options) {
   for (const auto& [name, value] : options.attributes) require_utf8("attribute", name, value);
 }
 
+CrewRules PlanSettings::crew_rules() const {
+  const bool may_add_files = storage.suit_file_system && storage.part_files == StorageOptions().part_files;
+  return {.least_files = storage.part_files,
+          .may_add_files = may_add_files,
+          .rivals = storage.suit_file_system ? habits().rivals : Rivals::none,
+          .most_per_node = storage.writers_per_node,
+          .most_per_file = collective ? CollectiveWriter::most_ranks_per_file : 0};
+}
+
+std::int64_t PlanSettings::alignment_for(std::int64_t bytes, std::int64_t stretches) const {
+  const std::int64_t lock_bytes = habits().lock_bytes;
+  const bool may_raise = storage.suit_file_system && storage.alignment == StorageOptions().alignment;
+  const bool pads_little = stretches * lock_bytes / 2 <= bytes / 32;
+  return may_raise && pads_little ? std::max(storage.alignment, lock_bytes) : storage.alignment;
+}
+
 std::string PlanSettings::describe() const {
   std::string text = fmt::format(
       "writer {}, check_replicas {}, block_bytes {}, transfer_bytes {}, alignment {}, part_files {}, writers_per_node "
-      "{}",
+      "{}, suit_file_system {}",
       collective ? "collective" : "direct", check_replicas, storage.block_bytes, storage.transfer_bytes,
-      storage.alignment, storage.part_files, storage.writers_per_node);
+      storage.alignment, storage.part_files, storage.writers_per_node, storage.suit_file_system);
   for (const auto& [key, value] : storage.mpi_hints) text += fmt::format(", {}={}", key, value);
   return text;
 }

@@ -4,6 +4,7 @@
 
 #include "base/hash.hpp"
 #include "base/merge_sorted.hpp"
+#include "comm/bundles.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -11,8 +12,18 @@ namespace {
 struct BlobOffer {
   StoredBlob record;
   int rank = 0;
+  /// Counts that rank's blobs.
+  std::uint32_t number = 0;
 
-  static auto fields(auto& s) { return std::tie(s.record, s.rank); }
+  static auto fields(auto& s) { return std::tie(s.record, s.rank, s.number); }
+};
+
+/// What rank 0 tells a rank.
+struct BlobOrders {
+  std::vector<std::uint32_t> wanted;
+  BundlePlace place;
+
+  static auto fields(auto& s) { return std::tie(s.wanted, s.place); }
 };
 
 struct BlobOffers {
@@ -56,7 +67,7 @@ void merge_offers(BlobOffers& lower, BlobOffers higher) {
 
 void require_one_kind_per_name(const std::vector<BlobOffer>& offers, const Plan& plan) {
   for (std::size_t i = 0; i < offers.size(); ++i) {
-    const auto& [blob, rank] = offers[i];
+    const auto& [blob, rank, number] = offers[i];
     if (i > 0 && offers[i - 1].record.name == blob.name && offers[i - 1].record.kind != blob.kind) {
       fail_on(blob.name, ErrorCode::invalid_argument, "the ranks disagree: it is {} on rank {}, but {} on rank {}",
               kind_in_words(offers[i - 1].record.kind), offers[i - 1].rank, kind_in_words(blob.kind), rank);
@@ -68,6 +79,25 @@ void require_one_kind_per_name(const std::vector<BlobOffer>& offers, const Plan&
               "the ranks disagree: it is {} on rank {}, but a tensor on another", kind_in_words(blob.kind), rank);
     }
   }
+}
+
+/// Fills in the records and the size of `layout`, and returns the orders by rank.
+std::vector<BlobOrders> place_offers(std::vector<BlobOffer> offers, int ranks, std::int64_t alignment,
+                                     BlobLayout& layout) {
+  std::vector<BlobOrders> orders(ranks);
+  std::vector<std::int64_t> bytes(ranks);
+  for (auto& [blob, rank, number] : offers) {
+    orders[rank].wanted.push_back(number);
+    blob.offset = std::exchange(bytes[rank], bytes[rank] + blob.bytes);
+  }
+  const Bundles bundles = place_bundles(bytes, alignment, true);
+  for (int rank = 0; rank < ranks; ++rank) orders[rank].place = bundles.places[rank];
+  for (auto& [blob, rank, number] : offers) {
+    blob.offset += bundles.places[rank].offset;
+    layout.manifest.blobs.push_back(std::move(blob));
+  }
+  layout.total_bytes = bundles.bytes;
+  return orders;
 }
 
 }  // namespace
@@ -93,34 +123,33 @@ std::vector<CapturedBlob> capture_blobs(const StateEntries& state, Channel& chan
 }
 
 BlobLayout lay_out_blobs(Channel& channel, std::vector<CapturedBlob> captured, const SaveOptions& options,
-                         const Plan& plan, std::int64_t page_bytes) {
-  BlobOffers offers{{}, options.metrics, options.attributes};
-  for (const CapturedBlob& blob : captured) offers.blobs.push_back({blob.record, channel.rank()});
-  offers = channel.merge_all("compare the ranks' values", std::move(offers), merge_offers);
-  require_one_kind_per_name(offers.blobs, plan);
-
+                         const Plan& plan, std::int64_t alignment) {
   BlobLayout layout;
-  std::vector<std::int64_t> next_offset(channel.size());
-  for (const BlobOffer& offer : offers.blobs) next_offset[offer.rank] += offer.record.bytes;
-  for (std::int64_t& slot : next_offset) {
-    const std::int64_t bytes = std::exchange(slot, layout.total_bytes);
-    layout.total_bytes += round_up(bytes, page_bytes);
-  }
-  layout.own_offset = next_offset[channel.rank()];
-
-  auto own = captured.begin();
-  for (auto& [blob, rank] : offers.blobs) {
-    if (rank == channel.rank()) {
-      while (blob_order(own->record) != blob_order(blob)) ++own;
-      layout.own_bytes.insert(layout.own_bytes.end(), own->bytes.begin(), own->bytes.end());
+  std::vector<BlobOrders> all_orders;
+  channel.together("compare the ranks' values", [&] {
+    BlobOffers offers{{}, options.metrics, options.attributes};
+    for (std::uint32_t number = 0; number < captured.size(); ++number) {
+      offers.blobs.push_back({captured[number].record, channel.rank(), number});
     }
-    blob.offset = std::exchange(next_offset[rank], next_offset[rank] + blob.bytes);
-    layout.manifest.blobs.push_back(std::move(blob));
+    channel.merge_to_root(offers, merge_offers);
+    if (!channel.is_root()) return;
+    require_one_kind_per_name(offers.blobs, plan);
+    all_orders = place_offers(std::move(offers.blobs), channel.size(), alignment, layout);
+    layout.manifest.metadata = {.step = options.step,
+                                .ranks = channel.size(),
+                                .metrics = std::move(offers.metrics),
+                                .attributes = std::move(offers.attributes)};
+  });
+
+  const Phase phase(channel.watch(), "pool the ranks' values");
+  const BlobOrders orders = channel.deal(all_orders);
+  Bytes own;
+  for (const std::uint32_t number : orders.wanted) {
+    const Bytes bytes = std::move(captured[number].bytes);
+    own.insert(own.end(), bytes.begin(), bytes.end());
   }
-  layout.manifest.metadata = {.step = options.step,
-                              .ranks = channel.size(),
-                              .metrics = std::move(offers.metrics),
-                              .attributes = std::move(offers.attributes)};
+  layout.own_offset = orders.place.offset;
+  layout.own_bytes = channel.pass_up(std::move(own), orders.place.keeps);
   return layout;
 }
 

@@ -7,80 +7,80 @@
 namespace meshckpt::internal {
 namespace {
 
-/// Two ranks post their messages to each other in the order of the rounds, so one tag serves for all.
-constexpr int fragment_tag = 1;
+/// Plus `Link::hops`. Two ranks post the messages of one tag to each other in the order of the rounds.
+constexpr int first_fragment_tag = 1;
 constexpr std::int64_t cache_line = 64;
-
-std::int64_t scratch_bytes_of(const Round& round) {
-  std::int64_t bytes = round_up(round.chunk_bytes, cache_line);
-  for (const auto* links : {&round.holders, &round.owners}) {
-    for (const Link& link : *links) bytes += link.same_as ? 0 : round_up(link.bytes, cache_line);
-  }
-  return bytes;
-}
+/// Enough that ranks need not keep step over small tensors.
+constexpr std::size_t most_unfinished_rounds = 32;
 
 }  // namespace
 
 MpiTransport::MpiTransport(Channel& channel, const Plan& plan, const HeldMemory& held_memory,
                            std::span<const Round* const> rounds, Copier& copier, FirstFailure& failure)
     : channel_(channel), plan_(plan), held_memory_(held_memory), copier_(copier), failure_(failure) {
-  std::int64_t most = 0;
-  for (const Round* round : rounds) most = std::max(most, scratch_bytes_of(*round));
-  for (Slot& slot : slots_) slot.scratch = copier.host_buffer(most);
+  BufferRing::Demand demand;
+  for (const Round* round : rounds) demand.add(scratch_bytes_of(*round));
+  scratch_ = BufferRing(copier.host_buffer(demand.ring_bytes()));
 }
 
-void MpiTransport::start_gather(const Round& round, std::size_t slot, std::byte* destination) {
-  Slot& used = begin_round(round, slot, destination);
-  receive(round.holders, Side::chunk, used);
-  send(round.owners, Side::held, used);
+std::int64_t MpiTransport::scratch_bytes_of(const Round& round) const {
+  std::int64_t bytes = 0;
+  for (const Link& link : round.holders) bytes += link.same_as ? 0 : round_up(link.bytes, cache_line);
+  for (const Link& link : round.owners) {
+    bytes += as_message(link.fragments, Side::held, nullptr) != nullptr ? 0 : round_up(link.bytes, cache_line);
+  }
+  return bytes;
 }
 
-std::span<const std::byte> MpiTransport::finish_gather(const Round& round, std::size_t slot) {
-  Slot& used = slots_.at(slot);
-  copy_own(round, Side::held, Side::chunk, used);
-  finish_round(Side::chunk, used);
-  return {used.chunk, static_cast<std::size_t>(round.chunk_bytes)};
+bool MpiTransport::has_room_for(const Round& round) const {
+  return slots_.size() < most_unfinished_rounds && scratch_.has_room(scratch_bytes_of(round));
 }
 
-std::span<std::byte> MpiTransport::prepare_scatter(const Round& round, std::size_t slot) {
-  return {begin_round(round, slot, nullptr).chunk, static_cast<std::size_t>(round.chunk_bytes)};
+bool MpiTransport::poll() {
+  pass_on_arrivals();
+  // One test moves all of MPI's transfers.
+  return std::ranges::any_of(slots_, [](Slot& slot) { return slot.relays_left > 0 || !have_finished(slot.requests); });
 }
 
-void MpiTransport::start_scatter(const Round& round, std::size_t slot) {
-  Slot& used = slots_.at(slot);
-  send(round.holders, Side::chunk, used);
-  receive(round.owners, Side::held, used);
-  copy_own(round, Side::chunk, Side::held, used);
+void MpiTransport::start_gather(const Round& round, std::byte* chunk, bool /*is_kept*/) {
+  Slot& slot = begin_round(round, chunk);
+  receive(round.holders, Side::chunk, slot);
+  send(round.owners, Side::held, slot);
 }
 
-void MpiTransport::finish_scatter(const Round& /*round*/, std::size_t slot) {
-  finish_round(Side::held, slots_.at(slot));
+void MpiTransport::finish_gather() {
+  copy_own(Side::held, Side::chunk, slots_.front());
+  finish_round(Side::chunk);
+}
+
+void MpiTransport::start_scatter(const Round& round, std::byte* chunk) {
+  Slot& slot = begin_round(round, chunk);
+  send(round.holders, Side::chunk, slot);
+  receive(round.owners, Side::held, slot);
+  copy_own(Side::chunk, Side::held, slot);
+}
+
+void MpiTransport::finish_scatter() {
+  finish_round(Side::held);
 }
 
 std::byte* MpiTransport::Slot::take_scratch(std::int64_t bytes) {
-  return scratch.data() + std::exchange(scratch_used, scratch_used + round_up(bytes, cache_line));
+  return std::exchange(free_scratch, free_scratch + round_up(bytes, cache_line));
 }
 
-MpiTransport::Slot& MpiTransport::begin_round(const Round& round, std::size_t slot, std::byte* destination) {
-  Slot& used = slots_.at(slot);
-  used.scratch_used = 0;
-  used.requests.clear();
-  used.arrivals.clear();
-  used.chunk = destination != nullptr ? nullptr : as_chunk(round, used);
-  used.in_place = used.chunk != nullptr;
-  if (!used.in_place) used.chunk = destination != nullptr ? destination : used.take_scratch(round.chunk_bytes);
-  return used;
+MpiTransport::Slot& MpiTransport::begin_round(const Round& round, std::byte* chunk) {
+  return slots_.emplace_back(Slot{&round, chunk, scratch_.take(scratch_bytes_of(round))});
 }
 
-View MpiTransport::view_of(const Fragment& fragment, Side side, const Slot& slot) const {
-  return side == Side::held ? held_memory_.view(fragment) : plan_.in_chunk(fragment, slot.chunk);
+View MpiTransport::view_of(const Fragment& fragment, Side side, std::byte* chunk) const {
+  return side == Side::held ? held_memory_.view(fragment) : plan_.in_chunk(fragment, chunk);
 }
 
-std::byte* MpiTransport::as_message(std::span<const Fragment> fragments, Side side, const Slot& slot) const {
+std::byte* MpiTransport::as_message(std::span<const Fragment> fragments, Side side, std::byte* chunk) const {
   std::byte* start = nullptr;
   std::int64_t bytes = 0;
   for (const Fragment& fragment : fragments) {
-    const View view = view_of(fragment, side, slot);
+    const View view = view_of(fragment, side, chunk);
     if (bytes == 0) start = view.data;
     const bool is_stored_form = view.memory == Memory::host && view.dtype == plan_.tensors[fragment.tensor].dtype;
     if (!is_stored_form || view.data != start + bytes || !view.is_dense()) return nullptr;
@@ -89,7 +89,7 @@ std::byte* MpiTransport::as_message(std::span<const Fragment> fragments, Side si
   return start;
 }
 
-std::byte* MpiTransport::as_chunk(const Round& round, const Slot& slot) const {
+std::byte* MpiTransport::chunk_in_place(const Round& round) const {
   std::int64_t covered = 0;
   for (const Fragment& fragment : round.own) {
     if (fragment.chunk_offset != covered) return nullptr;
@@ -98,15 +98,18 @@ std::byte* MpiTransport::as_chunk(const Round& round, const Slot& slot) const {
     if (reach != fragment.region.size()) return nullptr;
     covered += fragment.bytes;
   }
-  return covered == round.chunk_bytes ? as_message(round.own, Side::held, slot) : nullptr;
+  return covered == round.chunk_bytes ? as_message(round.own, Side::held, nullptr) : nullptr;
 }
 
 void MpiTransport::receive(std::span<const Link> links, Side into, Slot& slot) {
   for (const Link& link : links) {
-    std::byte* message = as_message(link.fragments, into, slot);
+    std::byte* message = as_message(link.fragments, into, slot.chunk);
     if (message == nullptr) message = slot.arrivals.emplace_back(&link, slot.take_scratch(link.bytes)).second;
-    call_mpi("MPI_Irecv", MPI_Irecv, message, narrow<int>(link.bytes), MPI_BYTE, link.peer, fragment_tag,
-             channel_.comm(), &slot.requests.emplace_back());
+    slot.relays_left += link.relays.empty() ? 0 : 1;
+    MPI_Request& request = link.relays.empty() ? slot.requests.emplace_back()
+                                               : relays_[link.hops].emplace_back(Relay{&slot, &link, message}).arrival;
+    call_mpi("MPI_Irecv", MPI_Irecv, message, narrow<int>(link.bytes), MPI_BYTE, link.peer,
+             first_fragment_tag + link.hops, channel_.comm(), &request);
   }
 }
 
@@ -114,42 +117,64 @@ void MpiTransport::send(std::span<const Link> links, Side from, Slot& slot) {
   std::vector<const std::byte*> messages;
   messages.reserve(links.size());
   for (const Link& link : links) {
-    const std::byte* ready = link.same_as ? messages[*link.same_as] : as_message(link.fragments, from, slot);
+    const std::byte* ready = link.same_as ? messages[*link.same_as] : as_message(link.fragments, from, slot.chunk);
     std::byte* at = ready != nullptr ? nullptr : slot.take_scratch(link.bytes);
     messages.push_back(ready != nullptr ? ready : at);
     if (ready != nullptr) continue;
     failure_.attempt([&] {
       for (const Fragment& fragment : link.fragments) {
-        copier_.copy(view_of(fragment, from, slot), plan_.in_message(fragment, at));
+        copier_.copy(view_of(fragment, from, slot.chunk), plan_.in_message(fragment, at));
         at += fragment.bytes;
       }
     });
   }
   if (!links.empty()) failure_.always([&] { copier_.finish(); });
-  for (std::size_t i = 0; i < links.size(); ++i) {
-    call_mpi("MPI_Isend", MPI_Isend, messages[i], narrow<int>(links[i].bytes), MPI_BYTE, links[i].peer, fragment_tag,
-             channel_.comm(), &slot.requests.emplace_back());
+  for (std::size_t i = 0; i < links.size(); ++i) post_send(messages[i], links[i].bytes, links[i].peer, 0, slot);
+}
+
+void MpiTransport::post_send(const std::byte* message, std::int64_t bytes, int peer, int hops, Slot& slot) {
+  call_mpi("MPI_Isend", MPI_Isend, message, narrow<int>(bytes), MPI_BYTE, peer, first_fragment_tag + hops,
+           channel_.comm(), &slot.requests.emplace_back());
+}
+
+// A message waits for earlier ones of as many hops, and those wait only for messages of fewer. So there is no cycle.
+void MpiTransport::pass_on_arrivals() {
+  for (auto& [hops, queue] : relays_) {
+    for (; !queue.empty() && have_finished({&queue.front().arrival, 1}); queue.pop_front()) {
+      const Relay& relay = queue.front();
+      for (const int twin : relay.link->relays)
+        post_send(relay.message, relay.link->bytes, twin, hops + 1, *relay.slot);
+      --relay.slot->relays_left;
+    }
   }
 }
 
-void MpiTransport::copy_own(const Round& round, Side from, Side to, const Slot& slot) {
-  if (slot.in_place) return;
+void MpiTransport::copy_own(Side from, Side to, const Slot& slot) {
+  if (slot.chunk == chunk_in_place(*slot.round)) return;
   failure_.attempt([&] {
-    for (const Fragment& fragment : round.own) copier_.copy(view_of(fragment, from, slot), view_of(fragment, to, slot));
+    for (const Fragment& fragment : slot.round->own) {
+      copier_.copy(view_of(fragment, from, slot.chunk), view_of(fragment, to, slot.chunk));
+    }
   });
 }
 
-void MpiTransport::finish_round(Side into, Slot& slot) {
-  channel_.wait(slot.requests);
+void MpiTransport::finish_round(Side into) {
+  Slot& slot = slots_.front();
+  channel_.wait_until([&] {
+    pass_on_arrivals();
+    return have_finished(slot.requests) && slot.relays_left == 0;
+  });
   failure_.attempt([&] {
     for (auto [link, at] : slot.arrivals) {
       for (const Fragment& fragment : link->fragments) {
-        copier_.copy(plan_.in_message(fragment, at), view_of(fragment, into, slot));
+        copier_.copy(plan_.in_message(fragment, at), view_of(fragment, into, slot.chunk));
         at += fragment.bytes;
       }
     }
   });
   failure_.always([&] { copier_.finish(); });
+  slots_.pop_front();
+  scratch_.give_back_oldest();
 }
 
 }  // namespace meshckpt::internal

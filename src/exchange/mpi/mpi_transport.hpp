@@ -1,13 +1,14 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
+#include <deque>
+#include <map>
 #include <utility>
 #include <vector>
 
 #include "comm/channel.hpp"
 #include "device/copier.hpp"
-#include "device/host_buffer.hpp"
+#include "exchange/transport/buffer_ring.hpp"
 #include "exchange/transport/held_memory.hpp"
 #include "exchange/transport/transport.hpp"
 
@@ -16,49 +17,66 @@ namespace meshckpt::internal {
 /// Through host memory and MPI. What is contiguous already is neither packed nor unpacked.
 class MpiTransport final : public Transport {
  public:
-  /// Takes buffers for the largest of `rounds`.
+  /// Takes buffers for `rounds`.
   MpiTransport(Channel& channel, const Plan& plan, const HeldMemory& held_memory, std::span<const Round* const> rounds,
                Copier& copier, FirstFailure& failure);
 
-  void start_gather(const Round& round, std::size_t slot, std::byte* destination) override;
-  std::span<const std::byte> finish_gather(const Round& round, std::size_t slot) override;
-  std::span<std::byte> prepare_scatter(const Round& round, std::size_t slot) override;
-  void start_scatter(const Round& round, std::size_t slot) override;
-  void finish_scatter(const Round& round, std::size_t slot) override;
+  [[nodiscard]] bool has_room_for(const Round& round) const override;
+  [[nodiscard]] std::byte* chunk_in_place(const Round& round) const override;
+  bool poll() override;
+  void start_gather(const Round& round, std::byte* chunk, bool is_kept) override;
+  void finish_gather() override;
+  void start_scatter(const Round& round, std::byte* chunk) override;
+  void finish_scatter() override;
 
  private:
   /// Where fragments are on this rank.
   enum class Side { held, chunk };
 
+  /// A round that has started.
   struct Slot {
-    HostBuffer scratch;
-    std::int64_t scratch_used = 0;
+    const Round* round = nullptr;
     std::byte* chunk = nullptr;
-    /// Whether the chunk is the held memory itself.
-    bool in_place = false;
-    std::vector<MPI_Request> requests;
+    std::byte* free_scratch = nullptr;
+    std::vector<MPI_Request> requests = {};
     /// Messages that arrive in scratch memory, to be unpacked.
-    std::vector<std::pair<const Link*, std::byte*>> arrivals;
+    std::vector<std::pair<const Link*, std::byte*>> arrivals = {};
+    /// How many of its messages have yet to be passed on.
+    int relays_left = 0;
 
     [[nodiscard]] std::byte* take_scratch(std::int64_t bytes);
   };
 
-  Slot& begin_round(const Round& round, std::size_t slot, std::byte* destination);
-  [[nodiscard]] View view_of(const Fragment& fragment, Side side, const Slot& slot) const;
+  /// A message that goes on to twins once it is here.
+  struct Relay {
+    Slot* slot = nullptr;
+    const Link* link = nullptr;
+    const std::byte* message = nullptr;
+    MPI_Request arrival = MPI_REQUEST_NULL;
+  };
+
+  Slot& begin_round(const Round& round, std::byte* chunk);
+  [[nodiscard]] View view_of(const Fragment& fragment, Side side, std::byte* chunk) const;
   /// Where the fragments start, if they lie one after another in host memory just as a message has them.
-  [[nodiscard]] std::byte* as_message(std::span<const Fragment> fragments, Side side, const Slot& slot) const;
-  [[nodiscard]] std::byte* as_chunk(const Round& round, const Slot& slot) const;
+  [[nodiscard]] std::byte* as_message(std::span<const Fragment> fragments, Side side, std::byte* chunk) const;
+  [[nodiscard]] std::int64_t scratch_bytes_of(const Round& round) const;
   void receive(std::span<const Link> links, Side into, Slot& slot);
   void send(std::span<const Link> links, Side from, Slot& slot);
-  void copy_own(const Round& round, Side from, Side to, const Slot& slot);
-  void finish_round(Side into, Slot& slot);
+  void post_send(const std::byte* message, std::int64_t bytes, int peer, int hops, Slot& slot);
+  void pass_on_arrivals();
+  void copy_own(Side from, Side to, const Slot& slot);
+  void finish_round(Side into);
 
   Channel& channel_;
   const Plan& plan_;
   const HeldMemory& held_memory_;
   Copier& copier_;
   FirstFailure& failure_;
-  std::array<Slot, transport_slots> slots_;
+  BufferRing scratch_;
+  /// Oldest first.
+  std::deque<Slot> slots_;
+  /// By `Link::hops`, each in the order of the rounds.
+  std::map<int, std::deque<Relay>> relays_;
 };
 
 }  // namespace meshckpt::internal

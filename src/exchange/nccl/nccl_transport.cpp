@@ -38,7 +38,7 @@ View bytes_at(std::byte* data, std::int64_t count, Memory memory) {
 NcclNeeds NcclTransport::needs_of(std::span<const Round* const> rounds, const Gpu* gpu) {
   NcclNeeds needs{.gpu = gpu, .peers = {}};
   for (const Round* round : rounds) {
-    needs.scratch_bytes = std::max(needs.scratch_bytes, device_scratch_of(*round) * std::int64_t{transport_slots});
+    needs.scratch_bytes = std::max(needs.scratch_bytes, device_scratch_of(*round) * std::int64_t{device_slots});
     add_peers(*round, needs.peers);
   }
   return needs;
@@ -53,11 +53,7 @@ NcclTransport::NcclTransport(Channel& channel, const Plan& plan, const HeldMemor
       links_(links),
       copier_(copier),
       failure_(failure),
-      needs_(needs_of(rounds, nullptr)) {
-  std::int64_t most = 0;
-  for (const Round* round : rounds) most = std::max(most, round->chunk_bytes);
-  for (Slot& slot : slots_) slot.pinned = copier.host_buffer(most);
-}
+      needs_(needs_of(rounds, nullptr)) {}
 
 NcclTransport::~NcclTransport() {
   copier_.abandon();
@@ -106,16 +102,17 @@ void NcclTransport::for_each_fragment(std::span<const Link> links, std::span<con
   }
 }
 
-NcclTransport::Slot& NcclTransport::begin_round(const Round& round, std::size_t slot, std::byte* destination) {
+NcclTransport::Slot& NcclTransport::begin_round(const Round& round, std::byte* chunk, bool is_kept) {
+  const std::size_t slot = started_++ % device_slots;
   Slot& used = slots_.at(slot);
   used.round = &round;
-  used.is_kept = destination != nullptr;
-  used.host_chunk = used.is_kept ? destination : used.pinned.data();
+  used.is_kept = is_kept;
+  used.host_chunk = chunk;
   used.device_chunk = nullptr;
   used.transfer.reset();
   if (is_broken_ || !round.has_links()) return used;
 
-  std::byte* scratch = links_->scratch() + needs_.scratch_bytes / transport_slots * slot;
+  std::byte* scratch = links_->scratch() + needs_.scratch_bytes / device_slots * slot;
   if (!round.holders.empty()) {
     used.device_chunk = std::exchange(scratch, scratch + round_up(round.chunk_bytes, message_alignment));
   }
@@ -143,8 +140,8 @@ bool NcclTransport::wait_for_transfer(Slot& slot) {
   return !is_broken_;
 }
 
-void NcclTransport::start_gather(const Round& round, std::size_t slot, std::byte* destination) {
-  Slot& used = begin_round(round, slot, destination);
+void NcclTransport::start_gather(const Round& round, std::byte* chunk, bool is_kept) {
+  Slot& used = begin_round(round, chunk, is_kept);
   attempt([&] {
     if (round.holders.empty()) {
       for (const Fragment& own : round.own) copier_.copy(held_memory_.view(own), plan_.in_chunk(own, used.host_chunk));
@@ -172,26 +169,21 @@ void NcclTransport::assemble_chunk(Slot& slot) {
   slot.copies = copier_.mark();
 }
 
-std::span<const std::byte> NcclTransport::finish_gather(const Round& round, std::size_t slot) {
-  Slot& used = slots_.at(slot);
+void NcclTransport::finish_gather() {
+  Slot& used = slots_.at(finished_++ % device_slots);
   attempt([&] {
     if (used.transfer && wait_for_transfer(used)) assemble_chunk(used);
     // Waiting for a chunk that the sink only keeps would leave the bus idle between two chunks.
     if (is_broken_ || used.is_kept) return;
     copier_.wait(used.copies);
     // The next chunk can cross the bus while the sink writes this one.
-    Slot& next = slots_.at((slot + 1) % transport_slots);
+    Slot& next = slots_.at(finished_ % device_slots);
     if (next.transfer && has_arrived(next)) assemble_chunk(next);
   });
-  return {used.host_chunk, static_cast<std::size_t>(round.chunk_bytes)};
 }
 
-std::span<std::byte> NcclTransport::prepare_scatter(const Round& round, std::size_t slot) {
-  return {begin_round(round, slot, nullptr).host_chunk, static_cast<std::size_t>(round.chunk_bytes)};
-}
-
-void NcclTransport::start_scatter(const Round& round, std::size_t slot) {
-  Slot& used = slots_.at(slot);
+void NcclTransport::start_scatter(const Round& round, std::byte* chunk) {
+  Slot& used = begin_round(round, chunk, false);
   attempt([&] {
     if (round.holders.empty()) {
       for (const Fragment& own : round.own) copier_.copy(plan_.in_chunk(own, used.host_chunk), held_memory_.view(own));
@@ -208,10 +200,11 @@ void NcclTransport::start_scatter(const Round& round, std::size_t slot) {
   });
 }
 
-void NcclTransport::finish_scatter(const Round& round, std::size_t slot) {
-  Slot& used = slots_.at(slot);
+void NcclTransport::finish_scatter() {
+  Slot& used = slots_.at(finished_++ % device_slots);
+  const Round& round = *used.round;
   attempt([&] {
-    copier_.wait(used.copies);  // the next read overwrites the pinned chunk
+    copier_.wait(used.copies);  // the next read overwrites the chunk
     if (!used.transfer || !wait_for_transfer(used)) return;
     const auto deliver = [&](const Fragment& fragment, const View& from) {
       copier_.copy(from, held_memory_.view(fragment));

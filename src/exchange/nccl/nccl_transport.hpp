@@ -7,6 +7,7 @@
 
 #include "device/copier.hpp"
 #include "exchange/nccl/nccl_links.hpp"
+#include "exchange/transport/device_setup.hpp"
 #include "exchange/transport/held_memory.hpp"
 #include "exchange/transport/transport.hpp"
 
@@ -31,15 +32,14 @@ class NcclTransport final : public Transport {
 
   void begin() override;
   void end() override;
-  void start_gather(const Round& round, std::size_t slot, std::byte* destination) override;
-  std::span<const std::byte> finish_gather(const Round& round, std::size_t slot) override;
-  std::span<std::byte> prepare_scatter(const Round& round, std::size_t slot) override;
-  void start_scatter(const Round& round, std::size_t slot) override;
-  void finish_scatter(const Round& round, std::size_t slot) override;
+  [[nodiscard]] bool has_room_for(const Round& /*round*/) const override { return started_ - finished_ < device_slots; }
+  void start_gather(const Round& round, std::byte* chunk, bool is_kept) override;
+  void finish_gather() override;
+  void start_scatter(const Round& round, std::byte* chunk) override;
+  void finish_scatter() override;
 
  private:
   struct Slot {
-    HostBuffer pinned;
     const Round* round = nullptr;
     std::byte* host_chunk = nullptr;
     /// Whether `host_chunk` is the sink's.
@@ -54,7 +54,7 @@ class NcclTransport final : public Transport {
     CopyStream::Ticket copies = 0;
   };
 
-  Slot& begin_round(const Round& round, std::size_t slot, std::byte* destination);
+  Slot& begin_round(const Round& round, std::byte* chunk, bool is_kept);
   void launch(Slot& slot, const std::vector<NcclMessage>& sends, const std::vector<NcclMessage>& receives);
   /// Returns false if a peer has failed.
   [[nodiscard]] bool wait_for_transfer(Slot& slot);
@@ -76,7 +76,10 @@ class NcclTransport final : public Transport {
   NcclNeeds needs_;
   std::optional<PeerAlarm> alarm_;
   bool is_broken_ = false;
-  std::array<Slot, transport_slots> slots_;
+  std::array<Slot, device_slots> slots_;
+  /// Counts of rounds.
+  std::size_t started_ = 0;
+  std::size_t finished_ = 0;
 };
 
 }  // namespace meshckpt::internal

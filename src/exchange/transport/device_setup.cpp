@@ -1,11 +1,11 @@
 #include "exchange/transport/device_setup.hpp"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "device/placement.hpp"
 #include "device/rank_device.hpp"
-#include "exchange/transport/transport.hpp"
 #include "plan/planner.hpp"
 
 namespace meshckpt::internal {
@@ -40,7 +40,7 @@ void locate_tensors(MeshContext& mesh, const StateEntries& state) {
 std::int64_t chunk_bytes_for_devices(MeshContext& mesh, const Plan& plan, std::int64_t chunk_bytes) {
   if (std::ranges::none_of(plan.units, &Unit::on_device)) return chunk_bytes;
   // A round holds its own chunk, the messages for that, and the messages for other owners' chunks.
-  constexpr std::int64_t chunks_in_scratch = transport_slots * (2 + chunks_in_flight);
+  constexpr std::int64_t chunks_in_scratch = device_slots * (2 + chunks_in_flight);
   const DeviceOptions& options = mesh.options().device;
   const std::int64_t fitting = options.scratch_bytes / chunks_in_scratch;
   const bool is_limited = options.transport != DeviceTransport::mpi && fitting > 0;
@@ -52,12 +52,12 @@ std::int64_t chunk_bytes_for_devices(MeshContext& mesh, const Plan& plan, std::i
 std::vector<std::uint8_t> units_with_too_many_peers(MeshContext& mesh, const Plan& plan,
                                                     std::span<const Round* const> rounds) {
   std::vector<std::uint8_t> too_wide(plan.units.size());
-  std::set<int> peers;
-  std::uint32_t unit = 0;
+  std::map<std::uint32_t, std::set<int>> peers_by_unit;
   for (const Round* round : rounds) {
-    if (std::exchange(unit, round->unit) != round->unit) peers.clear();
+    std::set<int>& peers = peers_by_unit[round->unit];
     add_peers(*round, peers);
-    if (std::cmp_greater(peers.size(), mesh.options().device.max_nccl_peers)) too_wide[unit] = 1;
+    const bool is_relayed = std::ranges::any_of(round->owners, [](const Link& link) { return link.hops > 0; });
+    if (is_relayed || std::cmp_greater(peers.size(), mesh.options().device.max_nccl_peers)) too_wide[round->unit] = 1;
   }
   const Phase phase(mesh.channel().watch(), "count NCCL peers");
   mesh.channel().any(too_wide);

@@ -11,6 +11,9 @@
 
 namespace meshckpt::internal {
 
+/// Rounds on a device overlap this many at a time, each in a slot with device memory of its own.
+inline constexpr std::size_t device_slots = 2;
+
 /// Adds the ranks that `round` links this one with.
 void add_peers(const Round& round, std::set<int>& peers);
 

@@ -1,16 +1,13 @@
 #pragma once
 
 #include <cstddef>
-#include <span>
 
 #include "plan/plan.hpp"
 
 namespace meshckpt::internal {
 
-/// Rounds overlap two at a time, each in a slot with buffers of its own.
-inline constexpr std::size_t transport_slots = 2;
-
-/// Moves the fragments of rounds between ranks. A `start_` call posts all that other ranks may wait for.
+/// Moves the fragments of rounds between ranks. A `start_` call posts all that other ranks may wait for, and a
+/// `finish_` call ends the oldest round that has started. `chunk` is host memory for the chunk that this rank owns.
 ///
 /// A failure on this rank alone is recorded and not thrown, and the round goes on with whatever is in the buffers.
 /// So all ranks stay together until they agree on the error.
@@ -18,19 +15,24 @@ class Transport {
  public:
   virtual ~Transport() = default;
 
-  /// Before the first round and after the last. Only `end` waits for what goes to a `destination` or to held memory.
+  /// Before the first round and after the last. Only `end` waits for what goes to a kept chunk or to held memory.
   virtual void begin() {}
   virtual void end() {}
 
-  /// The chunk is assembled in the host memory at `destination`, or if that is null, wherever it is cheapest.
-  virtual void start_gather(const Round& round, std::size_t slot, std::byte* destination) = 0;
-  /// The chunk, in host memory that is valid until the slot is used again.
-  [[nodiscard]] virtual std::span<const std::byte> finish_gather(const Round& round, std::size_t slot) = 0;
+  /// Whether `round` can start now. It can if no other is unfinished.
+  [[nodiscard]] virtual bool has_room_for(const Round& round) const = 0;
+  /// The held memory that is the chunk of `round` just as it is stored, if it can serve as `chunk`.
+  [[nodiscard]] virtual std::byte* chunk_in_place(const Round& /*round*/) const { return nullptr; }
+  /// Keeps the unfinished rounds moving while this rank waits for something else. False if none needs that.
+  virtual bool poll() { return false; }
 
-  /// The host memory that the chunk must be read into before `start_scatter`.
-  [[nodiscard]] virtual std::span<std::byte> prepare_scatter(const Round& round, std::size_t slot) = 0;
-  virtual void start_scatter(const Round& round, std::size_t slot) = 0;
-  virtual void finish_scatter(const Round& round, std::size_t slot) = 0;
+  /// A chunk that `is_kept` is not looked at before the end.
+  virtual void start_gather(const Round& round, std::byte* chunk, bool is_kept) = 0;
+  virtual void finish_gather() = 0;
+
+  virtual void start_scatter(const Round& round, std::byte* chunk) = 0;
+  /// Afterwards the chunk's memory is free.
+  virtual void finish_scatter() = 0;
 };
 
 }  // namespace meshckpt::internal

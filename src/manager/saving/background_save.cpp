@@ -1,5 +1,7 @@
 #include "manager/saving/background_save.hpp"
 
+#include <deque>
+
 #include "base/hash.hpp"
 #include "base/stopwatch.hpp"
 
@@ -12,10 +14,12 @@ class BackgroundSave::Sink final : public ChunkSink {
 
   [[nodiscard]] std::byte* destination(const Round& round) override { return save_.staging_.chunk(round).data(); }
 
-  void write(const Round& round, std::span<const std::byte> chunk) override {
-    if (destination(round) != nullptr) return;
-    writer_.write(round, chunk);
-    save_.meter_.advance(round.chunk_bytes, watch_);
+  [[nodiscard]] Job write(const Round& round, std::span<const std::byte> chunk) override {
+    return destination(round) != nullptr ? Job() : writer_.write(round, chunk);
+  }
+
+  void note_written(const Round& round) override {
+    if (destination(round) == nullptr) save_.meter_.advance(round.chunk_bytes, watch_);
   }
 
  private:
@@ -76,11 +80,19 @@ void BackgroundSave::finish_staging(const std::function<void()>& on_progress) {
 
 void BackgroundSave::write_staged_chunks(ChunkSink& writer, Watchdog::Watch& watch,
                                          const std::function<void()>& on_progress) {
+  std::deque<std::pair<const Round*, Job>> in_flight;
+  const auto finish_all_but = [&](std::size_t count) {
+    for (; in_flight.size() > count; in_flight.pop_front()) {
+      in_flight.front().second.finish();
+      meter_.advance(in_flight.front().first->chunk_bytes, watch);
+      on_progress();
+    }
+  };
   for (const Round* round : setup_.job.in_writing_order(staging_.written_later())) {
-    writer.write(*round, staging_.chunk(*round));
-    meter_.advance(round->chunk_bytes, watch);
-    on_progress();
+    in_flight.emplace_back(round, writer.write(*round, staging_.chunk(*round)));
+    finish_all_but(2 * storage_streams);
   }
+  finish_all_but(0);
 }
 
 void BackgroundSave::write_and_commit(Channel& channel) {

@@ -15,6 +15,8 @@ Saver::Saver(MeshContext& mesh, const CheckpointerOptions& options, Logger log, 
   std::uint8_t lacks_threads = mpi_allows_threads() ? 0 : 1;
   mesh.channel().together("compare thread levels", [&] { mesh.channel().any({&lacks_threads, 1}); });
   if (lacks_threads == 0) background_channel_ = mesh.new_channel();
+  series_.in_background = true;
+  series_.without_mpi = lacks_threads != 0;
 }
 
 void Saver::start(const std::filesystem::path& path, const State& state, SaveOptions options) {

@@ -22,9 +22,9 @@ constexpr std::chrono::seconds cache_lifetime{3};
 /// For a name that is known to be stale. On GlusterFS one has been seen to last for five seconds.
 constexpr std::chrono::seconds stale_name_patience{10};
 
-void pause_and_double(std::chrono::milliseconds& pause) {
+std::chrono::milliseconds pause_and_double(std::chrono::milliseconds pause) {
   std::this_thread::sleep_for(pause);
-  pause = std::min(2 * pause, std::chrono::milliseconds(250));
+  return std::min(2 * pause, std::chrono::milliseconds(250));
 }
 
 /// A folder as the server has it. Clients ask for that at each listing, whatever they have cached of single names.
@@ -96,7 +96,7 @@ template <class IsCurrent>
 bool await_listing(const std::filesystem::path& folder, IsCurrent is_current) {
   if (is_on_local_storage(folder)) return true;
   const auto end = std::chrono::steady_clock::now() + stale_name_patience;
-  for (std::chrono::milliseconds pause{2}; std::chrono::steady_clock::now() < end; pause_and_double(pause)) {
+  for (std::chrono::milliseconds pause{2}; std::chrono::steady_clock::now() < end; pause = pause_and_double(pause)) {
     const ServerListing listing(folder);
     if (!listing.tells() || is_current(listing)) return true;
   }
@@ -115,6 +115,16 @@ std::filesystem::path absolute_name(const std::filesystem::path& path) {
 bool is_missing(const std::filesystem::path& path) {
   struct stat status {};
   return retry_interrupted([&] { return ::lstat(path.c_str(), &status); }) != 0 && errno == ENOENT;
+}
+
+template <class Reach>
+auto reach_new(const std::filesystem::path& path, Reach reach) {
+  try {
+    return CacheWait().outlast(path, reach);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::not_found) throw;
+    fail_on(path.string(), ErrorCode::not_found, "one rank has made it, but {}", not_shared);
+  }
 }
 
 }  // namespace
@@ -149,21 +159,21 @@ bool CacheWait::wait_for_another_try(const std::filesystem::path& path, const Er
     end_ = now;
     return error.code() == ErrorCode::corrupt;
   }
-  if (!end_) end_ = now + cache_lifetime;
-  if (now < *end_) pause_and_double(pause_);
+  auto unset = std::chrono::steady_clock::time_point::max();
+  end_.compare_exchange_strong(unset, now + cache_lifetime);
+  if (now < end_.load()) pause_ = pause_and_double(pause_);
   await_current_name(absolute_name(path).parent_path());
   await_current_name(path);
   if (existence_ == Existence::unknown && is_missing(path)) end_ = now;
   return true;
 }
 
+void create_in_new_folder(const std::filesystem::path& path) {
+  reach_new(path.parent_path(), [&](Caching) { return File::create(path); }).close();
+}
+
 File join_in_writing(const std::filesystem::path& path) {
-  try {
-    return CacheWait().outlast(path, [&](Caching) { return File::open_to_write(path); });
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::not_found) throw;
-    fail_on(path.string(), ErrorCode::not_found, "rank 0 has made it, but {}", not_shared);
-  }
+  return reach_new(path, [&](Caching) { return File::open_to_write(path); });
 }
 
 }  // namespace meshckpt::internal

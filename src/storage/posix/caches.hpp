@@ -1,8 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <filesystem>
-#include <optional>
 #include <string_view>
 
 #include "meshckpt/error.hpp"
@@ -23,7 +23,8 @@ void await_current_names_in(const std::filesystem::path& folder);
   return error.code() == ErrorCode::corrupt || error.code() == ErrorCode::not_found || error.code() == ErrorCode::io;
 }
 
-/// Repeats a reading until no cache can be the cause of its failure. All readings through one object share one wait.
+/// Repeats a reading until no cache can be the cause of its failure. All readings through one object share one wait,
+/// on whichever threads they are.
 class CacheWait {
  public:
   /// Whether another rank has seen the file. If not, a name that its folder does not list is missing without a wait.
@@ -46,14 +47,14 @@ class CacheWait {
   }
 
   /// Whether all that was cached at the first failure has expired.
-  [[nodiscard]] bool is_over() const { return end_ && std::chrono::steady_clock::now() >= *end_; }
+  [[nodiscard]] bool is_over() const { return std::chrono::steady_clock::now() >= end_.load(); }
 
  private:
   [[nodiscard]] bool wait_for_another_try(const std::filesystem::path& path, const Error& error);
 
   Existence existence_;
-  std::optional<std::chrono::steady_clock::time_point> end_;
-  std::chrono::milliseconds pause_{2};
+  std::atomic<std::chrono::steady_clock::time_point> end_ = std::chrono::steady_clock::time_point::max();
+  std::atomic<std::chrono::milliseconds> pause_ = std::chrono::milliseconds(2);
 };
 
 /// Ends the message of a rank that has waited in vain for a file.
@@ -61,7 +62,9 @@ inline constexpr std::string_view not_shared =
     "another rank does not see it there: the ranks do not share this folder. Choose one on a file system that all of "
     "their hosts mount";
 
-/// Opens a file that rank 0 has just made. If this host never sees it, the error says what that means.
+/// Creates an empty file in a folder that rank 0 has just made. If this host never sees that, the error says so.
+void create_in_new_folder(const std::filesystem::path& path);
+/// Opens a file that another rank has just made, likewise.
 [[nodiscard]] File join_in_writing(const std::filesystem::path& path);
 
 }  // namespace meshckpt::internal

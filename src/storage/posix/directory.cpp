@@ -1,13 +1,9 @@
 #include "storage/posix/directory.hpp"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
 #include <cstdio>
 #include <random>
 
@@ -91,20 +87,6 @@ std::vector<std::string> list_names(const std::filesystem::path& directory) {
     throw system_error(failure.value(), "list", directory);
   }
   return names;
-}
-
-bool is_on_local_storage(const std::filesystem::path& path) {
-  struct statfs system {};
-  std::error_code no_working_directory;
-  for (auto at = std::filesystem::absolute(path, no_working_directory); ::statfs(at.c_str(), &system) != 0;
-       at = at.parent_path()) {
-    if (errno == ESTALE || !at.has_relative_path()) return false;
-  }
-  constexpr std::uint32_t zfs_magic = 0x2fc12fc1;
-  constexpr std::array<std::uint32_t, 9> local = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
-                                                  F2FS_SUPER_MAGIC, zfs_magic,       TMPFS_MAGIC,
-                                                  RAMFS_MAGIC,      SQUASHFS_MAGIC,  OVERLAYFS_SUPER_MAGIC};
-  return std::ranges::count(local, static_cast<std::uint32_t>(system.f_type)) > 0;
 }
 
 void sync_directory(const std::filesystem::path& path) {

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "storage/posix/file_system.hpp"
+
 /// Looking at names, and changing them. NFS may send a change twice and report the failure of the second, so a change
 /// that seems to have failed counts as done if its result is there.
 namespace meshckpt::internal {
@@ -30,9 +32,6 @@ struct PathStatus {
 
 /// The names in a directory, in no order; none if it is missing.
 [[nodiscard]] std::vector<std::string> list_names(const std::filesystem::path& directory);
-
-/// Whether `path` is, or would be, on a file system that no other host can change.
-[[nodiscard]] bool is_on_local_storage(const std::filesystem::path& path);
 
 /// Makes the names in a directory durable.
 void sync_directory(const std::filesystem::path& path);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include "base/errors.hpp"
@@ -43,6 +44,11 @@ void write_back(int descriptor, const std::filesystem::path& path, std::int64_t 
   if (!is_unsupported(errno) && errno != EPERM) throw system_error(errno, "write", path);
 }
 
+void close_descriptor(int descriptor, const std::filesystem::path& path) {
+  // Linux frees the descriptor even when interrupted.
+  if (::close(descriptor) != 0 && errno != EINTR) throw system_error(errno, "close", path);
+}
+
 /// What `mincore` says of the page that holds this byte, or nothing if the file cannot be asked.
 std::optional<bool> residence_of(int descriptor, std::int64_t offset) noexcept {
   const std::int64_t page_bytes = ::sysconf(_SC_PAGESIZE);
@@ -56,8 +62,18 @@ std::optional<bool> residence_of(int descriptor, std::int64_t offset) noexcept {
 
 }  // namespace
 
+struct File::Direct {
+  explicit Direct(int flags) : access_mode(flags & O_ACCMODE) {}
+
+  int access_mode;
+  std::mutex mutex;
+  std::optional<int> descriptor;
+};
+
 File::File(const std::filesystem::path& path, int flags)
-    : path_(path), descriptor_(retry_interrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC, 0666); })) {
+    : path_(path),
+      direct_(std::make_unique<Direct>(flags)),
+      descriptor_(retry_interrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC, 0666); })) {
   if (descriptor_ >= 0) return;
   const int reason = errno;
   throw system_error(reason == ENOENT && is_stale(path) ? ESTALE : reason, (flags & O_CREAT) != 0 ? "create" : "open",
@@ -83,17 +99,36 @@ File File::create(const std::filesystem::path& path) {
 }
 
 File::File(File&& other) noexcept
-    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)), caching_(other.caching_) {}
+    : path_(std::move(other.path_)),
+      direct_(std::move(other.direct_)),
+      descriptor_(std::exchange(other.descriptor_, -1)),
+      caching_(other.caching_) {}
 
 File& File::operator=(File&& other) noexcept {
   std::swap(path_, other.path_);
+  std::swap(direct_, other.direct_);
   std::swap(descriptor_, other.descriptor_);
   std::swap(caching_, other.caching_);
   return *this;
 }
 
 File::~File() {
+  if (direct_ && direct_->descriptor >= 0) ::close(*direct_->descriptor);
   if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+// Not by name, which may be another file's by now.
+int File::direct_descriptor() const {
+  const std::scoped_lock lock(direct_->mutex);
+  if (direct_->descriptor) return *direct_->descriptor;
+  const std::string link = fmt::format("/proc/self/fd/{}", descriptor_);
+  const int opened =
+      retry_interrupted([&] { return ::open(link.c_str(), direct_->access_mode | O_DIRECT | O_CLOEXEC); });
+  const int reason = opened < 0 ? errno : 0;
+  struct stat unused {};
+  const bool is_gone = reason == ESTALE || (reason == ENOENT && ::lstat(link.c_str(), &unused) == 0);
+  if (is_gone) throw failure_of_open_file(reason, "open", path_);
+  return direct_->descriptor.emplace(opened);
 }
 
 File::Status File::status() const {
@@ -101,7 +136,7 @@ File::Status File::status() const {
   // Only ever compared, so a time that is too far off may wrap around.
   const std::uint64_t modified_ns =
       static_cast<std::uint64_t>(status.st_mtim.tv_sec) * 1'000'000'000 + status.st_mtim.tv_nsec;
-  return {status.st_size, status.st_ino, modified_ns};
+  return {status.st_size, status.st_ino, modified_ns, status.st_dev};
 }
 
 void File::read(std::int64_t offset, std::span<std::byte> out) const {
@@ -149,13 +184,12 @@ bool File::is_cached(std::int64_t offset) const noexcept {
 }
 
 std::optional<std::int64_t> File::read_direct(std::int64_t offset, std::span<std::byte> out) const {
-  if (::fcntl(descriptor_, F_SETFL, O_DIRECT) != 0) return std::nullopt;
-  const ssize_t done = retry_interrupted([&] { return ::pread(descriptor_, out.data(), out.size(), offset); });
-  const int error_number = errno;
-  if (::fcntl(descriptor_, F_SETFL, 0) != 0) throw failure_of_open_file(errno, "read", path_);
+  const int direct = direct_descriptor();
+  if (direct < 0) return std::nullopt;
+  const ssize_t done = retry_interrupted([&] { return ::pread(direct, out.data(), out.size(), offset); });
   if (done >= 0) return done;
-  if (is_unsupported(error_number) || error_number == EFAULT) return std::nullopt;
-  throw failure_of_open_file(error_number, "read", path_);
+  if (is_unsupported(errno) || errno == EFAULT) return std::nullopt;
+  throw failure_of_open_file(errno, "read", path_);
 }
 
 void File::write(std::int64_t offset, std::span<const std::byte> bytes) const {
@@ -165,6 +199,15 @@ void File::write(std::int64_t offset, std::span<const std::byte> bytes) const {
     offset += done;
     bytes = bytes.subspan(static_cast<std::size_t>(done));
   }
+}
+
+std::optional<std::int64_t> File::write_direct(std::int64_t offset, std::span<const std::byte> bytes) const {
+  const int direct = direct_descriptor();
+  if (direct < 0) return std::nullopt;
+  const ssize_t done = retry_interrupted([&] { return ::pwrite(direct, bytes.data(), bytes.size(), offset); });
+  if (done >= 0) return done;
+  if (is_unsupported(errno) || errno == EFAULT) return std::nullopt;
+  throw system_error(errno, "write", path_);
 }
 
 bool File::allocate(std::int64_t bytes) const {
@@ -191,6 +234,7 @@ void File::finish_writeback(std::int64_t offset, std::int64_t bytes) const {
 }
 
 void File::sync_and_close() {
+  close_direct();
   if (retry_interrupted([&] { return ::fsync(descriptor_); }) != 0) throw system_error(errno, "sync", path_);
   // When HDF5 reads a header, the kernel reads ahead into what other hosts have yet to write. GlusterFS and CephFS
   // would serve those zeros to every later reader on this host.
@@ -203,8 +247,13 @@ void File::drop_cached_pages() const noexcept {
 }
 
 void File::close() {
-  // Linux frees the descriptor even when interrupted.
-  if (::close(std::exchange(descriptor_, -1)) != 0 && errno != EINTR) throw system_error(errno, "close", path_);
+  close_direct();
+  close_descriptor(std::exchange(descriptor_, -1), path_);
+}
+
+void File::close_direct() {
+  const int direct = std::exchange(direct_->descriptor, -1).value_or(-1);
+  if (direct >= 0) close_descriptor(direct, path_);
 }
 
 void write_new_file(const std::filesystem::path& path, std::string_view text) {

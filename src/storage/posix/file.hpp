@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,7 +14,8 @@ namespace meshckpt::internal {
 /// A reading that bypasses the caches drops the file's pages from this host's, and then uses direct I/O if it can.
 enum class Caching { allowed, bypassed };
 
-/// An open file. Transfers are whole, whatever the system cuts short or interrupts, and failures throw.
+/// An open file. Transfers are whole, whatever the system cuts short or interrupts, and failures throw. Any number of
+/// threads may call its const functions at once.
 class File {
  public:
   static constexpr std::int64_t direct_alignment = 4096;
@@ -22,6 +24,8 @@ class File {
     std::int64_t bytes = 0;
     std::uint64_t inode = 0;
     std::uint64_t modified_ns = 0;
+    /// Equal for two files of one host if one client of one file system serves both.
+    std::uint64_t device = 0;
   };
 
   /// Refuses anything but a regular file: opening a FIFO could wait for good.
@@ -54,6 +58,8 @@ class File {
   [[nodiscard]] std::int64_t read_past_cache(std::int64_t offset, std::span<std::byte> out) const;
 
   void write(std::int64_t offset, std::span<const std::byte> bytes) const;
+  /// As `read_direct`.
+  [[nodiscard]] std::optional<std::int64_t> write_direct(std::int64_t offset, std::span<const std::byte> bytes) const;
   /// Grows the file to `bytes`, and takes their space now. False if the file system cannot.
   [[nodiscard]] bool allocate(std::int64_t bytes) const;
   void resize(std::int64_t bytes) const;
@@ -64,13 +70,19 @@ class File {
   /// Ends a writing: makes it durable, and leaves no page of the file in this host's cache.
   void sync_and_close();
   void close();
-
- private:
-  File(const std::filesystem::path& path, int flags);
-
   void drop_cached_pages() const noexcept;
 
+ private:
+  struct Direct;
+
+  File(const std::filesystem::path& path, int flags);
+
+  /// A second descriptor, opened when it is first asked for. Negative if the file system has no direct I/O.
+  [[nodiscard]] int direct_descriptor() const;
+  void close_direct();
+
   std::filesystem::path path_;
+  std::unique_ptr<Direct> direct_;
   int descriptor_ = -1;
   Caching caching_ = Caching::allowed;
 };

@@ -1,16 +1,16 @@
 #include "storage/posix/space.hpp"
 
-#include <linux/magic.h>
 #include <sys/vfs.h>
 
 #include "base/errors.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "storage/posix/file.hpp"
+#include "storage/posix/file_system.hpp"
 
 namespace meshckpt::internal {
 
-void reserve_space(std::span<const PlannedFile> files) {
+void require_space(std::span<const PlannedFile> files) {
   if (files.empty()) return;
   const std::filesystem::path folder = files.front().path.parent_path();
   std::int64_t needed = 0;
@@ -23,9 +23,12 @@ void reserve_space(std::span<const PlannedFile> files) {
     fail_on(folder.string(), ErrorCode::no_space, "cannot reserve {}: No space left on device, which has {} free",
             format_bytes(needed), format_bytes(static_cast<std::int64_t>(free_bytes)));
   }
+}
 
+void reserve_space(std::span<const PlannedFile> files) {
+  if (files.empty()) return;
   // On tmpfs, fallocate has one rank clear all the pages that the others are about to fill.
-  const bool allocates = !is_known || system.f_type != TMPFS_MAGIC;
+  const bool allocates = file_system_of(files.front().path).kind != FileSystemKind::memory;
   std::size_t begun = 0;
   try {
     for (const PlannedFile& planned : files) {

@@ -11,8 +11,10 @@ struct PlannedFile {
   std::int64_t bytes = 0;
 };
 
-/// Grows empty files of one folder to their sizes. Throws `no_space` unless they fit, all together, as far as the file
-/// system can tell; it may then be called again.
+/// Throws `no_space` unless these files of one folder fit, all together, as far as the file system can tell.
+void require_space(std::span<const PlannedFile> files);
+
+/// Grows empty files of one folder to their sizes. After a failure they are empty again.
 void reserve_space(std::span<const PlannedFile> files);
 
 }  // namespace meshckpt::internal

@@ -10,7 +10,7 @@ namespace {
 
 /// Below this, the kernel's read-ahead is the better way.
 constexpr std::int64_t least_direct_bytes = 512 * kib;
-constexpr std::int64_t most_direct_bytes = 8 * mib;
+constexpr std::int64_t most_direct_bytes = 4 * mib;
 /// Fits the CPU's cache.
 constexpr std::int64_t slice_bytes = mib;
 

@@ -48,7 +48,10 @@ class BlockChecker {
 }  // namespace
 
 SourceReader::SourceReader(const Inventory& inventory, bool direct_io)
-    : inventory_(inventory), files_(inventory), bulk_(direct_io) {}
+    : SourceReader(inventory, std::make_shared<ListedFiles>(inventory), direct_io) {}
+
+SourceReader::SourceReader(const Inventory& inventory, std::shared_ptr<ListedFiles> files, bool direct_io)
+    : inventory_(inventory), files_(std::move(files)), bulk_(direct_io) {}
 
 SourceReader::~SourceReader() = default;
 
@@ -68,7 +71,7 @@ void SourceReader::read(std::span<const Span> spans, std::span<std::byte> out) {
         const StoredTensor& next = inventory_.tensors[spans[count].tensor];
         if (next.file != first.file || next.offset != offset + bytes - spans[count].begin) break;
       }
-      files_.read(first.file, [&](const File& file) {
+      files_->read(first.file, [&](const File& file) {
         BlockChecker checker(inventory_, spans.first(count), out);
         bulk_.read(file, offset, out.first(bytes), [&](std::int64_t filled) {
           if (inventory_.kind == SourceKind::checkpoint) checker.check_until(filled);
@@ -83,7 +86,7 @@ void SourceReader::read(std::span<const Span> spans, std::span<std::byte> out) {
 }
 
 void SourceReader::decode(const Span& span, std::span<std::byte> out) {
-  files_.read(inventory_.tensors[span.tensor].file, [&](const File& file) {
+  files_->read(inventory_.tensors[span.tensor].file, [&](const File& file) {
     // It is kept only when its file is.
     std::unique_ptr<Hdf5Decoder> decoder = std::move(decoder_);
     if (!decoder) decoder = std::make_unique<Hdf5Decoder>(inventory_, file);
@@ -94,7 +97,7 @@ void SourceReader::decode(const Span& span, std::span<std::byte> out) {
 
 Bytes SourceReader::read(const StoredBlob& blob) {
   Bytes bytes(blob.bytes);
-  files_.read(0, [&](const File& file) {
+  files_->read(0, [&](const File& file) {
     file.read(blob.offset, bytes);
     if (checksum(bytes) == blob.checksum) return;
     fail_on(blob.name, ErrorCode::corrupt, "it is damaged: the checksum does not match at byte {} of {}", blob.offset,

@@ -20,6 +20,8 @@ class Hdf5Decoder;
 class SourceReader {
  public:
   explicit SourceReader(const Inventory& inventory, bool direct_io = true);
+  /// Shares `files` with the readers of other threads. Tensors that HDF5 must decode are for one reader alone.
+  SourceReader(const Inventory& inventory, std::shared_ptr<ListedFiles> files, bool direct_io);
   ~SourceReader();
   SourceReader(const SourceReader&) = delete;
   SourceReader& operator=(const SourceReader&) = delete;
@@ -36,7 +38,7 @@ class SourceReader {
   void decode(const Span& span, std::span<std::byte> out);
 
   const Inventory& inventory_;
-  ListedFiles files_;
+  std::shared_ptr<ListedFiles> files_;
   /// Over a file that `files_` keeps open.
   std::unique_ptr<Hdf5Decoder> decoder_;
   BulkReader bulk_;

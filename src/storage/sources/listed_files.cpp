@@ -41,16 +41,20 @@ void require_on_server(const Inventory& inventory) {
   }
 }
 
-const File& ListedFiles::kept(std::uint32_t number) {
+std::shared_ptr<const File> ListedFiles::kept(std::uint32_t number) {
   // Far below the usual limit on descriptors, however many files a source has.
   constexpr std::size_t most_kept = 64;
+  const std::scoped_lock lock(mutex_);
   if (const auto found = kept_.find(number); found != kept_.end()) return found->second;
   if (kept_.size() == most_kept) kept_.erase(kept_.begin());
-  return kept_.emplace(number, open(number, Caching::allowed)).first->second;
+  return kept_.emplace(number, std::make_shared<File>(open(number, Caching::allowed))).first->second;
 }
 
 File ListedFiles::reopened(std::uint32_t number) {
-  kept_.erase(number);
+  {
+    const std::scoped_lock lock(mutex_);
+    kept_.erase(number);
+  }
   // The part files of two saves can have the same header. Only state.h5 shows whether this is the same checkpoint.
   if (inventory_.kind == SourceKind::checkpoint && number != 0) (void)open(0, Caching::bypassed);
   return open(number, Caching::bypassed);

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
+#include <mutex>
 
 #include "base/errors.hpp"
 #include "storage/format/inventory.hpp"
@@ -18,7 +20,7 @@ namespace meshckpt::internal {
 /// Throws unless the server still has these files. A host can read all of a deleted one from its cache.
 void require_on_server(const Inventory& inventory);
 
-/// Local. The files of an inventory, which must outlive this.
+/// Local. The files of an inventory, which must outlive this. For any number of threads.
 class ListedFiles {
  public:
   explicit ListedFiles(const Inventory& inventory) : inventory_(inventory) {}
@@ -28,18 +30,19 @@ class ListedFiles {
   template <class Work>
   auto read(std::uint32_t number, Work work) {
     return wait_.outlast(inventory_.files[number].path, [&](Caching caching) {
-      return caching == Caching::allowed ? work(kept(number)) : work(reopened(number));
+      return caching == Caching::allowed ? work(*kept(number)) : work(reopened(number));
     });
   }
 
  private:
-  [[nodiscard]] const File& kept(std::uint32_t number);
+  [[nodiscard]] std::shared_ptr<const File> kept(std::uint32_t number);
   [[nodiscard]] File reopened(std::uint32_t number);
   [[nodiscard]] File open(std::uint32_t number, Caching caching) const;
 
   const Inventory& inventory_;
   CacheWait wait_;
-  std::map<std::uint32_t, File> kept_;
+  std::mutex mutex_;
+  std::map<std::uint32_t, std::shared_ptr<const File>> kept_;
 };
 
 /// Local, on the rank that made `inventory` from `path`. Throws `conflict` if the source has been replaced since, and

@@ -10,38 +10,73 @@
 #include "storage/write/collective_writer.hpp"
 
 namespace meshckpt::internal {
+namespace {
 
-CheckpointWriter::CheckpointWriter(const WritePlan& plan, std::filesystem::path directory, Report& report,
-                                   std::unique_ptr<CollectiveWriter> collective)
-    : plan_(plan), directory_(std::move(directory)), report_(report), collective_(std::move(collective)) {}
+/// Of the page cache, for one rank.
+constexpr std::int64_t cache_window_bytes = 64 * mib;
+/// Direct I/O takes a second descriptor for each, and a process may be limited to 1024.
+constexpr std::size_t most_files_with_direct_io = 128;
+
+}  // namespace
+
+CheckpointWriter::CheckpointWriter(const WritePlan& plan, std::filesystem::path directory, bool bypasses_cache,
+                                   Report& report)
+    : plan_(plan),
+      directory_(std::move(directory)),
+      bypasses_cache_(bypasses_cache),
+      report_(report),
+      behind_batches_(cache_window_bytes) {
+  while (lanes_.size() < storage_streams) lanes_.push_back({BulkWriter(cache_window_bytes / storage_streams)});
+}
 
 CheckpointWriter::~CheckpointWriter() = default;
 
-void CheckpointWriter::write(const Round& round, std::span<const std::byte> chunk) {
-  hash_blocks(round, chunk);
+void CheckpointWriter::write_through(std::unique_ptr<CollectiveWriter> collective) {
+  collective_ = std::move(collective);
+}
+
+Job CheckpointWriter::write(const Round& round, std::span<const std::byte> chunk) {
+  const File& target = file(plan_.file_of(round));
+  std::byte* const in_batch = collective_ ? collective_->place_in_batch(round) : nullptr;
+  const bool may_bypass_cache = bypasses_cache_ && !collective_ && files_.size() <= most_files_with_direct_io;
+  return threads_.give([=, this, &round, &target](std::size_t number) {
+    Lane& lane = lanes_[number];
+    hash_blocks(round, chunk, lane);
+    const Stopwatch stopwatch(lane.write_seconds);
+    if (in_batch != nullptr) {
+      std::ranges::copy(chunk, in_batch);
+    } else {
+      lane.bulk.write(target, plan_.offset_of(round), chunk, may_bypass_cache);
+    }
+    lane.bytes += round.chunk_bytes;
+  });
+}
+
+bool CheckpointWriter::meets_before(const Round* round) const {
+  return collective_ && collective_->meets_before(round);
+}
+
+void CheckpointWriter::meet(bool has_failed) {
   const Stopwatch stopwatch(report_.phase_seconds["write"]);
-  if (is_collective(round)) collective_->write(round, chunk);
-  if (chunk.empty()) return;
-  if (!is_collective(round)) file(plan_.plan.units[round.unit].file).write(plan_.offset_of(round), chunk);
-  write_back(round);
-  report_.storage_bytes += round.chunk_bytes;
+  for (const Stretch& written : collective_->meet(has_failed)) {
+    behind_batches_.add(file(narrow<std::uint32_t>(written.item)), written.begin, written.bytes());
+  }
 }
 
-void CheckpointWriter::skip(const Round& round) {
-  if (is_collective(round)) collective_->write(round, {});
-}
-
-void CheckpointWriter::write_at(std::int64_t offset, std::span<const std::byte> bytes) {
-  const Stopwatch stopwatch(report_.phase_seconds["write"]);
-  if (!bytes.empty()) file(0).write(offset, bytes);
-}
-
-void CheckpointWriter::finish() {
-  const std::vector<std::uint64_t> segment = make_checksum_segment(checksums_);
-  write_at(plan_.checksums_offset, std::as_bytes(std::span(segment)));
-  // This covers what MPI-IO wrote from this node as well, since these were open all the while, in its access mode.
-  const Stopwatch stopwatch(report_.phase_seconds["sync"]);
-  for (auto& [number, written] : std::exchange(files_, {})) written.sync_and_close();
+void CheckpointWriter::end_chunks() {
+  threads_.join();
+  collective_.reset();
+  double checksum_seconds = 0;
+  double write_seconds = 0;
+  for (const Lane& lane : std::exchange(lanes_, {})) {
+    checksums_.insert(checksums_.end(), lane.checksums.begin(), lane.checksums.end());
+    report_.storage_bytes += lane.bytes;
+    checksum_seconds = std::max(checksum_seconds, lane.checksum_seconds);
+    write_seconds = std::max(write_seconds, lane.write_seconds);
+  }
+  std::ranges::sort(checksums_, {}, &BlockChecksum::block);
+  report_.phase_seconds["checksum"] += checksum_seconds;
+  report_.phase_seconds["write"] += write_seconds;
 }
 
 const File& CheckpointWriter::file(std::uint32_t number) {
@@ -49,34 +84,34 @@ const File& CheckpointWriter::file(std::uint32_t number) {
   return files_.emplace(number, join_in_writing(directory_ / format::file_name(number))).first->second;
 }
 
-// A rank keeps a small window of the page cache, and uses its pages again. So a save does not push the job's own files
-// out of the cache, and its last sync is short enough for any deadline.
-void CheckpointWriter::write_back(const Round& round) {
-  constexpr std::int64_t window_bytes = 64 * mib;
-  file(plan_.plan.units[round.unit].file).start_writeback(plan_.offset_of(round), round.chunk_bytes);
-  in_flight_.push_back(&round);
-  bytes_in_flight_ += round.chunk_bytes;
-  for (; bytes_in_flight_ > window_bytes && in_flight_.size() > 2; in_flight_.pop_front()) {
-    const Round& oldest = *in_flight_.front();
-    file(plan_.plan.units[oldest.unit].file).finish_writeback(plan_.offset_of(oldest), oldest.chunk_bytes);
-    bytes_in_flight_ -= oldest.chunk_bytes;
-  }
+void CheckpointWriter::leave(std::uint32_t number) {
+  if (auto left = files_.extract(number)) left.mapped().close();
 }
 
-void CheckpointWriter::hash_blocks(const Round& round, std::span<const std::byte> chunk) {
-  const Stopwatch stopwatch(report_.phase_seconds["checksum"]);
+// This covers what MPI-IO wrote from this host as well, since these were open all the while, in its access mode.
+void CheckpointWriter::sync() {
+  std::vector<Job> syncs;
+  for (auto& entry : files_) syncs.push_back(threads_.give([&entry](std::size_t) { entry.second.sync_and_close(); }));
+  threads_.join();
+  files_.clear();
+  for (const Job& job : syncs) job.finish();
+}
+
+void CheckpointWriter::abandon() noexcept {
+  threads_.join();
+  files_.clear();
+}
+
+void CheckpointWriter::hash_blocks(const Round& round, std::span<const std::byte> chunk, Lane& lane) const {
+  const Stopwatch stopwatch(lane.checksum_seconds);
   for (const Span& span : round.spans) {
     const std::int64_t first_block = plan_.layout.places[span.tensor].first_block;
     for (std::int64_t at = span.begin; at < span.end; at += plan_.block_bytes) {
       const std::int64_t bytes = std::min(plan_.block_bytes, span.end - at);
-      checksums_.push_back({first_block + at / plan_.block_bytes, checksum(chunk.first(bytes))});
+      lane.checksums.push_back({first_block + at / plan_.block_bytes, checksum(chunk.first(bytes))});
       chunk = chunk.subspan(bytes);
     }
   }
-}
-
-bool CheckpointWriter::is_collective(const Round& round) const {
-  return collective_ && !plan_.plan.units[round.unit].packed;
 }
 
 }  // namespace meshckpt::internal

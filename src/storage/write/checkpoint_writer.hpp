@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -11,54 +10,66 @@
 #include "exchange/chunk_ends.hpp"
 #include "meshckpt/report.hpp"
 #include "storage/format/checksum_table.hpp"
-#include "storage/posix/file.hpp"
+#include "storage/write/bulk_writer.hpp"
 #include "storage/write/write_plan.hpp"
 
 namespace meshckpt::internal {
 
 class CollectiveWriter;
 
-/// Hashes and writes one rank's chunks into the files of an unfinished checkpoint, which exist already.
-/// Without a collective writer it calls neither MPI nor HDF5, and takes chunks in any order.
+/// Hashes and writes one rank's chunks, several at a time, into the files of an unfinished checkpoint, which exist
+/// already. Without a collective writer it calls neither MPI nor HDF5, and takes chunks in any order.
 class CheckpointWriter final : public ChunkSink {
  public:
-  /// `report` gets the bytes written and the seconds of "checksum", "write" and "sync".
-  CheckpointWriter(const WritePlan& plan, std::filesystem::path directory, Report& report,
-                   std::unique_ptr<CollectiveWriter> collective);
+  /// `report` gets the bytes written, and the seconds of "checksum" and "write" on the busiest thread.
+  CheckpointWriter(const WritePlan& plan, std::filesystem::path directory, bool bypasses_cache, Report& report);
   ~CheckpointWriter() override;
   CheckpointWriter(const CheckpointWriter&) = delete;
   CheckpointWriter& operator=(const CheckpointWriter&) = delete;
 
-  /// Opens the file of `round` now, and not when it is first written.
-  void open(const Round& round) { (void)file(plan_.plan.units[round.unit].file); }
-  void write(const Round& round, std::span<const std::byte> chunk) override;
-  void skip(const Round& round) override;
+  /// Before the first chunk.
+  void write_through(std::unique_ptr<CollectiveWriter> collective);
 
-  /// Into state.h5.
-  void write_at(std::int64_t offset, std::span<const std::byte> bytes);
-  /// Of the blocks that this rank answers for. Those of a linked file are added by the caller.
+  [[nodiscard]] Job write(const Round& round, std::span<const std::byte> chunk) override;
+  [[nodiscard]] bool meets_before(const Round* round) const override;
+  void meet(bool has_failed) override;
+  /// After the last chunk.
+  void end_chunks();
+
+  /// Of the blocks that this rank answers for, sorted by `end_chunks`. Those of a linked file are added by the caller.
   [[nodiscard]] std::vector<BlockChecksum>& checksums() noexcept { return checksums_; }
 
-  /// Writes the checksums, then syncs and closes the files.
-  void finish();
+  /// Opens it, unless it is open.
+  const File& file(std::uint32_t number);
+  /// Closes it, if it is open, and leaves its sync to another rank.
+  void leave(std::uint32_t number);
+  /// Syncs and closes all that are open.
+  void sync();
   /// Lets go of the files after a failure.
-  void abandon() noexcept { files_.clear(); }
+  void abandon() noexcept;
 
  private:
-  const File& file(std::uint32_t number);
-  void write_back(const Round& round);
-  void hash_blocks(const Round& round, std::span<const std::byte> chunk);
-  [[nodiscard]] bool is_collective(const Round& round) const;
+  struct Lane {
+    BulkWriter bulk;
+    std::vector<BlockChecksum> checksums = {};
+    std::int64_t bytes = 0;
+    double checksum_seconds = 0;
+    double write_seconds = 0;
+  };
+
+  void hash_blocks(const Round& round, std::span<const std::byte> chunk, Lane& lane) const;
 
   const WritePlan& plan_;
   std::filesystem::path directory_;
+  bool bypasses_cache_;
   Report& report_;
-  std::unique_ptr<CollectiveWriter> collective_;
   std::map<std::uint32_t, File> files_;
   std::vector<BlockChecksum> checksums_;
-  /// The rounds whose chunks are on their way to the disk, oldest first.
-  std::deque<const Round*> in_flight_;
-  std::int64_t bytes_in_flight_ = 0;
+  std::unique_ptr<CollectiveWriter> collective_;
+  WriteBehind behind_batches_;
+  std::vector<Lane> lanes_;
+  /// Last, so that they end before all that they use.
+  Lanes threads_{"meshckpt-write", storage_streams};
 };
 
 }  // namespace meshckpt::internal

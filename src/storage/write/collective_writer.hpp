@@ -1,49 +1,63 @@
 #pragma once
 
 #include <cstddef>
+#include <deque>
 #include <filesystem>
 #include <map>
-#include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
-#include "comm/mpi.hpp"
-#include "storage/hdf5/hdf5.hpp"
+#include "device/host_buffer.hpp"
+#include "storage/write/collective_file.hpp"
 #include "storage/write/write_plan.hpp"
 
 namespace meshckpt::internal {
 
-/// Writes chunks with collective `H5Dwrite` calls, each file on a communicator of the ranks that share it.
+/// Collects a rank's chunks of many tensors in a *batch*, which its crew writes with one collective call.
 ///
-/// Every such rank must bring every round of every unit that is not packed, with no bytes if it has none or has failed.
-/// A file opens with its first round and closes with its last, so that no collective call waits for a later round.
+/// A crew *meets* at the first position of a file, to open it; wherever a member's batch would overflow; and at the
+/// file's last position, to close it. All ranks take rounds and meetings by position, so none waits for a later one.
 class CollectiveWriter {
  public:
-  CollectiveWriter(const WritePlan& plan, std::filesystem::path directory, MPI_Comm comm,
+  /// Open MPI takes memory by the square of the ranks that have a file open.
+  static constexpr int most_ranks_per_file = 256;
+
+  /// Local. For all files, or all that are not frozen.
+  CollectiveWriter(const WritePlan& plan, bool with_frozen, std::filesystem::path directory, MPI_Comm comm,
                    std::map<std::string, std::string> hints);
 
-  /// Throws only once it has made every collective call of the round.
-  void write(const Round& round, std::span<const std::byte> chunk);
+  /// Where the chunk must be copied before the next meeting. Null if it is one for the caller to write itself.
+  [[nodiscard]] std::byte* place_in_batch(const Round& round);
 
-  /// MPI-IO reads a colon as a driver's prefix, and Open MPI overruns a buffer on a long path.
-  [[nodiscard]] static bool can_open(const std::filesystem::path& directory);
+  /// As `ChunkSink` has them. A meeting returns the ranges of files that this rank has written in it.
+  [[nodiscard]] bool meets_before(const Round* round) const;
+  [[nodiscard]] std::vector<Stretch> meet(bool has_failed);
 
  private:
-  void open_file(const hdf5::Scope& scope, const Unit& unit, const std::filesystem::path& path);
-  void open_dataset(const hdf5::Scope& scope, const Unit& unit);
-  void write_round(const hdf5::Scope& scope, const Round& round, std::span<const std::byte> chunk) const;
-  [[nodiscard]] bool on_all_writers(bool holds) const;
-  [[nodiscard]] bool ends_file(std::size_t unit) const;
+  struct Turn {
+    std::uint32_t file = 0;
+    const OwnCrew* crew = nullptr;
+  };
+
+  [[nodiscard]] bool is_for_a_batch(const Round& round) const;
+  void open();
+  /// The position of the first chunk that would not fit an empty batch, or else the end of the file.
+  [[nodiscard]] std::int64_t end_of_next_batch() const;
 
   const WritePlan& plan_;
   std::filesystem::path directory_;
   MPI_Comm comm_;
   std::map<std::string, std::string> hints_;
-  /// Set from a file's first round to its last.
-  std::unique_ptr<Communicator> writers_;
-  /// Each is open on all of the file's ranks, or on none. No destructor closes them, since that is collective.
-  hid_t file_ = H5I_INVALID_HID;
-  hid_t dataset_ = H5I_INVALID_HID;
+  /// The files that are not yet closed, and the chunks that no batch has had, by position.
+  std::deque<Turn> turns_;
+  std::deque<const Round*> chunks_;
+  std::int64_t next_meeting_ = 0;
+  std::optional<CollectiveFile> file_;
+  HostBuffer batch_;
+  std::vector<Stretch> ranges_;
+  std::int64_t batched_bytes_ = 0;
 };
 
 }  // namespace meshckpt::internal

@@ -39,10 +39,19 @@ class ImageEditor {
     const bool has_bytes = element_count(shape) > 0;
     if (has_bytes) image_.place_next_dataset(offset);
     const hdf5::Handle dataset = add_dataset(path, dtype, shape);
-    if (has_bytes && std::cmp_not_equal(H5Dget_offset(*dataset), offset)) {
-      fail_on(path, ErrorCode::internal, "HDF5 did not put the dataset where it was planned");
-    }
+    if (has_bytes) require_at(*dataset, offset, path);
     if (is_floating(dtype) && size_of(dtype) == 1) add_text_attribute(*dataset, "dtype", to_string(dtype));
+  }
+
+  /// Returns its address.
+  std::int64_t add_overlay(std::int64_t begin, std::int64_t end) {
+    image_.place_next_dataset(begin);
+    const hdf5::Handle dataset = add_unnamed_dataset(DType::uint8, {end - begin});
+    require_at(*dataset, begin, "the overlay");
+    scope_.check(H5Oincr_refcount(*dataset), "keep a dataset");
+    hobj_ref_t address = 0;
+    scope_.check(H5Rcreate(&address, *dataset, ".", H5R_OBJECT, H5I_INVALID_HID), "refer to a dataset");
+    return static_cast<std::int64_t>(address);
   }
 
   void add_document(const char* path, const std::string& document) {
@@ -59,14 +68,24 @@ class ImageEditor {
   void close() { scope_.check(H5Fclose(file_.release()), "close its image"); }
 
  private:
-  hdf5::Handle add_dataset(const std::string& path, DType dtype, const Shape& shape) {
+  hdf5::Handle add_unnamed_dataset(DType dtype, const Shape& shape) {
     hdf5::Handle& type = types_[dtype];
     if (!type) type = hdf5::stored_type(scope_, dtype);
-    // Linked afterwards, since HDF5 allocates a very long link as it does a dataset's bytes.
-    hdf5::Handle dataset(scope_.check(
+    return hdf5::Handle(scope_.check(
         H5Dcreate_anon(*file_, *type, *hdf5::dataspace(scope_, shape), *datasets_, H5P_DEFAULT), "create a dataset"));
+  }
+
+  // Linked afterwards, since HDF5 allocates a very long link as it does a dataset's bytes.
+  hdf5::Handle add_dataset(const std::string& path, DType dtype, const Shape& shape) {
+    hdf5::Handle dataset = add_unnamed_dataset(dtype, shape);
     scope_.check(H5Olink(*dataset, *file_, path.c_str(), *links_, H5P_DEFAULT), "name a dataset");
     return dataset;
+  }
+
+  static void require_at(hid_t dataset, std::int64_t offset, const std::string& name) {
+    if (std::cmp_not_equal(H5Dget_offset(dataset), offset)) {
+      fail_on(name, ErrorCode::internal, "HDF5 did not put the dataset where it was planned");
+    }
   }
 
   void add_attribute(hid_t object, const char* name, hid_t type, const void* value) {
@@ -99,30 +118,28 @@ void add_tensor(ImageEditor& editor, const StoredTensor& tensor, std::size_t fil
 
 }  // namespace
 
-std::vector<FileImage> build_skeleton(const Index& index, const FileLayout& layout, std::int64_t checksum_bytes,
-                                      const std::function<void()>& note_progress) {
-  std::vector<FileImage> images(layout.files.size());
-  for (std::size_t file = 0; file < images.size(); ++file) {
-    const bool is_main = file == 0;
-    const std::int64_t data_end = layout.files[file].data_end;
-    FileImage& image = images[file];
-    ImageEditor editor(image, file);
-    image.put(format::stamp_offset, std::as_bytes(std::span(format::stamp)));
-    image.leave_gap_until(data_end + (is_main ? checksum_bytes : 0));
-    editor.add_group(format::tensor_group);
-    for (const StoredTensor& tensor : index.tensors) {
-      if (!is_main && tensor.file != file) continue;
-      add_tensor(editor, tensor, file);
-      note_progress();
-    }
-    if (is_main) {
-      editor.add_version();
-      editor.add_gap_dataset(format::checksums_dataset, DType::uint64, {checksum_bytes / 8}, data_end);
-      editor.add_document(format::index_dataset, seal(write_index(index)));
-    }
-    editor.close();
+Skeleton build_skeleton(const Index& index, const FileLayout& layout, std::size_t file, std::int64_t checksum_bytes,
+                        const std::function<void()>& note_progress) {
+  const bool is_main = file == 0;
+  const std::int64_t data_end = layout.files[file].data_end;
+  Skeleton skeleton;
+  ImageEditor editor(skeleton.image, file);
+  skeleton.image.put(format::stamp_offset, std::as_bytes(std::span(format::stamp)));
+  skeleton.image.leave_gap_until(data_end + (is_main ? checksum_bytes : 0));
+  if (data_end > layout.alignment) skeleton.overlay = editor.add_overlay(layout.alignment, data_end);
+  editor.add_group(format::tensor_group);
+  for (const StoredTensor& tensor : index.tensors) {
+    if (!is_main && tensor.file != file) continue;
+    add_tensor(editor, tensor, file);
+    note_progress();
   }
-  return images;
+  if (is_main) {
+    editor.add_version();
+    editor.add_gap_dataset(format::checksums_dataset, DType::uint64, {checksum_bytes / 8}, data_end);
+    editor.add_document(format::index_dataset, seal(write_index(index)));
+  }
+  editor.close();
+  return skeleton;
 }
 
 FileImage complete_main_file(FileImage main, const Manifest& manifest, std::int64_t blobs_offset,

@@ -15,10 +15,15 @@
 /// All that comes before the blobs depends on the state's structure alone, and is built once.
 namespace meshckpt::internal {
 
-/// One image for each file. `note_progress` is called often.
-[[nodiscard]] std::vector<FileImage> build_skeleton(const Index& index, const FileLayout& layout,
-                                                    std::int64_t checksum_bytes,
-                                                    const std::function<void()>& note_progress);
+struct Skeleton {
+  FileImage image;
+  /// The address of a dataset without a name, whose bytes are all those of the file's tensors. 0 if there are none.
+  std::int64_t overlay = 0;
+};
+
+/// Of one file. `note_progress` is called often.
+[[nodiscard]] Skeleton build_skeleton(const Index& index, const FileLayout& layout, std::size_t file,
+                                      std::int64_t checksum_bytes, const std::function<void()>& note_progress);
 
 /// state.h5 of one save. The blobs start at or after the end of `main`.
 [[nodiscard]] FileImage complete_main_file(FileImage main, const Manifest& manifest, std::int64_t blobs_offset,

@@ -1,0 +1,43 @@
+#include "storage/read/stored_chunks.hpp"
+
+#include <algorithm>
+
+#include "base/stopwatch.hpp"
+
+namespace meshckpt::internal {
+namespace {
+
+/// HDF5 is not thread-safe, and the caller may be using it too, so it decodes on the caller's thread.
+std::size_t reading_threads(const Inventory& inventory) {
+  const auto needs_decoding = [](const StoredTensor& tensor) { return !tensor.offset && tensor.info.bytes() > 0; };
+  return std::ranges::any_of(inventory.tensors, needs_decoding) ? 0 : storage_streams;
+}
+
+}  // namespace
+
+StoredChunks::StoredChunks(const Inventory& inventory, bool direct_io)
+    : threads_("meshckpt-read", reading_threads(inventory)) {
+  const auto files = std::make_shared<ListedFiles>(inventory);
+  while (lanes_.size() < storage_streams) lanes_.emplace_back(inventory, files, direct_io);
+}
+
+Job StoredChunks::read(const Round& round, std::span<std::byte> chunk) {
+  return threads_.give([this, &round, chunk](std::size_t number) {
+    Lane& lane = lanes_[number];
+    const Stopwatch stopwatch(lane.seconds);
+    lane.reader.read(round.spans, chunk);
+    lane.bytes += round.chunk_bytes;
+  });
+}
+
+void StoredChunks::finish(Report& report) {
+  threads_.join();
+  double seconds = 0;
+  for (const Lane& lane : lanes_) {
+    report.storage_bytes += lane.bytes;
+    seconds = std::max(seconds, lane.seconds);
+  }
+  report.phase_seconds["read"] += seconds;
+}
+
+}  // namespace meshckpt::internal
