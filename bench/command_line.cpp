@@ -28,6 +28,8 @@ void add_storage_flags(CLI::App& app, StorageOptions& storage, std::vector<std::
   app.add_option("--alignment", storage.alignment, "No two ranks write in one range of this size")->transform(size);
   app.add_option("--part-files", storage.part_files, "Spread the tensors over this many files");
   app.add_option("--writers-per-node", storage.writers_per_node, "0 for all ranks");
+  app.add_option("--suit-file-system", storage.suit_file_system,
+                 "Let the file system raise the alignment and the files");
   app.add_option("--mpi-hint", hints, "KEY=VALUE for MPI-IO; may be repeated")->default_str("");
 }
 
@@ -36,12 +38,13 @@ void add_measuring_flags(CLI::App& app, Options& options) {
   add_list(app, "--save-layout", options.save_layouts, layouts, "One, or a list with commas");
   add_list(app, "--restore-layout", options.restore_layouts, layouts,
            "Paired with the save layouts; the same if unset");
-  add_list(app, "--writer", options.writers, {"collective", "direct"}, "Each is run with every pair of layouts");
+  add_list(app, "--writer", options.writers, {"automatic", "collective", "direct"},
+           "Each is run with every pair of layouts");
   add_list(app, "--measure", options.measurements, {"raw", "save", "restore", "stall", "idle", "frozen", "hdf5"},
            "What to measure; without restore, nothing is read");
   add_list(app, "--raw", options.raw_ways,
            {"shared", "per-rank", "shared-plain", "per-rank-plain", "shared-streamed", "per-rank-streamed",
-            "shared-direct", "per-rank-direct"},
+            "shared-direct", "per-rank-direct", "shared-threaded", "per-rank-threaded"},
            "The ways to write and read raw bytes, of which the fastest is the baseline");
   app.add_option("--dir", options.dir, "Work in a new folder in this one, which all ranks must see");
   app.add_option("--repeats", options.repeats, "Samples of each figure")->check(CLI::Range(1, 1000));

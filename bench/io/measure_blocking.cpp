@@ -33,9 +33,14 @@ void start_libraries(const std::filesystem::path& path) {
   std::vector<std::uint8_t> bytes(1 << 17);
   State state(make_mesh());
   state.add("bytes", Tensor::sharded(bytes, {std::ssize(bytes)}, {}));
-  save(path, state);
+  save(path, state, {.writer = Writer::collective});
   restore(path, state);
   remove_and_settle(path);
+}
+
+Writer writer_named(const std::string& name) {
+  if (name == "automatic") return Writer::automatic;
+  return name == "direct" ? Writer::direct : Writer::collective;
 }
 
 /// Collective. Nothing if `work` returns false on any rank.
@@ -66,7 +71,7 @@ class Trials {
     if (results_.raw_left_out.contains(way)) return;
     make_shared_directory(path_);
     workload_.fill(options_.save_layouts.front());
-    const RawIo io(way, path_, total_bytes(workload_.model()));
+    const RawIo io(way, path_, total_bytes(workload_.model()), world_rank());
     io.create_shared_file();
     prepare_to_write();
     const auto seconds = seconds_unless_refused([&] { return io.write(workload_.memory().host_bytes()); });
@@ -79,10 +84,11 @@ class Trials {
     const bool direct_first = results_.raw_writes[way].size() % 2 == 0;
     for (const bool direct : {direct_first, !direct_first}) {
       if (!prepare_to_read()) return;
+      const RawIo other(way, path_, total_bytes(workload_.model()), rank_to_read_for(direct == direct_first ? 1 : 2));
       if (direct) {
-        raw_direct_read(io, way);
+        raw_direct_read(other, way);
       } else {
-        results_.raw_reads[way].push_back(slowest_seconds([&] { io.read(workload_.scratch()); }));
+        results_.raw_reads[way].push_back(slowest_seconds([&] { other.read(workload_.scratch()); }));
       }
     }
   }
@@ -90,18 +96,21 @@ class Trials {
   /// `state` lasts from one repeat to the next, as in a training job. A job restores once, so that takes a new mesh.
   void library(Case& one, const State& state) {
     workload_.fill(one.save_layout);
-    const SaveOptions how{.writer = one.writer == "direct" ? Writer::direct : Writer::collective,
-                          .storage = options_.storage};
+    const SaveOptions how{.writer = writer_named(one.writer), .storage = options_.storage};
     if (options_.warm_up && !one.samples.contains("save")) {
       one.samples["first_save"].push_back(slowest_seconds([&] { save(path_, state, how); }));
       clear();
     }
     prepare_to_write();
-    record(one, "save", [&] { return save(path_, state, how); });
+    record(one, "save", [&] {
+      const SaveReport report = save(path_, state, how);
+      one.writer_that_ran = report.writer;
+      return Report(report);
+    });
     if (!prepare_to_read()) return;
-    const State target = workload_.state(make_mesh(), one.restore_layout);
+    const State target = workload_.state(make_reading_mesh(), as_read(one.restore_layout));
     record(one, "restore", [&] { return restore(path_, target); });
-    workload_.check(one.restore_layout);
+    workload_.check(as_read(one.restore_layout));
   }
 
   void plain_hdf5(Case& one) {
@@ -114,9 +123,10 @@ class Trials {
     // At each open, Open MPI makes a side file named after the file. It hangs if a node has the last one cached.
     if (world_rank() == 0) std::filesystem::rename(path_ / "written.h5", path_ / "plain.h5");
     if (!prepare_to_read()) return;
-    one.samples["hdf5_restore"].push_back(slowest_seconds(
-        [&] { read_plain_hdf5(path_ / "plain.h5", workload_.shards(one.restore_layout), workload_.scratch()); }));
-    workload_.check(one.restore_layout);
+    one.samples["hdf5_restore"].push_back(slowest_seconds([&] {
+      read_plain_hdf5(path_ / "plain.h5", workload_.shards(as_read(one.restore_layout)), workload_.scratch());
+    }));
+    workload_.check(as_read(one.restore_layout));
   }
 
  private:

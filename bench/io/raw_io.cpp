@@ -10,6 +10,7 @@
 #include "base/numbers.hpp"
 #include "bench/io/scratch.hpp"
 #include "bench/meters/world.hpp"
+#include "exchange/chunk_ends.hpp"
 
 namespace meshckpt::bench {
 namespace {
@@ -17,8 +18,6 @@ namespace {
 constexpr std::int64_t raw_transfer = 8 * internal::mib;
 constexpr std::int64_t cache_window = 64 * internal::mib;
 constexpr std::int64_t direct_alignment = 4 * internal::kib;
-/// O_DIRECT has no read-ahead and no write-behind, so one thread would leave the disk idle between its calls.
-constexpr std::int64_t direct_threads = 4;
 
 std::int64_t share_of(std::int64_t total_bytes) {
   return internal::round_up(internal::ceil_div(total_bytes, world_size()), internal::mib);
@@ -55,11 +54,11 @@ void drop_when_written(const Descriptor& file, std::int64_t offset, std::int64_t
 
 }  // namespace
 
-RawIo::RawIo(const std::string& way, const std::filesystem::path& directory, std::int64_t total_bytes)
+RawIo::RawIo(const std::string& way, const std::filesystem::path& directory, std::int64_t total_bytes, int rank)
     : is_shared_(way.starts_with("shared")), style_(style_of(way)) {
   const std::int64_t share = share_of(total_bytes);
-  const std::int64_t begin = std::min(share * world_rank(), total_bytes);
-  path_ = directory / (is_shared_ ? "shared" : std::to_string(world_rank()));
+  const std::int64_t begin = std::min(share * rank, total_bytes);
+  path_ = directory / (is_shared_ ? "shared" : std::to_string(rank));
   offset_ = is_shared_ ? begin : 0;
   bytes_ = std::min(share, total_bytes - begin);
 }
@@ -67,6 +66,7 @@ RawIo::RawIo(const std::string& way, const std::filesystem::path& directory, std
 RawIo::Style RawIo::style_of(const std::string& way) {
   if (way.ends_with("-plain")) return Style::plain;
   if (way.ends_with("-streamed")) return Style::streamed;
+  if (way.ends_with("-threaded")) return Style::threaded;
   return way.ends_with("-direct") ? Style::direct : Style::hinted;
 }
 
@@ -94,15 +94,19 @@ bool RawIo::write(std::span<const std::byte> memory) const {
 void RawIo::write_cached(const Descriptor& file, std::span<const std::byte> memory) const {
   const Style style = is_in_memory(file) ? Style::plain : style_;
   if (style != Style::plain) (void)::fallocate(file.get(), 0, offset_, bytes_);
-  for (std::int64_t done = 0, dropped = 0; done < bytes_;) {
-    const ssize_t written = ::pwrite(file.get(), &memory[done], std::min(raw_transfer, bytes_ - done), offset_ + done);
-    file.check(written > 0, "write");
-    if (style != Style::plain) (void)::sync_file_range(file.get(), offset_ + done, written, SYNC_FILE_RANGE_WRITE);
-    done += written;
-    for (; style == Style::streamed && done - dropped > cache_window; dropped += raw_transfer) {
-      drop_when_written(file, offset_ + dropped, raw_transfer);
+  const bool drops = style == Style::streamed || style == Style::threaded;
+  (void)move_share([&](std::int64_t done, std::int64_t end) {
+    for (std::int64_t dropped = done; done < end;) {
+      const ssize_t written = ::pwrite(file.get(), &memory[done], std::min(raw_transfer, end - done), offset_ + done);
+      file.check(written > 0, "write");
+      if (style != Style::plain) (void)::sync_file_range(file.get(), offset_ + done, written, SYNC_FILE_RANGE_WRITE);
+      done += written;
+      for (; drops && done - dropped > cache_window / threads(); dropped += raw_transfer) {
+        drop_when_written(file, offset_ + dropped, raw_transfer);
+      }
     }
-  }
+    return true;
+  });
 }
 
 // The last share is padded to a whole page.
@@ -150,9 +154,13 @@ bool RawIo::read_direct(std::span<std::byte> memory) const {
   });
 }
 
+// As many as the library has.
+std::int64_t RawIo::threads() const {
+  return style_ == Style::direct || style_ == Style::threaded ? internal::storage_streams : 1;
+}
+
 bool RawIo::move_share(const Mover& move) const {
-  const std::int64_t threads = style_ == Style::direct ? direct_threads : 1;
-  const std::int64_t piece = internal::round_up(internal::ceil_div(bytes_, threads), internal::mib);
+  const std::int64_t piece = internal::round_up(internal::ceil_div(bytes_, threads()), internal::mib);
   std::vector<std::future<bool>> others;
   for (std::int64_t begin = piece; begin < bytes_; begin += piece) {
     others.push_back(std::async(std::launch::async, move, begin, std::min(begin + piece, bytes_)));

@@ -15,8 +15,9 @@ namespace meshckpt::bench {
 /// Every `memory` must have two pages to spare, for the alignment that O_DIRECT needs.
 class RawIo {
  public:
-  /// `way` is "shared" for one file or "per-rank", and may end in "-plain", "-streamed" or "-direct".
-  RawIo(const std::string& way, const std::filesystem::path& directory, std::int64_t total_bytes);
+  /// `way` is "shared" for one file or "per-rank", and may end in "-plain", "-streamed", "-threaded" or "-direct".
+  /// It moves the share of `rank`.
+  RawIo(const std::string& way, const std::filesystem::path& directory, std::int64_t total_bytes, int rank);
 
   /// Whether a "-streamed" write of this size would drop any page. If not, it is the way without that ending.
   [[nodiscard]] static bool outgrows_window(std::int64_t total_bytes);
@@ -37,6 +38,8 @@ class RawIo {
     hinted,
     /// As `hinted`, and drops what is on disk from the page cache, so that the same few pages are used again.
     streamed,
+    /// As `streamed`, and writes and reads on several threads.
+    threaded,
     /// Reserves the space, and writes with O_DIRECT. It writes and reads on several threads.
     direct
   };
@@ -46,6 +49,7 @@ class RawIo {
   [[nodiscard]] static Style style_of(const std::string& way);
   void write_cached(const Descriptor& file, std::span<const std::byte> memory) const;
   [[nodiscard]] bool write_direct(const Descriptor& file, std::span<const std::byte> memory) const;
+  [[nodiscard]] std::int64_t threads() const;
   /// Gives each of the style's threads one contiguous piece of the share.
   [[nodiscard]] bool move_share(const Mover& move) const;
 

@@ -17,6 +17,7 @@ struct Case {
   std::string save_layout;
   std::string restore_layout;
   std::string writer;
+  std::string writer_that_ran = {};
   Samples samples = {};
   /// For "save" and "restore", the seconds of each phase on the slowest rank.
   std::map<std::string, Samples> phases = {};

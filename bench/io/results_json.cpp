@@ -25,6 +25,7 @@ Json json_of(const Results& results, const Case& one) {
   out["save_layout"] = one.save_layout;
   out["restore_layout"] = one.restore_layout;
   out["writer"] = one.writer;
+  out["writer_that_ran"] = one.writer_that_ran;
   out["samples"] = figures;
   for (const auto& [name, values] : figures) {
     const auto [least, most] = std::minmax_element(values.begin(), values.end());

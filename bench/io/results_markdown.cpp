@@ -84,7 +84,9 @@ std::string left_out_lines(const Results& results) {
 }
 
 std::string case_label(const Case& one) {
-  return fmt::format("{} → {}, {}", one.save_layout, one.restore_layout, one.writer);
+  const bool was_chosen = one.writer == "automatic" && !one.writer_that_ran.empty();
+  return fmt::format("{} → {}, {}{}", one.save_layout, one.restore_layout, one.writer,
+                     was_chosen ? " (" + one.writer_that_ran + ")" : "");
 }
 
 std::string phase_lines(const Results& results) {

@@ -2,8 +2,11 @@
 
 #include <mpi.h>
 
+#include <algorithm>
+#include <array>
 #include <chrono>
 #include <thread>
+#include <vector>
 
 #include "base/stopwatch.hpp"
 
@@ -44,6 +47,22 @@ int world_nodes() {
   int nodes = is_first_on_node() ? 1 : 0;
   MPI_Allreduce(MPI_IN_PLACE, &nodes, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
   return nodes;
+}
+
+int rank_to_read_for(int nodes_away) {
+  MPI_Comm node = MPI_COMM_NULL;
+  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+  int ranks_on_node = 0;
+  MPI_Comm_size(node, &ranks_on_node);
+  using NodeAndRank = std::array<int, 2>;
+  NodeAndRank own = {world_rank(), world_rank()};
+  MPI_Bcast(own.data(), 1, MPI_INT, 0, node);
+  MPI_Comm_free(&node);
+  std::vector<NodeAndRank> all(world_size());
+  MPI_Allgather(own.data(), 2, MPI_INT, all.data(), 2, MPI_INT, MPI_COMM_WORLD);
+  std::ranges::sort(all);
+  const int shift = nodes_away * static_cast<int>(world_maximum(ranks_on_node));
+  return all[(std::ranges::find(all, own) - all.begin() + shift) % world_size()][1];
 }
 
 void world_barrier() {

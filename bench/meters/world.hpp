@@ -10,6 +10,8 @@ namespace meshckpt::bench {
 /// Collective.
 [[nodiscard]] bool is_first_on_node();
 [[nodiscard]] int world_nodes();
+/// Collective. The rank whose part this one reads back: one so many nodes away, so that this node's caches cannot help.
+[[nodiscard]] int rank_to_read_for(int nodes_away = 1);
 void world_barrier();
 [[nodiscard]] double world_maximum(double value);
 

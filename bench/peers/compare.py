@@ -1,4 +1,4 @@
-"""Times meshckpt beside PyTorch DCP, Orbax and plain parallel HDF5 on this machine, in interleaved runs."""
+"""Times meshckpt beside PyTorch DCP, Orbax and plain parallel HDF5, in interleaved runs."""
 
 import argparse
 import json
@@ -14,6 +14,7 @@ import report
 
 HERE = Path(__file__).resolve().parent
 LAYOUTS = ("fsdp", "tp", "dp")
+DCP_PORT = 29517
 
 
 class Comparison:
@@ -22,6 +23,8 @@ class Comparison:
         self._folder = folder
         self._output = folder / "figures.json"
         self._mpirun = ["mpiexec", "-n", str(arguments.ranks), "--bind-to", "none"]
+        if arguments.hosts:
+            self._mpirun += ["--host", ",".join(arguments.hosts)]
         self._model = [
             f"--model={arguments.model}",
             f"--scale-tensors={arguments.scale_tensors}",
@@ -39,7 +42,7 @@ class Comparison:
         measured = ["raw", "save", "restore", *(["hdf5"] if "hdf5" in self._arguments.peers else [])]
         flags = [f"--save-layout={','.join(saves)}", f"--restore-layout={','.join(restores)}", "--repeats=1"]
         flags += [f"--part-files={self._arguments.part_files}"]
-        flags += ["--writer=collective,direct", f"--dir={self._folder}", f"--json={self._output}"]
+        flags += ["--writer=automatic,collective,direct", f"--dir={self._folder}", f"--json={self._output}"]
         flags += [f"--measure={','.join(measured)}" + (",stall" if self._arguments.stall else "")]
         flags += ["--warm-up"] if self._arguments.stall else []
         self._run([*self._mpirun, self._arguments.bench, *self._model, *flags])
@@ -47,7 +50,7 @@ class Comparison:
         for case in result["cases"]:
             contenders = self._samples[f"{case['save_layout']}:{case['restore_layout']}"]
             for figure in report.FIGURES:
-                if figure in case and (figure != "stall" or case["writer"] == "direct"):
+                if figure in case and (figure != "stall" or case["writer"] == "automatic"):
                     contenders[f"meshckpt, {case['writer']}"][figure].append(case[figure])
                 if f"hdf5_{figure}" in case:
                     contenders["plain HDF5"][figure].append(case[f"hdf5_{figure}"])
@@ -59,27 +62,34 @@ class Comparison:
 
     def run_dcp(self) -> None:
         with tempfile.TemporaryDirectory() as meeting:
-            settings = {"RENDEZVOUS": f"file://{meeting}/ranks", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-            self._run_peer("PyTorch DCP", [*self._mpirun, sys.executable, str(HERE / "run_dcp.py")], settings)
+            hosts = self._arguments.hosts
+            settings = {
+                "RENDEZVOUS": f"tcp://{hosts[0]}:{DCP_PORT}" if hosts else f"file://{meeting}/ranks",
+                "GLOO_SOCKET_IFNAME": self._arguments.interface,
+                "OMP_NUM_THREADS": "1",
+                "DCP_THREADS": str(self._arguments.dcp_threads),
+            }
+            exports = [flag for name, value in settings.items() for flag in ("-x", f"{name}={value}")]
+            self._run_peer("PyTorch DCP", [*self._mpirun, *exports, sys.executable, str(HERE / "run_dcp.py")])
 
     def run_orbax(self) -> None:
-        self._run_peer("Orbax", [sys.executable, str(HERE / "run_orbax.py")], {})
+        self._run_peer("Orbax", [sys.executable, str(HERE / "run_orbax.py")])
 
     def samples(self) -> report.Samples:
         fastest = {figure: min(ways.values(), key=median) for figure, ways in self._raw.items()}
         return {pair: {report.RAW: fastest, **contenders} for pair, contenders in self._samples.items()}
 
-    def _run_peer(self, name: str, command: list[str], settings: dict[str, str]) -> None:
+    def _run_peer(self, name: str, command: list[str]) -> None:
         flags = [f"--tensors={self._tensors}", f"--ranks={self._arguments.ranks}", f"--dir={self._folder}"]
         flags += [f"--json={self._output}", "--layouts", *self._arguments.layouts]
-        self._run([*command, *flags, *(["--stall"] if self._arguments.stall else [])], settings)
+        self._run([*command, *flags, *(["--stall"] if self._arguments.stall else [])])
         for pair, figures in json.loads(self._output.read_text()).items():
             for figure, seconds in figures.items():
                 self._samples[pair][name][figure].append(seconds)
 
-    def _run(self, command: list[str], settings: dict[str, str] | None = None) -> None:
+    def _run(self, command: list[str]) -> None:
         self._output.unlink(missing_ok=True)
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env={**os.environ, **(settings or {})})
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -94,6 +104,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--layouts", nargs="+", choices=pairs, default=["fsdp:fsdp", "tp:fsdp", "dp:dp"], metavar="SAVE:RESTORE")
     add("--peers", nargs="*", choices=peers, default=peers, help="who runs beside meshckpt")
     add("--ranks", type=int, choices=[1, 2, 4, 8], default=2, help="Orbax gets as many devices")
+    add("--hosts", nargs="+", help="one for each rank, the first being this one; --dir must be shared by them")
+    add("--interface", default="lo", help="the network interface by which DCP's ranks reach each other")
+    add("--dcp-threads", type=int, default=int(os.environ.get("DCP_THREADS", "1")), help="its writer's thread_count")
     add("--part-files", type=int, default=1, help="meshckpt's storage option")
     add("--repeats", type=int, default=5, help="samples of each figure")
     add("--stall", action="store_true", help="time background saves too; every timed save then follows an earlier one")
@@ -103,6 +116,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.repeats < 1:
         parser.error("--repeats must be at least 1")
+    if arguments.hosts and (len(arguments.hosts) != arguments.ranks or "orbax" in arguments.peers):
+        parser.error("--hosts needs one host for each of --ranks, and --peers without orbax, which runs in one process")
     return arguments
 
 

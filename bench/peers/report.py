@@ -13,6 +13,7 @@ RAW = "raw bytes"
 FIGURES = ("save", "restore", "stall")
 COLOURS = {
     RAW: "#999999",
+    "meshckpt, automatic": "#003f63",
     "meshckpt, collective": "#0072b2",
     "meshckpt, direct": "#56b4e9",
     "PyTorch DCP": "#d55e00",

@@ -1,6 +1,7 @@
 """PyTorch Distributed Checkpoint, on gloo. compare.py starts one process for each rank."""
 
 import os
+import socket
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
-from torch.distributed.tensor import DTensor, Replicate, Shard, init_device_mesh
+from torch.distributed.tensor import DeviceMesh, DTensor, Replicate, Shard
 from trial import Bits, Model, Peer, State, TensorSpec, main
 
 WRITER_THREADS = int(os.environ.get("DCP_THREADS", "1"))
@@ -22,7 +23,13 @@ class Dcp(Peer):
         self._rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
         self.is_first_rank = self._rank == 0
         dist.init_process_group("gloo", init_method=os.environ["RENDEZVOUS"], rank=self._rank, world_size=ranks)
-        self._mesh = init_device_mesh("cpu", (ranks,))
+        hosts: list[str | None] = [None] * ranks
+        dist.all_gather_object(hosts, socket.gethostname())
+        self._mesh = DeviceMesh("cpu", list(range(ranks)))
+        # On several hosts, each restores what another has saved.
+        shift = hosts.count(hosts[0])
+        self._reading_mesh = DeviceMesh("cpu", [(place - shift) % ranks for place in range(ranks)])
+        self.is_first_on_host = hosts.index(socket.gethostname()) == self._rank
         # A background save makes collective calls in the default group while the clock is read.
         self._timing_group = dist.new_group()
 
@@ -32,11 +39,11 @@ class Dcp(Peer):
         return number.item()
 
     def build(self, model: Model, tensors: Sequence[TensorSpec], layout: str) -> State:
-        return {tensor.name: self._distribute(model.bits(tensor), tensor.split[layout]) for tensor in tensors}
+        return {t.name: self._distribute(model.bits(t), t.split[layout], self._mesh) for t in tensors}
 
     def empty(self, tensors: Sequence[TensorSpec], layout: str) -> State:
         poison = np.int16(-1)
-        return {t.name: self._distribute(np.broadcast_to(poison, t.shape), t.split[layout]) for t in tensors}
+        return {t.name: self._distribute(np.broadcast_to(poison, t.shape), t.split[layout], self._reading_mesh) for t in tensors}
 
     def time_saves(self, state: State, path: Path, stall: bool) -> dict[str, float]:
         figures = {"stall": self._time_stall(state, path)} if stall else {}
@@ -48,7 +55,7 @@ class Dcp(Peer):
         return target
 
     def holds(self, array: Any, bits: Bits) -> bool:
-        own = self._own_part(bits, getattr(array.placements[0], "dim", None))
+        own = self._own_part(bits, getattr(array.placements[0], "dim", None), array.device_mesh)
         return np.array_equal(array.to_local().view(torch.int16).numpy(), own)
 
     def _time_stall(self, state: State, path: Path) -> float:
@@ -73,12 +80,12 @@ class Dcp(Peer):
             "planner": dcp.DefaultSavePlanner(enable_plan_caching=True),
         }
 
-    def _own_part(self, bits: Bits, dimension: int | None) -> Bits:
-        return bits if dimension is None else np.split(bits, self._ranks, dimension)[self._rank]
+    def _own_part(self, bits: Bits, dimension: int | None, mesh: Any) -> Bits:
+        return bits if dimension is None else np.split(bits, self._ranks, dimension)[mesh.get_coordinate()[0]]
 
-    def _distribute(self, bits: Bits, dimension: int | None) -> Any:
-        local = torch.from_numpy(self._own_part(bits, dimension).copy()).view(torch.bfloat16)
-        return DTensor.from_local(local, self._mesh, [Replicate() if dimension is None else Shard(dimension)])
+    def _distribute(self, bits: Bits, dimension: int | None, mesh: Any) -> Any:
+        local = torch.from_numpy(self._own_part(bits, dimension, mesh).copy()).view(torch.bfloat16)
+        return DTensor.from_local(local, mesh, [Replicate() if dimension is None else Shard(dimension)])
 
 
 if __name__ == "__main__":

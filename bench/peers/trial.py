@@ -1,6 +1,7 @@
 """One sample of a peer's figures for each pair of layouts, taken as meshckpt-bench takes its own."""
 
 import argparse
+import itertools
 import json
 import math
 import mmap
@@ -20,6 +21,7 @@ from numpy.typing import NDArray
 
 State = dict[str, Any]
 Bits = NDArray[np.int16]
+CACHE_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Peer(ABC):
     """A checkpoint library. Its methods are collective."""
 
     is_first_rank = True
+    is_first_on_host = True
 
     @abstractmethod
     def build(self, model: Model, tensors: Sequence[TensorSpec], layout: str) -> State: ...
@@ -117,7 +120,10 @@ def _round_trip(
     figures = peer.time_saves(state, path, stall)
     del state
     target = peer.empty(tensors, layouts[1])
-    peer.on_first_rank(lambda: sync_tree(path, drop_from_cache=True))
+    # Other hosts' clients show the last changes only when their caches expire.
+    time.sleep(peer.maximum(0 if peer.is_first_rank or not peer.is_first_on_host else CACHE_SECONDS))
+    if peer.is_first_on_host:
+        sync_tree(path, drop_from_cache=True)
     restored: State = {}
     figures["restore"] = peer.slowest_seconds(lambda: restored.update(peer.restore(target, path)))
     for tensor in tensors:
@@ -139,10 +145,12 @@ def main(make_peer: Callable[[int], Peer]) -> None:
 
     peer = make_peer(arguments.ranks)
     model = Model([TensorSpec(**entry) for entry in json.loads(arguments.tensors.read_text())])
-    path = arguments.dir.resolve() / "checkpoint"
+    # No name is used twice, so that no host has a deleted file cached under it.
+    run = int(peer.maximum(os.getpid()))
+    paths = (arguments.dir.resolve() / f"checkpoint-{run}-{trial}" for trial in itertools.count())
     figures = {}
     for pair in arguments.layouts:
         # Pays for lazy imports, and for the code that JAX compiles for each shape.
-        _round_trip(peer, model, model.one_of_each_shape(), pair.split(":"), path, stall=False)
-        figures[pair] = _round_trip(peer, model, model.tensors, pair.split(":"), path, arguments.stall)
+        _round_trip(peer, model, model.one_of_each_shape(), pair.split(":"), next(paths), stall=False)
+        figures[pair] = _round_trip(peer, model, model.tensors, pair.split(":"), next(paths), arguments.stall)
     peer.on_first_rank(lambda: arguments.json.write_text(json.dumps(figures)))

@@ -33,6 +33,10 @@ nlohmann::json summarize(const ParallelJob& job, Rehearsal rehearsal) {
       {"seconds", rehearsal.total().seconds},
       {"memory_bytes", rehearsal.total().peak_bytes},
       {"message_bytes", rehearsal.most_message_bytes},
+      {"planning_messages", rehearsal.most_planning_messages},
+      {"exchange_messages", rehearsal.most_exchange_messages},
+      {"file_calls", std::reduce(rehearsal.file_calls.begin(), rehearsal.file_calls.end())},
+      {"most_file_calls", std::ranges::max(rehearsal.file_calls)},
       {"storage_bytes", std::accumulate(sizes.begin(), sizes.end(), std::int64_t{0})},
       {"exchanged_bytes", rehearsal.exchanged_bytes},
       {"transfers", sizes.size()},
@@ -48,10 +52,12 @@ nlohmann::json summarize(const ParallelJob& job, Rehearsal rehearsal) {
 
 std::string table_row(const std::string& call, const nlohmann::json& figures) {
   const nlohmann::json& sizes = figures["transfer_bytes"];
-  return fmt::format("| {} | {:.3f} | {} | {} | {} | {} | {} ({}–{}) | {:.3f} |\n", call,
+  const auto count = [&](const char* name) { return figures[name].get<std::int64_t>(); };
+  return fmt::format("| {} | {:.3f} | {} | {} of {} | {} | {} | {} ({}) | {} | {} ({}–{}) | {:.3f} |\n", call,
                      figures["seconds"].get<double>(), format_bytes(figures["memory_bytes"]),
-                     format_bytes(figures["message_bytes"]), format_bytes(figures["exchanged_bytes"]),
-                     figures["transfers"].get<std::int64_t>(), format_bytes(sizes["median"]),
+                     count("planning_messages"), format_bytes(figures["message_bytes"]),
+                     format_bytes(figures["exchanged_bytes"]), count("exchange_messages"), count("file_calls"),
+                     count("most_file_calls"), count("transfers"), format_bytes(sizes["median"]),
                      format_bytes(sizes["least"]), format_bytes(sizes["most"]), figures["balance"].get<double>());
 }
 
@@ -68,8 +74,9 @@ std::string phase_line(const std::string& call, const nlohmann::json& figures) {
 std::string markdown_of(const nlohmann::json& report) {
   std::string text = fmt::format(
       "`{}` on {} ranks (tensor × pipeline × data): {} tensors, {} in {} files. Communication is not timed.\n\n"
-      "| | Planning, s | Memory | Planning messages | Exchanged | Transfers | Median size | Balance |\n"
-      "|---|---|---|---|---|---|---|---|\n",
+      "| | Planning, s | Memory | Planning messages | Exchanged | Exchange messages | File calls (busiest rank) | "
+      "Transfers | Median size | Balance |\n"
+      "|---|---|---|---|---|---|---|---|---|---|\n",
       report["model"].get<std::string>(), report["mesh"].get<std::string>(), report["tensors"].get<std::int64_t>(),
       format_bytes(report["bytes"]), report["files"].get<std::int64_t>());
   std::string phases = "\nBy phase, on the worst rank:\n\n";

@@ -12,6 +12,7 @@
 #include "plan/duties.hpp"
 #include "storage/format/checksum_table.hpp"
 #include "storage/format/format.hpp"
+#include "storage/read/source_reader.hpp"
 #include "storage/write/skeleton.hpp"
 
 namespace meshckpt::bench {
@@ -80,13 +81,11 @@ Cost create_datasets(const Settled& settled, const StorageOptions& storage, cons
   return cost;
 }
 
-/// Every rank gets all of it from rank 0.
+/// Every rank gets it from rank 0, without the checksums.
 Cost receive_inventory(const Settled& settled, const StorageOptions& storage, Inventory& received) {
   Inventory inventory;
   inventory.block_bytes = storage.block_bytes;
   inventory.tensors = stored_tensors(settled);
-  inventory.checksums.resize(inventory.tensors.back().first_block +
-                             ceil_div(settled.plan.tensors.back().bytes(), storage.block_bytes));
   const wire::Message sent = wire::encode(inventory);
   return cost_of([&] { received = wire::decode<Inventory>(wire::Message(sent)); });
 }
@@ -154,8 +153,18 @@ Rehearsal rehearse_restore(const ParallelJob& job, const Settled& settled, const
   Plan plan;
   rehearsal.phases.emplace_back("receive inventory", receive_inventory(settled, storage, inventory));
   rehearsal.phases.emplace_back("list units", cost_of([&] { plan = units_to_read(inventory); }));
-  const PlanRules rules{
-      .direction = Direction::scatter, .granule_bytes = storage.block_bytes, .chunk_bytes = restore_chunk_bytes};
+  std::vector<std::uint64_t> checksums;
+  const Cost handing_out = cost_of([&] {
+    const StoredTensor& last = inventory.tensors.back();
+    checksums.resize(last.first_block + ceil_div(last.bytes(), storage.block_bytes));
+    (void)wire::encode(checksums);
+  });
+  rehearsal.phases.emplace_back("hand out checksums", handing_out);
+  const PlanRules rules{.direction = Direction::scatter,
+                        .granule_bytes = storage.block_bytes,
+                        .chunk_bytes = restore_chunk_bytes,
+                        .nodes = settled.nodes,
+                        .checksums_of = [&](const Span& span) { return checksums_of(span, inventory, checksums); }};
   rehearse_rounds(job, settled, plan, rules, sampled_ranks, rehearsal);
   return rehearsal;
 }

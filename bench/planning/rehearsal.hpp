@@ -27,6 +27,12 @@ struct Rehearsal {
   std::int64_t exchanged_bytes = 0;
   /// The messages of planning itself that the busiest rank sends and receives.
   std::int64_t most_message_bytes = 0;
+  std::int64_t most_planning_messages = 0;
+  /// The same for the messages with tensor bytes.
+  std::int64_t most_exchange_messages = 0;
+  /// By rank: its writes or reads of tensors, and three calls for each file of them, to open, sync or check, and close
+  /// it.
+  std::vector<std::int64_t> file_calls;
   std::int64_t rounds = 0;
 
   /// No rank pays more.

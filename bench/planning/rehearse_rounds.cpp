@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "bench/planning/rehearsal.hpp"
 #include "plan/mail.hpp"
@@ -18,9 +19,17 @@ std::int64_t bytes_in(const PlanTensor& tensor, const Region& region, const Span
 class RoundRehearsal {
  public:
   RoundRehearsal(const ParallelJob& job, const Settled& settled, Plan& plan, const PlanRules& rules, Rehearsal& result)
-      : job_(job), settled_(settled), plan_(plan), rules_(rules), result_(result), message_bytes_(job.ranks()) {
+      : job_(job),
+        settled_(settled),
+        plan_(plan),
+        rules_(rules),
+        result_(result),
+        message_bytes_(job.ranks()),
+        planning_messages_(job.ranks()),
+        exchange_messages_(job.ranks()) {
     plan_.round_counts.assign(plan_.units.size(), 0);
     result_.storage_bytes.assign(job.ranks(), 0);
+    result_.file_calls.assign(job.ranks(), 0);
   }
 
   void sample(int rank) { inboxes_.try_emplace(rank); }
@@ -40,7 +49,9 @@ class RoundRehearsal {
     }
     Cost worst;
     for (const auto& [planner, units] : units_by_planner) worst.or_worse(play_planner(planner, units));
-    result_.most_message_bytes = *std::max_element(message_bytes_.begin(), message_bytes_.end());
+    result_.most_message_bytes = std::ranges::max(message_bytes_);
+    result_.most_planning_messages = std::ranges::max(planning_messages_);
+    result_.most_exchange_messages = std::ranges::max(exchange_messages_);
     for (const std::int64_t rounds : plan_.round_counts) result_.rounds += rounds;
     // A planner's orders are gone once they are sent.
     worst.kept_bytes = 0;
@@ -86,8 +97,9 @@ class RoundRehearsal {
     count_messages(planner, sent);
     count_messages(planner, answers);
     for (auto& [rank, message] : answers) {
-      // The owner's orders come first in the message, and the rest are not needed here.
-      for (const OwnerOrder& order : wire::decode<std::vector<OwnerOrder>>(message)) count_chunk(rank, order);
+      const auto orders = wire::decode<Orders>(message);
+      for (const OwnerOrder& order : orders.as_owner) count_chunk(rank, order);
+      for (const HolderOrder& order : orders.as_holder) count_part(rank, order);
       if (inboxes_.contains(rank)) inboxes_[rank][planner] = std::move(message);
     }
     return cost;
@@ -107,22 +119,25 @@ class RoundRehearsal {
     for (const auto& [rank, message] : mail) {
       message_bytes_[planner] += std::ssize(message);
       message_bytes_[rank] += std::ssize(message);
+      ++planning_messages_[planner];
+      ++planning_messages_[rank];
     }
   }
 
   void count_chunk(int owner, const OwnerOrder& order) {
     std::int64_t bytes = 0;
-    auto shard = order.shards.begin();
-    for (const Span& span : order.spans) {
-      bytes += span.bytes();
-      for (; shard != order.shards.end() && shard->tensor == span.tensor; ++shard) {
-        const auto others = std::count_if(shard->holders.begin(), shard->holders.end(),
-                                          [&](const Holder& holder) { return holder.rank != owner; });
-        result_.exchanged_bytes += others * bytes_in(plan_.tensors[span.tensor], shard->region, span);
-      }
-    }
+    for (const Span& span : order.spans) bytes += span.bytes();
     result_.storage_bytes[owner] += bytes;
     result_.transfers.push_back(bytes);
+    result_.file_calls[owner] += opened_files_.emplace(owner, plan_.units[order.unit].file).second ? 4 : 1;
+  }
+
+  void count_part(int holder, const HolderOrder& order) {
+    const std::uint32_t tensor = order.span.tensor;
+    result_.exchanged_bytes += bytes_in(plan_.tensors[tensor], job_.regions(tensor, holder)[order.piece], order.span);
+    if (order.continues) return;
+    ++exchange_messages_[holder];
+    ++exchange_messages_[order.peer];
   }
 
   const ParallelJob& job_;
@@ -132,7 +147,11 @@ class RoundRehearsal {
   Rehearsal& result_;
   /// The orders for each sampled rank.
   std::map<int, Mail> inboxes_;
+  /// By rank.
   std::vector<std::int64_t> message_bytes_;
+  std::vector<std::int64_t> planning_messages_;
+  std::vector<std::int64_t> exchange_messages_;
+  std::set<std::pair<int, std::uint32_t>> opened_files_;
 };
 
 }  // namespace

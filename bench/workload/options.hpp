@@ -23,10 +23,10 @@ struct Options {
   /// These two have one length, and are taken in pairs.
   std::vector<std::string> save_layouts = {"fsdp"};
   std::vector<std::string> restore_layouts;
-  std::vector<std::string> writers = {"collective"};
+  std::vector<std::string> writers = {"automatic"};
   std::vector<std::string> measurements = {"raw", "save", "restore", "stall", "idle"};
-  std::vector<std::string> raw_ways = {"shared",        "per-rank",       "shared-streamed", "per-rank-streamed",
-                                       "shared-direct", "per-rank-direct"};
+  std::vector<std::string> raw_ways = {"shared",        "per-rank",        "shared-streamed", "per-rank-streamed",
+                                       "shared-direct", "per-rank-direct", "shared-threaded", "per-rank-threaded"};
   std::filesystem::path dir = ".";
   int repeats = 5;
   bool warm_up = false;

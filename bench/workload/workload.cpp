@@ -7,6 +7,7 @@
 
 #include "base/hash.hpp"
 #include "base/numbers.hpp"
+#include "bench/meters/world.hpp"
 
 namespace meshckpt::bench {
 namespace {
@@ -60,16 +61,23 @@ Mesh make_mesh() {
   return {MPI_COMM_WORLD, {{mesh_axis, -1}}};
 }
 
+Mesh make_reading_mesh() {
+  MPI_Comm shifted = MPI_COMM_NULL;
+  MPI_Comm_split(MPI_COMM_WORLD, 0, rank_to_read_for(), &shifted);
+  Mesh mesh(shifted, {{mesh_axis, -1}});
+  MPI_Comm_free(&shifted);
+  return mesh;
+}
+
 Workload::Workload(const Options& options) : model_(make_model(options.model)) {
   const Mesh mesh = make_mesh();
   // The raw baselines round a rank's share up, and align it.
   std::int64_t bytes = total_bytes(model_) / mesh.size() + 2 * internal::mib;
-  for (const auto* layouts : {&options.save_layouts, &options.restore_layouts}) {
-    for (const std::string& layout : *layouts) {
-      shards_[layout] = shards_of(mesh, model_, layout);
-      bytes = std::max(bytes, shards_[layout].back().offset + shards_[layout].back().bytes());
-    }
-  }
+  const Mesh reading_mesh = make_reading_mesh();
+  for (const std::string& layout : options.save_layouts) shards_[layout] = shards_of(mesh, model_, layout);
+  for (const std::string& layout : options.restore_layouts)
+    shards_[as_read(layout)] = shards_of(reading_mesh, model_, layout);
+  for (const auto& [layout, shards] : shards_) bytes = std::max(bytes, shards.back().offset + shards.back().bytes());
   memory_ = allocate_state(mesh, options, bytes);
 }
 

@@ -16,6 +16,11 @@ namespace meshckpt::bench {
 
 /// Collective. All ranks along one axis. A mesh keeps its last plan and its buffers, so each case takes its own.
 [[nodiscard]] Mesh make_mesh();
+/// The same, with each rank in the place of its `rank_to_read_for`, and the name of a layout on such a mesh.
+[[nodiscard]] Mesh make_reading_mesh();
+[[nodiscard]] inline std::string as_read(const std::string& layout) {
+  return layout + ", as read";
+}
 
 /// This rank's part of one tensor.
 struct Shard {

@@ -28,8 +28,8 @@ class Reader {
  public:
   /// Reads the metadata, and no tensor data.
   explicit Reader(const std::filesystem::path& path);
-  /// Collective. The same for every rank of a job, with one rank reading the metadata for all. It throws the same
-  /// `Error` on every rank. The other functions stay local.
+  /// Collective. The same for every rank of a job, with one rank reading the metadata and the small values for
+  /// all. It throws the same `Error` on every rank. The other functions stay local.
   Reader(const Mesh& mesh, const std::filesystem::path& path);
 
   [[nodiscard]] const Metadata& metadata() const noexcept;

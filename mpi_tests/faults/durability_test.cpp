@@ -15,7 +15,6 @@ namespace meshckpt::test {
 namespace {
 
 constexpr long beegfs_magic = 0x19830326;
-constexpr long lustre_magic = 0x0BD00BD0;
 
 class Durability : public FaultTest {
  protected:

@@ -9,6 +9,8 @@
 
 namespace meshckpt::test {
 
+inline constexpr long lustre_magic = 0x0bd00bd0;
+
 /// Chooses between the size of a test under `scripts/test faults` and its size elsewhere.
 inline int whole_or_quick(int whole, int quick) {
   return std::getenv("MESHCKPT_FAULTS_WHOLE") != nullptr ? whole : quick;

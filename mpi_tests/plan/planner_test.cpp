@@ -84,7 +84,7 @@ TEST(Planner, TwinsGetOneMessagePackedOnce) {
   const auto owning =
       std::find_if(first.rounds.begin(), first.rounds.end(), [](const Round& s) { return s.chunk_bytes > 0; });
   ASSERT_NE(owning, first.rounds.end());
-  EXPECT_EQ(owning->holders.size(), 7U);
+  EXPECT_EQ(owning->holders.size(), 5U);  // the other two get it from a twin
   EXPECT_EQ(std::count_if(owning->holders.begin(), owning->holders.end(), [](const Link& l) { return !l.same_as; }), 2);
 }
 

@@ -36,9 +36,11 @@ void post_receive(std::span<std::byte> message, int from, MPI_Comm comm, std::ve
 }
 
 /// Short waits stay quick, and long ones leave the core to others at a cost of a few percent in latency.
-void back_off(Clock::duration waited) {
+void back_off(Clock::duration waited, Channel::Pace pace) {
   using namespace std::chrono_literals;
-  if (waited < 500us) {
+  if (pace == Channel::Pace::relaxed && waited >= 50us) {
+    std::this_thread::sleep_for(std::clamp<Clock::duration>(waited / 4, 200us, 2ms));
+  } else if (waited < 500us) {
     std::this_thread::yield();
   } else {
     std::this_thread::sleep_for(std::min<Clock::duration>(waited / 32, 1ms));
@@ -58,14 +60,14 @@ void Channel::note_progress() {
   agreement_.pulse(true);
 }
 
-void Channel::wait_until(const std::function<bool()>& finished) {
+void Channel::wait_until(const std::function<bool()>& finished, Pace pace) {
   // MPI advances one stage of a transfer per call, so several calls go between two sleeps.
-  constexpr int polls_per_pause = 8;
+  const int polls_per_pause = pace == Pace::prompt ? 8 : 3;
   const Clock::time_point start = Clock::now();
   for (std::int64_t polls = 1; !finished(); ++polls) {
     if (polls % polls_per_pause != 0) continue;
     agreement_.pulse(false);
-    back_off(Clock::now() - start);
+    back_off(Clock::now() - start, pace);
   }
   watch_.feed();
 }

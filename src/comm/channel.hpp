@@ -36,8 +36,10 @@ class Channel {
 
   /// Restarts the deadline, here and on the ranks that wait for this one.
   void note_progress();
+  /// How soon a wait notices its end. A rank with many transfers in flight gains more from leaving the core to them.
+  enum class Pace { prompt, relaxed };
   /// Polls `finished` until it is true.
-  void wait_until(const std::function<bool()>& finished);
+  void wait_until(const std::function<bool()>& finished, Pace pace = Pace::prompt);
   void wait(std::span<MPI_Request> requests);
 
   /// A named barrier. If any rank brings a failure, all throw that of the lowest; if they differ in `name` or in

@@ -15,6 +15,7 @@ namespace meshckpt::internal {
 
 class NcclLinks;
 class RankDevice;
+struct Listing;
 struct SavePlan;
 
 /// What later layers keep from one call on a mesh to the next. Each is null until its layer first needs it.
@@ -25,6 +26,8 @@ struct KeptWithMesh {
   std::shared_ptr<NcclLinks> nccl_links;
   /// Of the latest save that belongs to no `Checkpointer`.
   std::shared_ptr<const SavePlan> save_plan;
+  /// Of the latest `Reader` that the ranks opened together, until a restore has used it.
+  std::weak_ptr<const Listing> listing;
   /// On rank 0, the tensors whose twins have been reported to differ.
   std::set<std::string> twins_warned_of;
 };

@@ -178,7 +178,7 @@ bool Exchange::try_to_begin(const Round& round, std::byte* destination) {
 void Exchange::await_storage(const Active& active) {
   using namespace std::chrono_literals;
   if (!active.storage.done())
-    setup_.channel.wait_until([&] { return active.storage.done(mpi_->poll() ? 100us : 5ms); });
+    setup_.channel.wait_until([&] { return active.storage.done(mpi_->poll() ? 500us : 5ms); });
   failure_.always([&] { active.storage.finish(); });
 }
 

@@ -49,20 +49,27 @@ struct OwnerOrder {
   std::uint32_t round = 0;
   std::vector<Span> spans;
   /// In the order of the spans.
-  std::vector<TwinShard> shards;
+  std::vector<TwinShard> shards = {};
+  std::vector<std::uint64_t> checksums = {};
 
-  static auto fields(auto& s) { return std::tie(s.unit, s.round, s.spans, s.shards); }
+  static auto fields(auto& s) { return std::tie(s.unit, s.round, s.spans, s.shards, s.checksums); }
 };
 
-/// "Exchange what this piece has of this span with its owner."
+/// "Exchange what this piece has of this span with this peer": its owner, or a twin that passes it on.
 struct HolderOrder {
   std::uint32_t unit = 0;
   std::uint32_t round = 0;
-  int owner = 0;
+  int peer = 0;
   std::uint32_t piece = 0;
   Span span;
+  /// Whether it is in one message with the order before it. If not, the rest is as `Link` has it.
+  bool continues = false;
+  int hops = 0;
+  std::vector<int> relays;
 
-  static auto fields(auto& s) { return std::tie(s.unit, s.round, s.owner, s.piece, s.span); }
+  static auto fields(auto& s) {
+    return std::tie(s.unit, s.round, s.peer, s.piece, s.span, s.continues, s.hops, s.relays);
+  }
 };
 
 /// For one rank.

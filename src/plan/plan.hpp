@@ -70,14 +70,14 @@ struct Fragment {
 /// One message: the fragments' elements, each row-major and in the stored dtype, one after another.
 struct Link {
   int peer = 0;
-  std::vector<Fragment> fragments;
+  std::vector<Fragment> fragments = {};
   std::int64_t bytes = 0;
   /// In a restore, the position of an earlier link to a twin. This one has the same message, and lists no fragments.
-  std::optional<std::uint32_t> same_as;
+  std::optional<std::uint32_t> same_as = {};
   /// In a restore, for a holder: how many twins the message passes on its way here, the last of which is `peer`; and
   /// the twins that this rank passes it on to.
   int hops = 0;
-  std::vector<int> relays;
+  std::vector<int> relays = {};
 };
 
 /// What a rank does in one round of one unit.
@@ -88,6 +88,8 @@ struct Round {
   /// The chunk that this rank owns: these spans, one after another. None if it owns none.
   std::vector<Span> spans;
   std::int64_t chunk_bytes = 0;
+  /// In the restore of a checkpoint, those of its blocks.
+  std::vector<std::uint64_t> checksums;
   /// The parts of that chunk that this rank holds itself.
   std::vector<Fragment> own;
   /// The other ranks that hold parts of that chunk.

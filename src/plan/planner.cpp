@@ -6,6 +6,7 @@
 #include "base/errors.hpp"
 #include "geometry/coverage.hpp"
 #include "geometry/shape.hpp"
+#include "plan/chunk_orders.hpp"
 #include "plan/chunks.hpp"
 
 namespace meshckpt::internal {
@@ -91,9 +92,8 @@ std::optional<std::size_t> twin_number(const TwinShard& shard, int rank) {
   return found - shard.holders.begin();
 }
 
-/// For each share of a chunk, the holders that exchange it with the owner.
-std::vector<std::span<const Holder>> partners_of(const Chunk& chunk, Direction direction, bool from_first_group) {
-  std::vector<std::span<const Holder>> partners;
+Partners partners_of(const Chunk& chunk, Direction direction, bool from_first_group) {
+  Partners partners;
   std::vector<std::size_t> group_of_span(chunk.spans.size());
   for (const Share& share : chunk.shares) {
     partners.emplace_back(share.shard->holders);
@@ -113,7 +113,14 @@ class RoundScheduler {
  public:
   explicit RoundScheduler(std::int64_t budget) : budget_(budget) {}
 
-  std::uint32_t place(int owner, const std::map<int, std::int64_t>& partner_bytes) {
+  std::uint32_t place(const Chunk& chunk, const Partners& partners) {
+    const int owner = chunk.owner;
+    std::map<int, std::int64_t> partner_bytes;
+    for (std::size_t i = 0; i < partners.size(); ++i) {
+      for (const Holder& holder : partners[i]) {
+        if (holder.rank != owner) partner_bytes[holder.rank] += chunk.shares[i].bytes;
+      }
+    }
     std::uint32_t round = ranks_[owner].round + (ranks_[owner].owns ? 1 : 0);
     for (const auto& [rank, bytes] : partner_bytes) {
       const Load& load = ranks_[rank];
@@ -154,30 +161,6 @@ std::vector<const Chunk*> interleave(const std::vector<Chunk>& chunks) {
   return order;
 }
 
-/// Returns the chunk's round.
-std::uint32_t order_chunk(std::uint32_t unit, const Chunk& chunk, const std::vector<std::span<const Holder>>& partners,
-                          RoundScheduler& scheduler, std::map<int, Orders>& orders) {
-  std::map<int, std::int64_t> partner_bytes;
-  for (std::size_t i = 0; i < partners.size(); ++i) {
-    for (const Holder& holder : partners[i]) {
-      if (holder.rank != chunk.owner) partner_bytes[holder.rank] += chunk.shares[i].bytes;
-    }
-  }
-  const std::uint32_t round = scheduler.place(chunk.owner, partner_bytes);
-
-  OwnerOrder order{unit, round, chunk.spans, {}};
-  for (std::size_t i = 0; i < partners.size(); ++i) {
-    const Share& share = chunk.shares[i];
-    order.shards.push_back({share.shard->tensor, share.shard->region, {partners[i].begin(), partners[i].end()}});
-    for (const Holder& holder : partners[i]) {
-      if (holder.rank == chunk.owner) continue;
-      orders[holder.rank].as_holder.push_back({unit, round, chunk.owner, holder.piece, chunk.spans[share.span]});
-    }
-  }
-  orders[chunk.owner].as_owner.push_back(std::move(order));
-  return round;
-}
-
 }  // namespace
 
 int planning_rank(std::size_t unit, std::size_t units, int ranks) noexcept {
@@ -205,8 +188,10 @@ std::int64_t plan_unit(const Plan& plan, std::uint32_t unit, std::vector<Holding
   RoundScheduler scheduler(chunks_in_flight * rules.chunk_bytes);
   std::int64_t rounds = 0;
   for (const Chunk* chunk : interleave(chunks)) {
-    const auto partners = partners_of(*chunk, rules.direction, is_small_but_cut);
-    rounds = std::max<std::int64_t>(rounds, order_chunk(unit, *chunk, partners, scheduler, orders) + 1);
+    const Partners partners = partners_of(*chunk, rules.direction, is_small_but_cut);
+    const std::uint32_t round = scheduler.place(*chunk, partners);
+    order_chunk(plan, unit, round, *chunk, partners, rules, orders);
+    rounds = std::max<std::int64_t>(rounds, round + 1);
   }
   return rounds;
 }

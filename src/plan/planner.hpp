@@ -13,13 +13,12 @@ namespace meshckpt::internal {
 
 enum class Direction {
   gather,   ///< A save: the owner takes each part of a chunk from one twin, in its own replica group.
-  scatter,  ///< A restore: the owner sends each part to all who want it.
+  scatter,  ///< A restore: each part goes from the owner to all who want it.
 };
 
 /// In one round, a rank's messages with other owners add up to this many chunks at most, which bounds its buffers.
 inline constexpr std::int64_t chunks_in_flight = 4;
 
-/// Equal on all ranks.
 struct PlanRules {
   Direction direction = Direction::gather;
   /// Chunks begin at multiples of this within a tensor. It is a whole number of blocks.
@@ -33,6 +32,11 @@ struct PlanRules {
   /// Restores: every replica group owns a copy of each block. By rank, its group; if empty, a tensor's own groups.
   bool plan_per_group = false;
   std::vector<int> group_of_rank = {};
+  /// Restores: by rank, its host. Twins pass messages on, unless a chunk on devices has no more peers than NCCL takes.
+  std::span<const int> nodes = {};
+  std::int64_t most_nccl_peers = 0;
+  /// Restores: if set, the checksums of a span's blocks, for the units that this rank plans.
+  std::function<std::span<const std::uint64_t>(const Span&)> checksums_of = {};
 };
 
 [[nodiscard]] int planning_rank(std::size_t unit, std::size_t units, int ranks) noexcept;

@@ -32,6 +32,7 @@ std::int64_t append_fragments(const Plan& plan, const Span& span, std::int64_t s
 
 void own_chunk(const Plan& plan, const OwnerOrder& order, int rank, Round& round) {
   round.spans = order.spans;
+  round.checksums = order.checksums;
   // For each shard: its span, and where that starts in the chunk.
   std::vector<std::pair<const Span*, std::int64_t>> places;
   for (const Span& span : order.spans) {
@@ -69,9 +70,8 @@ void own_chunk(const Plan& plan, const OwnerOrder& order, int rank, Round& round
   }
 }
 
-/// A planner sends the orders for one chunk together.
 void join_chunk(const Plan& plan, const HolderOrder& order, const HeldRegions& held, Round& round) {
-  if (round.owners.empty() || round.owners.back().peer != order.owner) round.owners.emplace_back().peer = order.owner;
+  if (!order.continues) round.owners.push_back({.peer = order.peer, .hops = order.hops, .relays = order.relays});
   Link& link = round.owners.back();
   link.bytes +=
       append_fragments(plan, order.span, 0, held[order.span.tensor][order.piece], order.piece, link.fragments);

@@ -25,7 +25,7 @@ std::string import_target(const Request& request) {
     fail_on(path.string(), ErrorCode::already_exists, "a checkpoint is already there: replace it with --force");
   }
   refuse_within_checkpoint(target.parent_path(), path);
-  return checked_target(target, request.force).string();
+  return checked_target(target, request.force ? Claim::overwrite : Claim::new_name).string();
 }
 
 /// Gives each rank an equal share of the bytes, so that it owns chunks which lie together in the source.

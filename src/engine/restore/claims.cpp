@@ -1,14 +1,12 @@
 #include "engine/restore/claims.hpp"
 
-#include <set>
-
 namespace meshckpt::internal {
 
 Claims::Claims(const Inventory& inventory, const AdaptedSource& source)
     : inventory_(inventory),
-      first_rule_(inventory.tensors.size() + inventory.blobs.size() + source.makers.size()),
+      first_rule_(inventory.tensors.size() + source.makers.size()),
       flags_(first_rule_ + source.rules.size()) {
-  std::size_t position = inventory.tensors.size() + inventory.blobs.size();
+  std::size_t position = inventory.tensors.size();
   for (const auto& made : source.makers) made_.emplace(made.first, position++);
 }
 
@@ -23,15 +21,12 @@ bool Claims::has(std::string_view name) const {
   return flags_[made != made_.end() ? made->second : inventory_.find_tensor(name).value()] != 0;
 }
 
-std::vector<std::string> Claims::ignored() const {
+std::set<std::string> Claims::ignored() const {
   std::set<std::string> names(inventory_.skipped.begin(), inventory_.skipped.end());
   for (std::size_t i = 0; i < inventory_.tensors.size(); ++i) {
     if (flags_[i] == 0) names.insert(inventory_.tensors[i].info.name);
   }
-  for (const StoredBlob& blob : inventory_.blobs) {
-    if (!has(blob)) names.insert(blob.name);
-  }
-  return {names.begin(), names.end()};
+  return names;
 }
 
 }  // namespace meshckpt::internal

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,7 +17,6 @@ class Claims {
 
   /// Claims the offer of this name, and the stored tensors behind it.
   void claim(std::string_view name, const Offer& offer);
-  void claim(const StoredBlob& blob) { flags_[position_of(blob)] = 1; }
   /// Notes that the custom adapter of a rule has found an entry.
   void claim_custom(std::size_t rule) { flags_[first_rule_ + rule] = 1; }
 
@@ -26,21 +26,16 @@ class Claims {
   /// For a name that an adapter makes, or that of a stored tensor.
   [[nodiscard]] bool has(std::string_view name) const;
   [[nodiscard]] bool has_stored(std::uint32_t tensor) const { return flags_[tensor] != 0; }
-  [[nodiscard]] bool has(const StoredBlob& blob) const { return flags_[position_of(blob)] != 0; }
   [[nodiscard]] bool has_custom(std::size_t rule) const { return flags_[first_rule_ + rule] != 0; }
 
-  /// The sorted names of what is stored and not wholly claimed, or skipped.
-  [[nodiscard]] std::vector<std::string> ignored() const;
+  /// The names of the tensors that are stored and not claimed, and of what is skipped.
+  [[nodiscard]] std::set<std::string> ignored() const;
 
  private:
-  [[nodiscard]] std::size_t position_of(const StoredBlob& blob) const {
-    return inventory_.tensors.size() + (&blob - inventory_.blobs.data());
-  }
-
   const Inventory& inventory_;
   std::map<std::string_view, std::size_t> made_;
   std::size_t first_rule_;
-  /// For each stored tensor, each blob, each name that is made, and each rule.
+  /// For each stored tensor, each name that is made, and each rule.
   std::vector<std::uint8_t> flags_;
 };
 

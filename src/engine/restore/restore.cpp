@@ -4,7 +4,6 @@
 #include "engine/restore/restore_match.hpp"
 #include "exchange/transport/device_setup.hpp"
 #include "storage/sources/listed_files.hpp"
-#include "storage/sources/read_inventory.hpp"
 
 namespace meshckpt {
 namespace internal {
@@ -52,18 +51,17 @@ RestoreReport restore_state(const std::filesystem::path& path, const State& stat
     Channel& channel = mesh.channel();
     const Phase phase(channel.watch(), action);
     agree_to_restore(mesh, path, StateEntries::of(state), options);
-    const auto inventory = std::make_shared<const Inventory>(
-        channel.from_root("read the metadata", [&] { return read_inventory(path, Detail::checksums); }));
-    require_step(inventory->metadata, options.step);
+    const Listing listing = list_to_restore(mesh, path);
+    require_step(listing.inventory->metadata, options.step);
     RestoreWork work;
-    read_as_listed(channel, path, *inventory,
-                   [&] { work = match_state(mesh, inventory, StateEntries::of(state), options); });
+    read_as_listed(channel, path, *listing.inventory,
+                   [&] { work = match_state(mesh, listing, StateEntries::of(state), options); });
     RestoreReport& report = work.report;
     report.phase_seconds["metadata"] = Seconds(Clock::now() - began).count();
 
     bool all_read = false;
     try {
-      read_requests(mesh, path, *inventory, work, options);
+      read_requests(mesh, path, listing, work, options);
       all_read = true;
       const Stopwatch stopwatch(report.phase_seconds["apply"]);
       channel.together("restored", [&] {

@@ -5,25 +5,25 @@
 
 #include "base/pattern.hpp"
 #include "base/text.hpp"
+#include "engine/restore/blob_fetcher.hpp"
 #include "engine/restore/claims.hpp"
 #include "engine/restore/custom_callbacks.hpp"
 #include "engine/restore/differences.hpp"
-#include "storage/read/source_reader.hpp"
 
 namespace meshckpt::internal {
 namespace {
 
 class Matcher {
  public:
-  Matcher(MeshContext& mesh, const Inventory& inventory, const AdaptedSource& source, const RestoreOptions& options)
+  Matcher(MeshContext& mesh, const Listing& listing, const AdaptedSource& source, const RestoreOptions& options)
       : mesh_(mesh),
         channel_(mesh.channel()),
-        inventory_(inventory),
+        inventory_(*listing.inventory),
         source_(source),
         options_(options),
-        reader_(inventory),
-        claims_(inventory, source) {
-    work_.requests.resize(inventory.tensors.size());
+        blobs_(listing),
+        claims_(inventory_, source) {
+    work_.requests.resize(inventory_.tensors.size());
   }
 
   RestoreWork match(const StateEntries& state) && {
@@ -33,10 +33,11 @@ class Matcher {
     }
     channel_.together("match the state", [&] { match_entries(state); });
     claims_.share(channel_);
-    const auto values = channel_.from_root("read the values", [&] { return read_claimed_values(); });
+    blobs_.fetch(channel_);
     channel_.together("match the values", [&] {
       if (callbacks_) callbacks_->check_rivals();
-      fit_values(values);
+      for (const Fitting& fit : fittings_) fit();
+      fit_values();
       note_unclaimed();
       note_idle_rules();
     });
@@ -45,7 +46,11 @@ class Matcher {
     if (!differences.empty()) throw Error(ErrorCode::mismatch, list_differences(differences, unclaimed_));
 
     RestoreReport& report = work_.report;
-    report.ignored = claims_.ignored();
+    std::set<std::string> ignored = claims_.ignored();
+    for (const StoredBlob& entry : inventory_.blobs) {
+      if (blobs_.unclaimed(entry)) ignored.insert(entry.name);
+    }
+    report.ignored.assign(ignored.begin(), ignored.end());
     for (auto* names : {&report.restored, &report.adapted, &report.kept}) {
       if (!std::ranges::is_sorted(*names)) std::ranges::sort(*names);
     }
@@ -53,6 +58,10 @@ class Matcher {
   }
 
  private:
+  /// What is left to do for a `Savable` once the blobs are fetched.
+  using Fitting = std::function<void()>;
+  using KeyedObjects = std::vector<std::pair<std::int64_t, Savable*>>;
+
   void match_entries(const StateEntries& state) {
     may_be_missing_ = parse_patterns(options_.may_be_missing);
     for (const auto& [name, tensor] : state.tensors) {
@@ -60,17 +69,17 @@ class Matcher {
       if (const OfferPtr offer = claim_offer(name, "a tensor")) match_tensor(name, offer, tensor);
     }
     for (const auto& [name, variable] : state.values) {
-      if (const OfferPtr offer = claim_offer(name, "a value")) match_value(name, blobs_of(*offer).front(), variable);
+      if (const OfferPtr offer = claim_offer(name, "a value")) match_value(name, entry_of(*offer), variable);
     }
     for (const auto& [name, object] : state.per_rank) {
-      if (const OfferPtr offer = claim_offer(name, "per-rank state")) match_per_rank(name, blobs_of(*offer), *object);
+      if (const OfferPtr offer = claim_offer(name, "per-rank state")) match_per_rank(name, entry_of(*offer), *object);
     }
     for (const auto& [name, feeds] : state.feeds) {
       const OfferPtr offer = claim_offer(name, "a feed");
       if (!offer) continue;
-      bool any_stored = false;
-      for (const auto& [id, object] : feeds) any_stored |= match_keyed(name, blobs_of(*offer), id, *object);
-      note_filled_if(any_stored, name);
+      KeyedObjects objects;
+      for (const auto& [id, object] : feeds) objects.emplace_back(id, &*object);
+      match_keyed(name, entry_of(*offer), std::move(objects));
     }
   }
 
@@ -78,13 +87,13 @@ class Matcher {
     return !options_.filter || run_callback(channel_.watch(), name, [&] { return options_.filter(name); });
   }
 
-  [[nodiscard]] std::span<const StoredBlob> blobs_of(const Offer& offer) const {
-    return inventory_.find_blobs(offer.stored_name);
+  [[nodiscard]] const StoredBlob& entry_of(const Offer& offer) const {
+    return inventory_.find_blobs(offer.stored_name).front();
   }
 
   [[nodiscard]] std::string_view kind_of(const Offer& offer) const {
     if (offer.is_tensor) return "a tensor";
-    const BlobKind kind = blobs_of(offer).front().kind;
+    const BlobKind kind = entry_of(offer).kind;
     if (kind == BlobKind::value) return "a value";
     return kind == BlobKind::per_rank ? "per-rank state" : "a feed";
   }
@@ -146,15 +155,13 @@ class Matcher {
 
   void match_value(const std::string& name, const StoredBlob& blob, const ValuePointer& variable) {
     if (!is_writable(variable)) fail_on(name, ErrorCode::invalid_argument, "its variable is const");
-    claims_.claim(blob);
-    variables_.emplace_back(name, blob.name, variable);
+    blobs_.want_all(blob);
+    variables_.emplace_back(name, &blob, variable);
   }
 
-  void match_per_rank(const std::string& name, std::span<const StoredBlob> blobs, Savable& object) {
-    if (inventory_.metadata.ranks == channel_.size()) {
-      return note_filled_if(match_keyed(name, blobs, channel_.rank(), object), name);
-    }
-    for (const StoredBlob& blob : blobs) claims_.claim(blob);
+  void match_per_rank(const std::string& name, const StoredBlob& entry, Savable& object) {
+    if (inventory_.metadata.ranks == channel_.size()) return match_keyed(name, entry, {{channel_.rank(), &object}});
+    blobs_.pass_over(entry);
     if (options_.per_rank == OnResize::fail) {
       differences_[name] =
           fmt::format("per-rank state of {} ranks, but there are {} now  (set per_rank to skip or read_all)",
@@ -162,42 +169,42 @@ class Matcher {
     } else if (options_.per_rank == OnResize::skip) {
       work_.report.kept.push_back(name);
     } else {
-      std::map<int, Bytes> states;
-      for (const StoredBlob& blob : blobs) states[static_cast<int>(blob.key)] = reader_.read(blob);
-      work_.final_actions.push_back({name, [&object, states = std::move(states)] { object.set_states(states); }});
+      blobs_.want_all(entry);
+      fittings_.emplace_back([this, &name, &entry, &object] {
+        std::map<int, Bytes> states;
+        for (const auto& [rank, bytes] : blobs_.all_of(entry)) states[static_cast<int>(rank)] = bytes;
+        work_.final_actions.push_back({name, [&object, states = std::move(states)] { object.set_states(states); }});
+      });
       note_filled(name);
     }
   }
 
   static std::string_view key_word(const StoredBlob& blob) { return blob.kind == BlobKind::feed ? "feed" : "rank"; }
 
+  void match_keyed(const std::string& name, const StoredBlob& entry, KeyedObjects objects) {
+    for (const auto& [key, object] : objects) blobs_.want(entry, key);
+    fittings_.emplace_back([this, &name, &entry, objects = std::move(objects)] {
+      bool any_stored = false;
+      for (const auto& [key, object] : objects) any_stored |= fit_keyed(name, entry, key, *object);
+      note_filled_if(any_stored, name);
+    });
+  }
+
   /// False if nothing is stored for `key`, as for a feed that a grown job has added.
-  bool match_keyed(const std::string& name, std::span<const StoredBlob> blobs, std::int64_t key, Savable& object) {
-    const auto blob =
-        std::partition_point(blobs.begin(), blobs.end(), [&](const StoredBlob& b) { return b.key < key; });
-    if (blob == blobs.end() || blob->key != key) {
-      if (!matches_any(may_be_missing_, name)) {
-        differences_[name] = fmt::format("nothing is stored for {} {}  (to start it afresh, list it in may_be_missing)",
-                                         key_word(blobs.front()), key);
-      }
-      return false;
+  bool fit_keyed(const std::string& name, const StoredBlob& entry, std::int64_t key, Savable& object) {
+    std::optional<Bytes> stored = blobs_.read(entry, key);
+    if (stored) {
+      work_.final_actions.push_back({name, [&object, bytes = std::move(*stored)] { object.set_state(bytes); }});
+    } else if (!matches_any(may_be_missing_, name)) {
+      differences_[name] = fmt::format("nothing is stored for {} {}  (to start it afresh, list it in may_be_missing)",
+                                       key_word(entry), key);
     }
-    claims_.claim(*blob);
-    work_.final_actions.push_back({name, [&object, bytes = reader_.read(*blob)] { object.set_state(bytes); }});
-    return true;
+    return stored.has_value();
   }
 
-  std::map<std::string, Bytes> read_claimed_values() {
-    std::map<std::string, Bytes> values;
-    for (const StoredBlob& blob : inventory_.blobs) {
-      if (blob.kind == BlobKind::value && claims_.has(blob)) values[blob.name] = reader_.read(blob);
-    }
-    return values;
-  }
-
-  void fit_values(const std::map<std::string, Bytes>& values) {
-    for (const auto& [name, stored_name, variable] : variables_) {
-      const Value value = Value::decode(values.at(stored_name));
+  void fit_values() {
+    for (const auto& [name, entry, variable] : variables_) {
+      const Value value = Value::decode(blobs_.all_of(*entry).at(entry->key));
       if (const auto misfit = value_misfit(variable, value)) differences_[name] = *misfit;
       work_.final_actions.push_back({name, [variable = variable, value] { store_value(variable, value); }});
       note_filled(name);
@@ -212,12 +219,11 @@ class Matcher {
       return "stored, but not in the state";
     }
     if (offer.is_tensor) return std::nullopt;
-    for (const StoredBlob& blob : blobs_of(offer)) {
-      if (claims_.has(blob)) continue;
-      if (blob.kind == BlobKind::value) return "stored, but not in the state";
-      return fmt::format("stored for {} {}, which no rank claims", key_word(blob), blob.key);
-    }
-    return std::nullopt;
+    const StoredBlob& entry = entry_of(offer);
+    const std::optional<std::int64_t> key = blobs_.unclaimed(entry);
+    if (!key) return std::nullopt;
+    if (entry.kind == BlobKind::value) return "stored, but not in the state";
+    return fmt::format("stored for {} {}, which no rank claims", key_word(entry), *key);
   }
 
   void note_unclaimed() {
@@ -259,12 +265,13 @@ class Matcher {
   const Inventory& inventory_;
   const AdaptedSource& source_;
   const RestoreOptions& options_;
-  SourceReader reader_;
+  BlobFetcher blobs_;
   Claims claims_;
   Offers::const_iterator next_offer_ = source_.offers.begin();
   std::vector<Pattern> may_be_missing_;
-  /// With the name in the state, then the stored one.
-  std::vector<std::tuple<std::string, std::string, ValuePointer>> variables_;
+  /// With the name in the state, then the stored entry.
+  std::vector<std::tuple<std::string, const StoredBlob*, ValuePointer>> variables_;
+  std::vector<Fitting> fittings_;
   /// Offers that no rank uses, or not wholly.
   std::vector<std::string> unclaimed_;
   Differences differences_;
@@ -274,10 +281,10 @@ class Matcher {
 
 }  // namespace
 
-RestoreWork match_state(MeshContext& mesh, const std::shared_ptr<const Inventory>& inventory, const StateEntries& state,
+RestoreWork match_state(MeshContext& mesh, const Listing& listing, const StateEntries& state,
                         const RestoreOptions& options) {
-  const AdaptedSource source = adapt_source(mesh.channel(), inventory, options.adapters);
-  return Matcher(mesh, *inventory, source, options).match(state);
+  const AdaptedSource source = adapt_source(mesh.channel(), listing.inventory, options.adapters);
+  return Matcher(mesh, listing, source, options).match(state);
 }
 
 }  // namespace meshckpt::internal

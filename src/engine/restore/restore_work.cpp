@@ -7,6 +7,7 @@
 #include "exchange/distributed_plan.hpp"
 #include "exchange/exchange.hpp"
 #include "exchange/transport/device_setup.hpp"
+#include "plan/mail.hpp"
 #include "storage/read/stored_chunks.hpp"
 
 namespace meshckpt::internal {
@@ -67,6 +68,26 @@ PlanRules reading_rules(const MeshShape& mesh, const Inventory& inventory, const
   return rules;
 }
 
+/// Collective. Rank 0 gives each planning rank the checksums of its units, which go on to the owners with their orders.
+decltype(PlanRules::checksums_of) hand_out_checksums(Channel& channel, const Plan& plan, const Listing& listing) {
+  using ByTensor = std::map<std::uint32_t, std::vector<std::uint64_t>>;
+  const Mail mail = channel.deliver("hand out the checksums", [&] {
+    std::map<int, ByTensor> by_planner;
+    for (std::size_t unit = 0; channel.is_root() && unit < plan.units.size(); ++unit) {
+      ByTensor& handed = by_planner[planning_rank(unit, plan.units.size(), channel.size())];
+      for (const std::uint32_t tensor : plan.units[unit].tensors) {
+        const auto own = checksums_of({tensor, 0, plan.tensors[tensor].bytes()}, *listing.inventory, listing.checksums);
+        handed[tensor].assign(own.begin(), own.end());
+      }
+    }
+    return encode_each(std::move(by_planner));
+  });
+  return [by_tensor = mail.empty() ? ByTensor() : wire::decode<ByTensor>(mail.at(0)),
+          block_bytes = listing.inventory->block_bytes](const Span& span) {
+    return std::span(by_tensor.at(span.tensor)).subspan(span.begin / block_bytes, ceil_div(span.bytes(), block_bytes));
+  };
+}
+
 }  // namespace
 
 void request_offer(const Offer& offer, const Region& wanted, const View& target, RestoreWork& work) {
@@ -86,9 +107,10 @@ void require_writable(const std::string& name, const TensorEntry& tensor) {
   if (!tensor.writable) fail_on(name, ErrorCode::invalid_argument, "its memory is const, or its strides overlap");
 }
 
-void read_requests(MeshContext& mesh, const std::filesystem::path& path, const Inventory& inventory, RestoreWork& work,
+void read_requests(MeshContext& mesh, const std::filesystem::path& path, const Listing& listing, RestoreWork& work,
                    const RestoreOptions& options) {
   Channel& channel = mesh.channel();
+  const Inventory& inventory = *listing.inventory;
   RestoreReport& report = work.report;
   const CallersMemory held_memory(PiecesByTensor(work.requests.begin(), work.requests.end()));
   Plan plan;
@@ -102,6 +124,10 @@ void read_requests(MeshContext& mesh, const std::filesystem::path& path, const I
     report.bytes = add_wanted_units(plan, inventory, agree_on_demands(channel, plan, held_memory.pieces()));
     PlanRules rules = reading_rules(mesh.shape(), inventory, options);
     rules.chunk_bytes = chunk_bytes_for_devices(mesh, plan, rules.chunk_bytes);
+    rules.nodes = mesh.nodes();
+    const DeviceOptions& device = mesh.options().device;
+    rules.most_nccl_peers = device.transport == DeviceTransport::mpi ? 0 : device.max_nccl_peers;
+    if (inventory.kind == SourceKind::checkpoint) rules.checksums_of = hand_out_checksums(channel, plan, listing);
     HeldRegions wanted_regions(work.requests.size());
     std::ranges::transform(work.requests, wanted_regions.begin(), regions_of);
     plan_rounds(channel, plan, wanted_regions, rules);

@@ -8,7 +8,7 @@
 #include "engine/adapters/offer.hpp"
 #include "meshckpt/restore.hpp"
 #include "state/entries.hpp"
-#include "storage/format/inventory.hpp"
+#include "storage/read/listing.hpp"
 
 namespace meshckpt::internal {
 
@@ -38,7 +38,7 @@ void require_writable(const std::string& name, const TensorEntry& tensor);
 
 /// Collective. Reads the requests through the block plan, each needed block once, and fills in the zeros.
 /// A failure once memory has begun to change says so.
-void read_requests(MeshContext& mesh, const std::filesystem::path& path, const Inventory& inventory, RestoreWork& work,
+void read_requests(MeshContext& mesh, const std::filesystem::path& path, const Listing& listing, RestoreWork& work,
                    const RestoreOptions& options);
 
 /// `error`, for a failure once memory has begun to change.

@@ -6,7 +6,6 @@
 #include "storage/format/format.hpp"
 #include "storage/posix/caches.hpp"
 #include "storage/write/collective_writer.hpp"
-#include "storage/write/commit.hpp"
 #include "storage/write/skeleton.hpp"
 
 namespace meshckpt::internal {
@@ -150,7 +149,7 @@ void PendingCheckpoint::write_to_main_file(std::int64_t offset, std::span<const 
 }
 
 void PendingCheckpoint::publish() {
-  internal::publish(partial_, setup_.target, setup_.overwrite, setup_.log);
+  internal::publish(partial_, setup_.target, setup_.claim, setup_.log);
 }
 
 void PendingCheckpoint::discard(const Error& failure) {

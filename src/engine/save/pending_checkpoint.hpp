@@ -11,6 +11,7 @@
 #include "engine/save/saved_blobs.hpp"
 #include "storage/posix/space.hpp"
 #include "storage/write/checkpoint_writer.hpp"
+#include "storage/write/commit.hpp"
 
 namespace meshckpt::internal {
 
@@ -21,7 +22,7 @@ class PendingCheckpoint final : public Destination {
   /// All that it refers to must outlive the checkpoint.
   struct Setup {
     std::filesystem::path target;
-    bool overwrite = false;
+    Claim claim = Claim::new_name;
     const PlanSettings& settings;
     const SavePlan& plan;
     BlobLayout blobs;

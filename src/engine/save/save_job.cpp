@@ -16,6 +16,7 @@ std::unique_ptr<SaveJob> SaveJob::begin(MeshContext& mesh, const std::filesystem
   std::unique_ptr<SaveJob> job(new SaveJob(mesh, options));
   const Stopwatch stopwatch(job->report_.phase_seconds["plan"]);
   const Phase phase(mesh.channel().watch(), "begin");
+  if (series != nullptr) job->claim_ = Claim::next_step;
   std::vector<CapturedBlob> captured = job->agree_to_save(path, state, options);
   job->choose_writer(options.writer, series != nullptr && series->in_background);
   job->settings_.writers_talk = series == nullptr || !series->without_mpi;
@@ -41,7 +42,9 @@ std::unique_ptr<SaveJob> SaveJob::begin(MeshContext& mesh, const std::filesystem
 }
 
 SaveJob::SaveJob(MeshContext& mesh, const SaveOptions& options)
-    : mesh_(mesh), settings_{options.storage, options.writer != Writer::direct, options.check_replicas} {}
+    : mesh_(mesh),
+      settings_{options.storage, options.writer != Writer::direct, options.check_replicas},
+      claim_(options.overwrite ? Claim::overwrite : Claim::new_name) {}
 
 std::vector<CapturedBlob> SaveJob::agree_to_save(const std::filesystem::path& path, const StateEntries& state,
                                                  const SaveOptions& options) {
@@ -52,7 +55,7 @@ std::vector<CapturedBlob> SaveJob::agree_to_save(const std::filesystem::path& pa
     if (state.problem) throw Error(*state.problem);
     check_save_options(options);
     locate_tensors(mesh_, state);
-    target_ = channel.is_root() ? checked_target(path, options.overwrite) : resolve_target(path);
+    target_ = channel.is_root() ? checked_target(path, claim_) : resolve_target(path);
     captured = capture_blobs(state, channel);
   });
   channel.agree(
@@ -97,8 +100,8 @@ void SaveJob::create_checkpoint(BlobLayout blobs, const SaveOptions& options, Lo
   // Not only once the disk proves full: a quota may show in no call before a write, in which MPI-IO can hang. And
   // before this save has a directory, so that of two jobs at least one is left.
   if (series == nullptr && channel.is_root()) FirstFailure().attempt([&] { clear_leftovers(target_); });
-  PendingCheckpoint& checkpoint = checkpoint_.emplace(PendingCheckpoint::Setup{
-      target_, options.overwrite, settings_, *save_, std::move(blobs), report_, std::move(log)});
+  PendingCheckpoint& checkpoint = checkpoint_.emplace(
+      PendingCheckpoint::Setup{target_, claim_, settings_, *save_, std::move(blobs), report_, std::move(log)});
   checkpoint.create(channel, may_link ? series->choose_frozen_copy : nullptr);
   driver_.emplace(checkpoint, report_);
   if (may_link && checkpoint.has_linked_frozen_files()) checkpoint.writer().checksums() = series->frozen.checksums;

@@ -75,6 +75,7 @@ class SaveJob {
   MeshContext& mesh_;
   std::chrono::system_clock::time_point began_ = std::chrono::system_clock::now();
   PlanSettings settings_;
+  Claim claim_;
   std::filesystem::path target_;
   SaveReport report_;
   std::shared_ptr<const SavePlan> save_;

@@ -160,10 +160,11 @@ void MpiTransport::copy_own(Side from, Side to, const Slot& slot) {
 
 void MpiTransport::finish_round(Side into) {
   Slot& slot = slots_.front();
-  channel_.wait_until([&] {
+  const auto has_ended = [&] {
     pass_on_arrivals();
     return have_finished(slot.requests) && slot.relays_left == 0;
-  });
+  };
+  channel_.wait_until(has_ended, slots_.size() > 1 ? Channel::Pace::relaxed : Channel::Pace::prompt);
   failure_.attempt([&] {
     for (auto [link, at] : slot.arrivals) {
       for (const Fragment& fragment : link->fragments) {

@@ -14,13 +14,14 @@ std::int64_t in_whole_pages(std::int64_t bytes) {
 }  // namespace
 
 void BufferRing::Demand::add(std::int64_t bytes) {
+  count_ += bytes > 0 ? 1 : 0;
   total_ += in_whole_pages(bytes);
   largest_ = std::max(largest_, in_whole_pages(bytes));
 }
 
 std::int64_t BufferRing::Demand::ring_bytes() const {
-  constexpr std::int64_t stretches = 16;
-  return std::min(total_, std::max(2 * largest_, std::min(stretches * largest_, 64 * mib)));
+  const std::int64_t dozen = 12 * in_whole_pages(total_ / std::max<std::int64_t>(count_, 1));
+  return std::min(total_, std::max(2 * largest_, std::min(dozen, 64 * mib)));
 }
 
 std::optional<std::int64_t> BufferRing::place_for(std::int64_t bytes) const {

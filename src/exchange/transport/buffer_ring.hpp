@@ -13,13 +13,15 @@ namespace meshckpt::internal {
 /// Lends stretches of one buffer, which come back in the order in which they were taken. Each starts on a page.
 class BufferRing {
  public:
-  /// Finds the size of a ring: room for many small stretches or for two of the largest, but no more than all need.
+  /// Finds the size of a ring: room for a dozen usual stretches or two of the largest, but no more than all need.
+  /// A larger one would be slower, since a first touch of memory costs more than a copy.
   class Demand {
    public:
     void add(std::int64_t bytes);
     [[nodiscard]] std::int64_t ring_bytes() const;
 
    private:
+    std::int64_t count_ = 0;
     std::int64_t total_ = 0;
     std::int64_t largest_ = 0;
   };

@@ -78,7 +78,7 @@ std::vector<std::int64_t> rank_steps(const GoodSteps& steps, const std::string& 
 std::set<std::int64_t> steps_to_keep(const GoodSteps& steps, const Retention& rules) {
   std::set<std::int64_t> kept;
   for (auto step = steps.rbegin(); step != steps.rend() && std::ssize(kept) < rules.keep_last_n; ++step) {
-    kept.insert(step->first);
+    kept.insert(kept.begin(), step->first);
   }
   if (rules.keep_every_n_steps > 0) {
     keep_spaced(steps, kept,
@@ -92,7 +92,7 @@ std::set<std::int64_t> steps_to_keep(const GoodSteps& steps, const Retention& ru
     });
   }
   for (const auto& [step, metadata] : steps) {
-    if (rules.keep_period > 0 && step % rules.keep_period == 0) kept.insert(step);
+    if (rules.keep_period > 0 && step % rules.keep_period == 0) kept.insert(kept.end(), step);
   }
   const std::vector<std::int64_t> ranked = rank_steps(steps, rules.keep_best.metric, rules.keep_best.better);
   kept.insert(ranked.begin(), ranked.begin() + std::min(rules.keep_best.n, std::ssize(ranked)));
@@ -105,7 +105,7 @@ Sweep plan_sweep(const RunListing& listing, const GoodSteps& good, const Retenti
   GoodSteps present;
   for (const StepFolder& folder : listing.committed) {
     if (const auto found = good.find(folder.step); found != good.end()) {
-      present.insert(*found);
+      present.insert(present.end(), *found);
       sweep.newest = folder;
     }
   }

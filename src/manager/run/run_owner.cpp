@@ -97,7 +97,17 @@ void RunOwner::sweep_after_commit(const Metadata& committed) {
   });
 }
 
+// A listing costs by the length of the run. With no step to delete it could only find litter, which can wait.
+bool RunOwner::is_worth_listing() {
+  constexpr std::size_t names_listed_per_save = 256;
+  const bool is_due = ++sweeps_unlisted_ * names_listed_per_save >= good_.size();
+  if (!is_due && steps_to_keep(good_, rules_).size() == good_.size()) return false;
+  sweeps_unlisted_ = 0;
+  return true;
+}
+
 void RunOwner::sweep() {
+  if (!is_worth_listing()) return;
   Watchdog::Watch watch(watchdog_);
   const Phase phase(watch, "delete old steps");
   const Sweep deleted = apply_sweep(plan_sweep(list_run(dir_), good_, rules_), [&] {

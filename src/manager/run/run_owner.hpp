@@ -58,6 +58,7 @@ class RunOwner {
   void clear_leftovers(const Heartbeat& heartbeat) const;
   void finish_roll_back(const Heartbeat& heartbeat);
   void sweep();
+  [[nodiscard]] bool is_worth_listing();
 
   std::filesystem::path dir_;
   Retention rules_;
@@ -68,6 +69,7 @@ class RunOwner {
   mutable std::mutex good_mutex_;
   GoodSteps good_;
   GoodSteps doubted_;
+  std::size_t sweeps_unlisted_ = 0;
   bool roll_back_failed_ = false;
   std::optional<Task> sweep_;
 };

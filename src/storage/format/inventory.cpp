@@ -18,7 +18,7 @@ std::optional<std::uint32_t> Inventory::find_tensor(std::string_view name) const
   return static_cast<std::uint32_t>(found - tensors.begin());
 }
 
-std::span<const StoredBlob> Inventory::find_blobs(std::string_view name) const {
+std::span<const StoredBlob> blobs_named(std::string_view name, std::span<const StoredBlob> blobs) {
   const auto first =
       std::partition_point(blobs.begin(), blobs.end(), [&](const StoredBlob& blob) { return blob.name < name; });
   const auto last = std::partition_point(first, blobs.end(), [&](const StoredBlob& blob) { return blob.name == name; });

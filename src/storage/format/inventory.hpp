@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -64,6 +65,9 @@ struct StoredBlob {
   static auto fields(auto& s) { return std::tie(s.name, s.kind, s.key, s.offset, s.bytes, s.checksum); }
 };
 
+/// Of sorted blobs.
+[[nodiscard]] std::span<const StoredBlob> blobs_named(std::string_view name, std::span<const StoredBlob> blobs);
+
 /// What a source holds, and where. One rank reads it and shares it; `SourceReader` then reads the bytes.
 /// Every shape in it has passed `check_shape`, and every extent lies within its file.
 struct Inventory {
@@ -74,6 +78,8 @@ struct Inventory {
   std::vector<StoredTensor> tensors;
   /// Sorted by name, then key.
   std::vector<StoredBlob> blobs;
+  /// Whether `blobs` has only the first of each name.
+  bool is_abridged = false;
   /// Reads start at a multiple of this within a tensor, and end at one or at the tensor's end.
   std::int64_t block_bytes = mib;
   /// Of every block of a checkpoint, if they were asked for. Other sources have none.
@@ -85,10 +91,11 @@ struct Inventory {
 
   [[nodiscard]] std::optional<std::uint32_t> find_tensor(std::string_view name) const;
   /// All blobs of one name.
-  [[nodiscard]] std::span<const StoredBlob> find_blobs(std::string_view name) const;
+  [[nodiscard]] std::span<const StoredBlob> find_blobs(std::string_view name) const { return blobs_named(name, blobs); }
 
   static auto fields(auto& s) {
-    return std::tie(s.kind, s.metadata, s.files, s.tensors, s.blobs, s.block_bytes, s.checksums, s.skipped, s.host);
+    return std::tie(s.kind, s.metadata, s.files, s.tensors, s.blobs, s.is_abridged, s.block_bytes, s.checksums,
+                    s.skipped, s.host);
   }
 };
 

@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "comm/mesh_context.hpp"
 #include "geometry/shape.hpp"
+#include "storage/read/listing.hpp"
 #include "storage/read/reader_access.hpp"
 #include "storage/read/tensor_bytes.hpp"
 #include "storage/sources/checkpoint_source.hpp"
@@ -20,17 +21,6 @@ struct ReaderContents {
   explicit ReaderContents(std::shared_ptr<const Inventory> listed) : inventory(std::move(listed)), blobs(*inventory) {
     tensors.reserve(inventory->tensors.size());
     for (const StoredTensor& tensor : inventory->tensors) tensors.push_back(tensor.info);
-  }
-
-  [[nodiscard]] static Inventory list(const std::filesystem::path& path) {
-    Inventory inventory = read_inventory(path, Detail::listing);
-    // Files are opened later, when the working directory may be another.
-    for (StoredFile& file : inventory.files) file.path = std::filesystem::absolute(file.path).string();
-    return inventory;
-  }
-
-  [[nodiscard]] static std::shared_ptr<ReaderContents> over(Inventory inventory) {
-    return std::make_shared<ReaderContents>(std::make_shared<const Inventory>(std::move(inventory)));
   }
 
   [[noreturn]] static void missing(std::string_view what, std::string_view name, std::span<const std::string> names) {
@@ -57,8 +47,12 @@ struct ReaderContents {
 
   template <class Key>
   [[nodiscard]] std::map<Key, Bytes> read_blobs(BlobKind kind, std::string_view what, std::string_view name) {
-    const std::span<const StoredBlob> found = inventory->find_blobs(name);
+    std::span<const StoredBlob> found = inventory->find_blobs(name);
     if (found.empty() || found[0].kind != kind) missing(what, name, names_of(kind));
+    if (kind != BlobKind::value && inventory->is_abridged) {
+      if (!with_all_blobs) with_all_blobs = reread(Detail::summary);
+      found = with_all_blobs->find_blobs(name);
+    }
     std::map<Key, Bytes> all;
     for (const StoredBlob& blob : found) all.emplace(narrow<Key>(blob.key), blobs.read(blob));
     return all;
@@ -67,16 +61,16 @@ struct ReaderContents {
   TensorBytes& tensor_bytes() {
     if (!bytes) {
       const bool lacks_checksums = inventory->kind == SourceKind::checkpoint && inventory->checksums.empty();
-      with_checksums = lacks_checksums ? reread_with_checksums() : inventory;
+      with_checksums = lacks_checksums ? reread(Detail::checksums) : inventory;
       bytes = std::make_unique<TensorBytes>(*with_checksums);
     }
     return *bytes;
   }
 
-  [[nodiscard]] std::shared_ptr<const Inventory> reread_with_checksums() const {
-    return ListedFiles(*inventory).read(0, [this](const File& main) {
+  [[nodiscard]] std::shared_ptr<const Inventory> reread(Detail detail) const {
+    return ListedFiles(*inventory).read(0, [&](const File& main) {
       auto again = std::make_shared<const Inventory>(
-          read_checkpoint_inventory(main.path().parent_path(), Detail::checksums, main.caching()));
+          read_checkpoint_inventory(main.path().parent_path(), detail, main.caching()));
       if (again->files[0].header_checksum == inventory->files[0].header_checksum) return again;
       fail_on(main.path(), ErrorCode::not_found, "the checkpoint was replaced after it was opened: open it again");
     });
@@ -85,6 +79,9 @@ struct ReaderContents {
   std::shared_ptr<const Inventory> inventory;
   std::vector<TensorInfo> tensors;
   SourceReader blobs;
+  /// If the ranks opened it together.
+  std::shared_ptr<const Listing> listing;
+  std::shared_ptr<const Inventory> with_all_blobs;
   /// These two are made at the first read of a tensor.
   std::shared_ptr<const Inventory> with_checksums;
   std::unique_ptr<TensorBytes> bytes;
@@ -103,15 +100,18 @@ const internal::Inventory& internal::ReaderAccess::inventory_of(const Reader& re
 }
 
 Reader::Reader(const std::filesystem::path& path) {
-  internal::doing("read " + path.string(),
-                  [&] { contents_ = internal::ReaderContents::over(internal::ReaderContents::list(path)); });
+  using namespace internal;
+  doing("read " + path.string(), [&] {
+    contents_ = std::make_shared<ReaderContents>(
+        std::make_shared<const Inventory>(with_absolute_paths(read_inventory(path, Detail::listing))));
+  });
 }
 
 Reader::Reader(const Mesh& mesh, const std::filesystem::path& path) {
   internal::doing("read " + path.string(), [&] {
-    internal::Channel& channel = internal::MeshContext::of(mesh).channel();
-    contents_ = internal::ReaderContents::over(
-        channel.from_root("list the entries", [&] { return internal::ReaderContents::list(path); }));
+    auto listing = internal::list_for_readers(internal::MeshContext::of(mesh), path);
+    contents_ = std::make_shared<internal::ReaderContents>(listing->inventory);
+    contents_->listing = std::move(listing);
   });
 }
 
@@ -145,6 +145,10 @@ std::vector<std::string> Reader::value_names() const {
 }
 
 Value Reader::value(std::string_view name) const {
+  if (const auto& listing = contents_->listing) {
+    if (const auto shared = listing->values.find(name); shared != listing->values.end())
+      return Value::decode(shared->second);
+  }
   return Value::decode(contents_->read_blobs<std::int64_t>(internal::BlobKind::value, "value", name).begin()->second);
 }
 

@@ -12,8 +12,9 @@ namespace {
 /// Checks the blocks of spans that lie one after another in memory, as they arrive.
 class BlockChecker {
  public:
-  BlockChecker(const Inventory& inventory, std::span<const Span> spans, std::span<const std::byte> memory)
-      : inventory_(inventory), spans_(spans), memory_(memory) {}
+  BlockChecker(const Inventory& inventory, std::span<const Span> spans, std::span<const std::uint64_t> checksums,
+               std::span<const std::byte> memory)
+      : inventory_(inventory), spans_(spans), checksums_(checksums), memory_(memory) {}
 
   /// The blocks that end within the first `filled` bytes.
   void check_until(std::int64_t filled) {
@@ -31,15 +32,17 @@ class BlockChecker {
   }
 
  private:
-  void check_block(const StoredTensor& stored, std::int64_t begin, std::span<const std::byte> bytes) const {
+  void check_block(const StoredTensor& stored, std::int64_t begin, std::span<const std::byte> bytes) {
     const std::int64_t block = begin / inventory_.block_bytes;
-    if (checksum(bytes) == inventory_.checksums.at(stored.first_block + block)) return;
+    if (checksums_.empty()) fail_on(stored.info.name, ErrorCode::internal, "block {} came without a checksum", block);
+    if (checksum(bytes) == std::exchange(checksums_, checksums_.subspan(1)).front()) return;
     fail_on(stored.info.name, ErrorCode::corrupt, "block {} is damaged: the checksum does not match at byte {} of {}",
             block, stored.offset.value_or(0) + begin, inventory_.files[stored.file].path);
   }
 
   const Inventory& inventory_;
   std::span<const Span> spans_;
+  std::span<const std::uint64_t> checksums_;
   std::span<const std::byte> memory_;
   std::int64_t checked_ = 0;
   std::int64_t checked_in_span_ = 0;
@@ -57,10 +60,11 @@ SourceReader::~SourceReader() = default;
 
 void SourceReader::read(std::uint32_t tensor, std::int64_t begin, std::span<std::byte> out) {
   const Span span{tensor, begin, begin + std::ssize(out)};
-  if (!out.empty()) read({&span, 1}, out);
+  if (!out.empty()) read({&span, 1}, checksums_of(span, inventory_, inventory_.checksums), out);
 }
 
-void SourceReader::read(std::span<const Span> spans, std::span<std::byte> out) {
+void SourceReader::read(std::span<const Span> spans, std::span<const std::uint64_t> checksums,
+                        std::span<std::byte> out) {
   while (!spans.empty()) {
     const StoredTensor& first = inventory_.tensors[spans.front().tensor];
     std::size_t count = 1;
@@ -72,7 +76,7 @@ void SourceReader::read(std::span<const Span> spans, std::span<std::byte> out) {
         if (next.file != first.file || next.offset != offset + bytes - spans[count].begin) break;
       }
       files_->read(first.file, [&](const File& file) {
-        BlockChecker checker(inventory_, spans.first(count), out);
+        BlockChecker checker(inventory_, spans.first(count), checksums, out);
         bulk_.read(file, offset, out.first(bytes), [&](std::int64_t filled) {
           if (inventory_.kind == SourceKind::checkpoint) checker.check_until(filled);
         });
@@ -81,6 +85,9 @@ void SourceReader::read(std::span<const Span> spans, std::span<std::byte> out) {
       decode(spans.front(), out.first(bytes));
     }
     out = out.subspan(bytes);
+    for (const Span& done : spans.first(count)) {
+      checksums = checksums.subspan(std::min(ceil_div(done.bytes(), inventory_.block_bytes), std::ssize(checksums)));
+    }
     spans = spans.subspan(count);
   }
 }
@@ -104,6 +111,13 @@ Bytes SourceReader::read(const StoredBlob& blob) {
             file.path().string());
   });
   return bytes;
+}
+
+std::span<const std::uint64_t> checksums_of(const Span& span, const Inventory& inventory,
+                                            std::span<const std::uint64_t> all) {
+  if (all.empty()) return {};
+  return all.subspan(inventory.tensors[span.tensor].first_block + span.begin / inventory.block_bytes,
+                     ceil_div(span.bytes(), inventory.block_bytes));
 }
 
 std::optional<Value> read_small_value(SourceReader& reader, const StoredBlob& blob) {

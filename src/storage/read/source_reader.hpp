@@ -29,8 +29,9 @@ class SourceReader {
   /// Fills `out` with a tensor's stored bytes from `begin`. The range must be whole blocks.
   /// Damage throws `corrupt`, with the tensor as its subject.
   void read(std::uint32_t tensor, std::int64_t begin, std::span<std::byte> out);
-  /// The same for several ranges, one after another in `out`. Those that are adjacent in a file are read together.
-  void read(std::span<const Span> spans, std::span<std::byte> out);
+  /// The same for several ranges, one after another in `out`, whose blocks have these checksums in a checkpoint.
+  /// Those that are adjacent in a file are read together.
+  void read(std::span<const Span> spans, std::span<const std::uint64_t> checksums, std::span<std::byte> out);
 
   [[nodiscard]] Bytes read(const StoredBlob& blob);
 
@@ -43,6 +44,10 @@ class SourceReader {
   std::unique_ptr<Hdf5Decoder> decoder_;
   BulkReader bulk_;
 };
+
+/// Those of a span's blocks, among the checksums of `all` blocks. None if there are none.
+[[nodiscard]] std::span<const std::uint64_t> checksums_of(const Span& span, const Inventory& inventory,
+                                                          std::span<const std::uint64_t> all);
 
 /// Local. A stored value, unless it is too large to be worth showing or decoding.
 [[nodiscard]] std::optional<Value> read_small_value(SourceReader& reader, const StoredBlob& blob);

@@ -25,7 +25,7 @@ Job StoredChunks::read(const Round& round, std::span<std::byte> chunk) {
   return threads_.give([this, &round, chunk](std::size_t number) {
     Lane& lane = lanes_[number];
     const Stopwatch stopwatch(lane.seconds);
-    lane.reader.read(round.spans, chunk);
+    lane.reader.read(round.spans, round.checksums, chunk);
     lane.bytes += round.chunk_bytes;
   });
 }

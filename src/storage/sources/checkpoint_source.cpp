@@ -117,6 +117,14 @@ void add_index(Inventory& inventory, Index index) {
   }
 }
 
+std::vector<std::uint64_t> read_checksum_table(const File& main, ByteRange table, std::int64_t block_count) {
+  constexpr std::int64_t word = sizeof(std::uint64_t);
+  const auto read_words = [&](std::int64_t first, std::span<std::uint64_t> out) {
+    main.read(table.offset + first * word, std::as_writable_bytes(out));
+  };
+  return parse_checksum_table(table.bytes / word, read_words, block_count);
+}
+
 Inventory read_checkpoint_files(const fs::path& directory, Detail detail, Caching caching) {
   const File main = File::open_to_read(directory / format::main_file, caching);
   const OwnDatasets own = locate_own_datasets(main);
@@ -130,11 +138,7 @@ Inventory read_checkpoint_files(const fs::path& directory, Detail detail, Cachin
   add_index(inventory, std::move(index));
   if (detail == Detail::listing) return inventory;
 
-  constexpr std::int64_t word = sizeof(std::uint64_t);
-  const auto read_words = [&](std::int64_t first, std::span<std::uint64_t> out) {
-    main.read(own.checksums.offset + first * word, std::as_writable_bytes(out));
-  };
-  inventory.checksums = parse_checksum_table(own.checksums.bytes / word, read_words, block_count);
+  inventory.checksums = read_checksum_table(main, own.checksums, block_count);
   return inventory;
 }
 
@@ -156,6 +160,12 @@ std::optional<fs::path> find_checkpoint(const fs::path& path) {
     if (std::optional<fs::path> aside = find_moved_aside(directory)) return aside;
   }
   return std::nullopt;
+}
+
+std::vector<std::uint64_t> read_block_checksums(const File& main, const Inventory& inventory) {
+  std::int64_t block_count = 0;
+  for (const StoredTensor& tensor : inventory.tensors) block_count += ceil_div(tensor.bytes(), inventory.block_bytes);
+  return read_checksum_table(main, locate_own_datasets(main).checksums, block_count);
 }
 
 Inventory read_checkpoint_inventory(const fs::path& directory, Detail detail) {

@@ -19,4 +19,7 @@ namespace meshckpt::internal {
 [[nodiscard]] Inventory read_checkpoint_inventory(const std::filesystem::path& directory, Detail detail,
                                                   Caching caching);
 
+/// Local. What `Detail::checksums` adds to the listing of the checkpoint whose state.h5 is `main`.
+[[nodiscard]] std::vector<std::uint64_t> read_block_checksums(const File& main, const Inventory& inventory);
+
 }  // namespace meshckpt::internal

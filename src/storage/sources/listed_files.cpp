@@ -88,7 +88,8 @@ void require_as_listed(const std::filesystem::path& path, const Inventory& inven
   };
   const auto is_another_checkpoint = [&] {
     const Inventory now = read_inventory(path, Detail::summary);
-    return now.files.front().path != inventory.files.front().path ||
+    return std::filesystem::absolute(now.files.front().path) !=
+               std::filesystem::absolute(inventory.files.front().path) ||
            now.files.front().header_checksum != inventory.files.front().header_checksum;
   };
   if (inventory.kind == SourceKind::checkpoint ? is_another_checkpoint()

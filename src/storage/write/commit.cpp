@@ -137,13 +137,13 @@ void require_only_a_checkpoint(const fs::path& directory) {
   }
 }
 
-void check_target(const fs::path& target, bool overwrite) {
+void check_target(const fs::path& target, Claim claim) {
   if (holds_files(target)) {
     require_only_a_checkpoint(target);
-  } else if (overwrite || !find_moved_aside(target)) {
+  } else if (claim != Claim::new_name || !find_moved_aside(target)) {
     return;
   }
-  if (!overwrite) {
+  if (claim != Claim::overwrite) {
     fail_on(target.string(), ErrorCode::already_exists, "a checkpoint is already there: set overwrite to replace it");
   }
 }
@@ -175,11 +175,11 @@ bool is_trash(std::string_view name) {
   return strip_marked_id(name, trash_marker) == "";
 }
 
-fs::path checked_target(const fs::path& path, bool overwrite) {
+fs::path checked_target(const fs::path& path, Claim claim) {
   // A name that this host takes for missing does no harm: the server refuses a rename onto a checkpoint.
   if (std::error_code failure; fs::exists(path, failure) || failure) await_current_name(path);
   fs::path target = resolve_target(path);
-  check_target(target, overwrite);
+  check_target(target, claim);
   return target;
 }
 
@@ -187,19 +187,20 @@ Error another_job_saves_to(const fs::path& target) {
   return {ErrorCode::conflict, "another job is saving to the same path, or has deleted this save", target.string()};
 }
 
-void publish(const fs::path& partial, const fs::path& target, bool overwrite, const Logger& log) {
+void publish(const fs::path& partial, const fs::path& target, Claim claim, const Logger& log) {
   try {
     remove_stray_files(partial);
     sync_directory_of_new_files(partial);
-    check_target(target, overwrite);
+    check_target(target, claim);
     // A plain rename refuses a directory with files in it, so of two jobs that race here only one wins.
-    overwrite&& holds_files(target) ? replace_durably(partial, target) : rename_durably(partial, target);
+    const bool replaces = claim == Claim::overwrite && holds_files(target);
+    replaces ? replace_durably(partial, target) : rename_durably(partial, target);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::not_found) throw another_job_saves_to(target);
     throw;
   }
   try {
-    clear_leftovers(target);
+    if (claim != Claim::next_step) clear_leftovers(target);
   } catch (...) {
     log.warning(
         fmt::format("saved {}, but could not clear away older files: {}", target.string(), current_error().what()));

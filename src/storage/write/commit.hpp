@@ -25,14 +25,21 @@ namespace meshckpt::internal {
 /// Whether `name` is .trash-ID.
 [[nodiscard]] bool is_trash(std::string_view name);
 
+/// What a save may meet at its target.
+enum class Claim {
+  new_name,
+  overwrite,
+  /// A new name in a run folder, whose owner knows and clears what lies beside it. So that folder is not listed.
+  next_step,
+};
+
 /// `resolve_target`, once this host's view of it is current. Throws `already_exists` unless a checkpoint may be
-/// published there: nothing is there, or an empty directory, or, with `overwrite`, a checkpoint and nothing else.
-[[nodiscard]] std::filesystem::path checked_target(const std::filesystem::path& path, bool overwrite);
+/// published there: nothing is there, or an empty directory, or, to `overwrite`, a checkpoint and nothing else.
+[[nodiscard]] std::filesystem::path checked_target(const std::filesystem::path& path, Claim claim);
 
 /// Durably gives `partial`, whose files are synced, the name `target`. Then clears away what it replaced and what
 /// earlier saves of that name left behind; a failure to clear is only logged.
-void publish(const std::filesystem::path& partial, const std::filesystem::path& target, bool overwrite,
-             const Logger& log);
+void publish(const std::filesystem::path& partial, const std::filesystem::path& target, Claim claim, const Logger& log);
 
 /// Deletes what earlier saves to `target` have left beside it, except the unfinished save `spared`.
 void clear_leftovers(const std::filesystem::path& target, const std::filesystem::path& spared = {});

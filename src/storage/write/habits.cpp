@@ -29,9 +29,9 @@ Habits habits_of(const FileSystem& system) {
     case FileSystemKind::cephfs:
       return {.name = "CephFS", .rivals = Rivals::hosts, .syncs_by_host = true};
     case FileSystemKind::glusterfs:
-      return {.name = "GlusterFS"};
+      return {.name = "GlusterFS", .against_mpi_io = slower};
     case FileSystemKind::moosefs:
-      return {.name = "MooseFS", .syncs_by_host = true};
+      return {.name = "MooseFS", .against_mpi_io = slower, .syncs_by_host = true};
     case FileSystemKind::unknown:
       break;
   }

@@ -1,0 +1,96 @@
+#include "storage/read/listing.hpp"
+
+#include <algorithm>
+
+#include "storage/format/format.hpp"
+#include "storage/read/source_reader.hpp"
+#include "storage/sources/checkpoint_source.hpp"
+#include "storage/sources/read_inventory.hpp"
+
+namespace meshckpt::internal {
+namespace {
+
+/// Moves what stays on rank 0 into `listing`.
+Inventory abridge(Inventory inventory, Listing& listing) {
+  listing.checksums = std::exchange(inventory.checksums, {});
+  listing.all_blobs = std::exchange(inventory.blobs, {});
+  for (const StoredBlob& blob : listing.all_blobs) {
+    if (inventory.blobs.empty() || inventory.blobs.back().name != blob.name) inventory.blobs.push_back(blob);
+  }
+  inventory.is_abridged = inventory.blobs.size() < listing.all_blobs.size();
+  return inventory;
+}
+
+/// After a failure the rest are left to whoever asks for them.
+decltype(Listing::values) read_small_values(const Inventory& inventory) {
+  decltype(Listing::values) values;
+  SourceReader reader(inventory);
+  std::int64_t room = 16 * mib;
+  FirstFailure().attempt([&] {
+    for (const StoredBlob& blob : inventory.blobs) {
+      if (blob.kind != BlobKind::value || blob.bytes > std::min(room, 256 * kib)) continue;
+      values.emplace(blob.name, reader.read(blob));
+      room -= blob.bytes;
+    }
+  });
+  return values;
+}
+
+/// Adds the checksums, if `path` is still the very checkpoint of `inventory`. Any trouble is for a new listing to name.
+bool complete_if_unchanged(const std::filesystem::path& path, const Inventory& inventory, Listing& listing) {
+  bool is_unchanged = false;
+  FirstFailure().attempt([&] {
+    await_current_source(path);
+    const std::optional<std::filesystem::path> folder = find_checkpoint(path);
+    if (!folder || std::filesystem::absolute(*folder / format::main_file) != inventory.files.front().path) return;
+    for (const StoredFile& listed : inventory.files) {
+      const File file = File::open_to_read(listed.path);
+      const StoredFile found = identify(file);
+      if (found.bytes != listed.bytes || found.header_checksum != listed.header_checksum) return;
+      if (&listed == inventory.files.data()) listing.checksums = read_block_checksums(file, inventory);
+    }
+    if (!is_on_local_storage(path)) require_on_server(inventory);
+    is_unchanged = true;
+  });
+  return is_unchanged;
+}
+
+}  // namespace
+
+Inventory with_absolute_paths(Inventory inventory) {
+  for (StoredFile& file : inventory.files) file.path = std::filesystem::absolute(file.path).string();
+  return inventory;
+}
+
+std::shared_ptr<const Listing> list_for_readers(MeshContext& mesh, const std::filesystem::path& path) {
+  mesh.kept().listing.reset();
+  const auto listing = std::make_shared<Listing>();
+  auto [inventory, values] = mesh.channel().from_root("list the entries", [&] {
+    Inventory abridged = abridge(with_absolute_paths(read_inventory(path, Detail::listing)), *listing);
+    auto small_values = read_small_values(abridged);
+    return std::pair(std::move(abridged), std::move(small_values));
+  });
+  listing->inventory = std::make_shared<const Inventory>(std::move(inventory));
+  listing->values = std::move(values);
+  mesh.kept().listing = listing;
+  return listing;
+}
+
+Listing list_to_restore(MeshContext& mesh, const std::filesystem::path& path) {
+  Channel& channel = mesh.channel();
+  const std::shared_ptr<const Listing> earlier = std::exchange(mesh.kept().listing, {}).lock();
+  std::uint8_t has_none = earlier && earlier->inventory->kind == SourceKind::checkpoint ? 0 : 1;
+  channel.any({&has_none, 1});
+  Listing listing;
+  std::optional<Inventory> listed = channel.from_root("read the metadata", [&]() -> std::optional<Inventory> {
+    if (has_none == 0 && complete_if_unchanged(path, *earlier->inventory, listing)) {
+      listing.all_blobs = earlier->all_blobs;
+      return std::nullopt;
+    }
+    return abridge(read_inventory(path, Detail::checksums), listing);
+  });
+  listing.inventory = listed ? std::make_shared<const Inventory>(std::move(*listed)) : earlier->inventory;
+  return listing;
+}
+
+}  // namespace meshckpt::internal

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "comm/mesh_context.hpp"
+#include "meshckpt/value.hpp"
+#include "storage/format/inventory.hpp"
+
+namespace meshckpt::internal {
+
+/// A source as the ranks of a job know it. What grows with the job, or with the tensors' bytes, stays on rank 0.
+struct Listing {
+  /// Abridged, and without checksums.
+  std::shared_ptr<const Inventory> inventory;
+  /// On rank 0.
+  std::vector<StoredBlob> all_blobs = {};
+  std::vector<std::uint64_t> checksums = {};
+  /// For a `Reader`: small values, encoded, by name.
+  std::map<std::string, Bytes, std::less<>> values = {};
+};
+
+/// Collective. Without the checksums. While it lives, it can serve the next `list_to_restore` on this mesh.
+[[nodiscard]] std::shared_ptr<const Listing> list_for_readers(MeshContext& mesh, const std::filesystem::path& path);
+
+/// Collective.
+[[nodiscard]] Listing list_to_restore(MeshContext& mesh, const std::filesystem::path& path);
+
+/// Local. For files that are opened later, when the working directory may be another.
+[[nodiscard]] Inventory with_absolute_paths(Inventory inventory);
+
+}  // namespace meshckpt::internal
