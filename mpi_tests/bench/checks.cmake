@@ -60,7 +60,8 @@ function(runs_every_raw_way)
       --json)
   math(EXPR windows "3 * (64 << 20)")
   expect(bytes GREATER ${windows})
-  set(ways per-rank per-rank-direct per-rank-streamed shared shared-direct shared-streamed)
+  set(ways per-rank per-rank-direct per-rank-streamed per-rank-threaded shared shared-direct shared-streamed
+           shared-threaded)
   # A file system that reads with O_DIRECT must write with it too.
   string(JSON direct_reads LENGTH "${output}" raw_read_direct_samples)
   if(direct_reads EQUAL 0)
