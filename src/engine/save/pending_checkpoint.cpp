@@ -96,8 +96,9 @@ void PendingCheckpoint::create_part_files(Channel& channel) {
   const auto create_own = [&] {
     for (const auto& [file, image] : setup_.plan.skeletons) {
       if (file == 0 || !is_new(file) || std::ranges::count(created, path_of(file), &PlannedFile::path) > 0) continue;
-      create_in_new_folder(path_of(file));
+      File empty = create_in_new_folder(path_of(file));
       created.push_back(planned(file));
+      empty.close();
     }
     reserve_space(created);
   };

@@ -168,8 +168,8 @@ bool CacheWait::wait_for_another_try(const std::filesystem::path& path, const Er
   return true;
 }
 
-void create_in_new_folder(const std::filesystem::path& path) {
-  reach_new(path.parent_path(), [&](Caching) { return File::create(path); }).close();
+File create_in_new_folder(const std::filesystem::path& path) {
+  return reach_new(path.parent_path(), [&](Caching) { return File::create(path); });
 }
 
 File join_in_writing(const std::filesystem::path& path) {

@@ -63,7 +63,7 @@ inline constexpr std::string_view not_shared =
     "their hosts mount";
 
 /// Creates an empty file in a folder that rank 0 has just made. If this host never sees that, the error says so.
-void create_in_new_folder(const std::filesystem::path& path);
+[[nodiscard]] File create_in_new_folder(const std::filesystem::path& path);
 /// Opens a file that another rank has just made, likewise.
 [[nodiscard]] File join_in_writing(const std::filesystem::path& path);
 
