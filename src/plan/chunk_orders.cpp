@@ -1,6 +1,7 @@
 #include "plan/chunk_orders.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "plan/twin_tree.hpp"
 
@@ -62,7 +63,9 @@ void order_chunk(const Plan& plan, std::uint32_t unit, std::uint32_t round, cons
     order.shards[part.share].holders.push_back({part.rank, part.piece});
   };
   const std::vector<Part> parts = parts_of(partners);
-  std::ranges::for_each(std::ranges::equal_range(parts, chunk.owner, {}, &Part::rank), tell_owner);
+  for (const Part& part : parts) {
+    if (part.rank == chunk.owner) tell_owner(part);
+  }
 
   const auto by_shares = twins_among(parts, chunk.owner);
   std::int64_t peers = 0;

@@ -1,13 +1,14 @@
 #include "plan/twin_tree.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace meshckpt::internal {
 namespace {
 
 template <class Items>
 void rotate_by(Items& items, std::size_t turn) {
-  if (!items.empty()) std::ranges::rotate(items, items.begin() + turn % items.size());
+  if (!items.empty()) std::rotate(items.begin(), items.begin() + turn % items.size(), items.end());
 }
 
 /// A binomial tree from `root`, which has the message, over `others`.

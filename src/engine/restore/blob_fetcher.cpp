@@ -24,10 +24,11 @@ BlobFetcher::Shared BlobFetcher::answer(Channel& channel, std::vector<Records>& 
   records_by_rank.resize(channel.size());
   std::vector<bool> is_claimed(all.size());
   for (const auto& [rank, entry, key] : wants_.single) {
-    for (const StoredBlob& blob : std::ranges::equal_range(blobs_of(entry), key, {}, &StoredBlob::key)) {
-      records_by_rank[rank].emplace(std::pair(entry, key), blob);
-      is_claimed[&blob - all.data()] = true;
-    }
+    const std::span<const StoredBlob> blobs = blobs_of(entry);
+    const auto blob = std::ranges::lower_bound(blobs, key, {}, &StoredBlob::key);
+    if (blob == blobs.end() || blob->key != key) continue;
+    records_by_rank[rank].emplace(std::pair(entry, key), *blob);
+    is_claimed[&*blob - all.data()] = true;
   }
   Shared shared;
   for (std::uint32_t entry = 0; entry < listing_.inventory->blobs.size(); ++entry) {
