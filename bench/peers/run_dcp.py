@@ -43,7 +43,10 @@ class Dcp(Peer):
 
     def empty(self, tensors: Sequence[TensorSpec], layout: str) -> State:
         poison = np.int16(-1)
-        return {t.name: self._distribute(np.broadcast_to(poison, t.shape), t.split[layout], self._reading_mesh) for t in tensors}
+        return {
+            t.name: self._distribute(np.broadcast_to(poison, t.shape), t.split[layout], self._reading_mesh)
+            for t in tensors
+        }
 
     def time_saves(self, state: State, path: Path, stall: bool) -> dict[str, float]:
         figures = {"stall": self._time_stall(state, path)} if stall else {}

@@ -153,12 +153,10 @@ Rehearsal rehearse_restore(const ParallelJob& job, const Settled& settled, const
   Plan plan;
   rehearsal.phases.emplace_back("receive inventory", receive_inventory(settled, storage, inventory));
   rehearsal.phases.emplace_back("list units", cost_of([&] { plan = units_to_read(inventory); }));
-  std::vector<std::uint64_t> checksums;
-  const Cost handing_out = cost_of([&] {
-    const StoredTensor& last = inventory.tensors.back();
-    checksums.resize(last.first_block + ceil_div(last.bytes(), storage.block_bytes));
-    (void)wire::encode(checksums);
-  });
+  const StoredTensor& last = inventory.tensors.back();
+  const std::vector<std::uint64_t> checksums(last.first_block + ceil_div(last.bytes(), storage.block_bytes));
+  // Rank 0 holds them all, and the messages with them, until those are sent.
+  const Cost handing_out = cost_of([&] { (void)wire::encode(std::vector(checksums)); });
   rehearsal.phases.emplace_back("hand out checksums", handing_out);
   const PlanRules rules{.direction = Direction::scatter,
                         .granule_bytes = storage.block_bytes,

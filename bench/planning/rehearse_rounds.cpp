@@ -71,7 +71,7 @@ class RoundRehearsal {
     return held;
   }
 
-  [[nodiscard]] Mail holdings_of(const std::vector<std::uint32_t>& units) const {
+  [[nodiscard]] Mail holdings_of(const std::vector<std::uint32_t>& units) {
     std::map<int, std::vector<Holding>> by_rank;
     for (const std::uint32_t unit : units) {
       for (std::uint32_t place = 0; place < plan_.units[unit].tensors.size(); ++place) {
@@ -80,6 +80,8 @@ class RoundRehearsal {
           std::uint32_t piece = 0;
           for (const Region& region : job_.regions(tensor, rank)) {
             by_rank[rank].push_back({unit, place, region, {rank, piece++}});
+            if (rules_.direction == Direction::scatter)
+              result_.exchanged_bytes += region.size() * plan_.tensors[tensor].element_bytes();
           }
         }
       }
@@ -124,17 +126,24 @@ class RoundRehearsal {
     }
   }
 
+  /// Exchanged is all that is saved, or wanted in a restore, less what its owner holds itself.
   void count_chunk(int owner, const OwnerOrder& order) {
     std::int64_t bytes = 0;
-    for (const Span& span : order.spans) bytes += span.bytes();
+    auto shard = order.shards.begin();
+    for (const Span& span : order.spans) {
+      bytes += span.bytes();
+      for (; shard != order.shards.end() && shard->tensor == span.tensor; ++shard) {
+        const std::int64_t own = std::ranges::count(shard->holders, owner, &Holder::rank);
+        result_.exchanged_bytes -= own * bytes_in(plan_.tensors[span.tensor], shard->region, span);
+      }
+    }
+    if (rules_.direction == Direction::gather) result_.exchanged_bytes += bytes;
     result_.storage_bytes[owner] += bytes;
     result_.transfers.push_back(bytes);
     result_.file_calls[owner] += opened_files_.emplace(owner, plan_.units[order.unit].file).second ? 4 : 1;
   }
 
   void count_part(int holder, const HolderOrder& order) {
-    const std::uint32_t tensor = order.span.tensor;
-    result_.exchanged_bytes += bytes_in(plan_.tensors[tensor], job_.regions(tensor, holder)[order.piece], order.span);
     if (order.continues) return;
     ++exchange_messages_[holder];
     ++exchange_messages_[order.peer];

@@ -1,7 +1,6 @@
 #include "plan/chunk_orders.hpp"
 
 #include <algorithm>
-#include <utility>
 
 #include "plan/twin_tree.hpp"
 
@@ -73,17 +72,19 @@ void order_chunk(const Plan& plan, std::uint32_t unit, std::uint32_t round, cons
   const bool is_for_nccl = plan.units[unit].on_device && peers <= rules.most_nccl_peers;
   for (const auto& [shares, twins] : by_shares) {
     const bool is_relayed = rules.direction == Direction::scatter && !is_for_nccl && twins.ranks.size() > 1;
-    std::vector<TwinRoute> routes =
+    const std::vector<TwinRoute> routes =
         is_relayed ? route_to_twins(chunk.owner, twins.ranks, rules.nodes, chunk.owner + unit + round)
                    : straight_routes(chunk.owner, twins.ranks);
     for (std::size_t twin = 0; twin < routes.size(); ++twin) {
-      TwinRoute& route = routes[twin];
-      std::vector<HolderOrder>& own = orders[route.rank].as_holder;
+      const TwinRoute& route = routes[twin];
+      Orders& own = orders[route.rank];
+      own.relays.insert(own.relays.end(), route.relays.begin(), route.relays.end());
       for (const Part& part : twins.parts[twin]) {
         if (route.hops == 0) tell_owner(part);
         const bool continues = &part != twins.parts[twin].data();
-        own.push_back({unit, round, route.from, part.piece, chunk.spans[chunk.shares[part.share].span], continues,
-                       route.hops, std::exchange(route.relays, {})});
+        own.as_holder.push_back({unit, round, route.from, part.piece, chunk.spans[chunk.shares[part.share].span],
+                                 continues, static_cast<std::uint8_t>(route.hops),
+                                 static_cast<std::uint8_t>(route.relays.size())});
       }
     }
   }

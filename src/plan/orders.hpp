@@ -62,10 +62,11 @@ struct HolderOrder {
   int peer = 0;
   std::uint32_t piece = 0;
   Span span;
-  /// Whether it is in one message with the order before it. If not, the rest is as `Link` has it.
+  /// Whether it is in one message with the order before it. If not, it has `Link::hops`, and so many of the next
+  /// `Orders::relays`. A planner holds millions of these.
   bool continues = false;
-  int hops = 0;
-  std::vector<int> relays;
+  std::uint8_t hops = 0;
+  std::uint8_t relays = 0;
 
   static auto fields(auto& s) {
     return std::tie(s.unit, s.round, s.peer, s.piece, s.span, s.continues, s.hops, s.relays);
@@ -76,9 +77,10 @@ struct HolderOrder {
 struct Orders {
   std::vector<OwnerOrder> as_owner;
   std::vector<HolderOrder> as_holder;
+  std::vector<int> relays;
   std::vector<TwinCheck> twin_checks;
 
-  static auto fields(auto& s) { return std::tie(s.as_owner, s.as_holder, s.twin_checks); }
+  static auto fields(auto& s) { return std::tie(s.as_owner, s.as_holder, s.relays, s.twin_checks); }
 };
 
 }  // namespace meshckpt::internal

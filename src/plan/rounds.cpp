@@ -70,8 +70,13 @@ void own_chunk(const Plan& plan, const OwnerOrder& order, int rank, Round& round
   }
 }
 
-void join_chunk(const Plan& plan, const HolderOrder& order, const HeldRegions& held, Round& round) {
-  if (!order.continues) round.owners.push_back({.peer = order.peer, .hops = order.hops, .relays = order.relays});
+void join_chunk(const Plan& plan, const HolderOrder& order, std::span<const int>& relays, const HeldRegions& held,
+                Round& round) {
+  if (!order.continues) {
+    round.owners.push_back(
+        {.peer = order.peer, .hops = order.hops, .relays = {relays.begin(), relays.begin() + order.relays}});
+    relays = relays.subspan(order.relays);
+  }
   Link& link = round.owners.back();
   link.bytes +=
       append_fragments(plan, order.span, 0, held[order.span.tensor][order.piece], order.piece, link.fragments);
@@ -99,7 +104,9 @@ void build_rounds(Plan& plan, const std::vector<Orders>& orders, const HeldRegio
   std::map<std::pair<std::uint32_t, std::uint32_t>, Round> rounds;
   for (const Orders& batch : orders) {
     for (const OwnerOrder& order : batch.as_owner) own_chunk(plan, order, rank, rounds[{order.unit, order.round}]);
-    for (const HolderOrder& order : batch.as_holder) join_chunk(plan, order, held, rounds[{order.unit, order.round}]);
+    std::span<const int> relays = batch.relays;
+    for (const HolderOrder& order : batch.as_holder)
+      join_chunk(plan, order, relays, held, rounds[{order.unit, order.round}]);
     plan.twin_checks.insert(plan.twin_checks.end(), batch.twin_checks.begin(), batch.twin_checks.end());
   }
   plan.rounds.reserve(rounds.size());

@@ -51,7 +51,7 @@ RestoreReport restore_state(const std::filesystem::path& path, const State& stat
     Channel& channel = mesh.channel();
     const Phase phase(channel.watch(), action);
     agree_to_restore(mesh, path, StateEntries::of(state), options);
-    const Listing listing = list_to_restore(mesh, path);
+    Listing listing = list_to_restore(mesh, path);
     require_step(listing.inventory->metadata, options.step);
     RestoreWork work;
     read_as_listed(channel, path, *listing.inventory,

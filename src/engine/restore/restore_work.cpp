@@ -69,14 +69,15 @@ PlanRules reading_rules(const MeshShape& mesh, const Inventory& inventory, const
 }
 
 /// Collective. Rank 0 gives each planning rank the checksums of its units, which go on to the owners with their orders.
-decltype(PlanRules::checksums_of) hand_out_checksums(Channel& channel, const Plan& plan, const Listing& listing) {
+decltype(PlanRules::checksums_of) hand_out_checksums(Channel& channel, const Plan& plan, Listing& listing) {
   using ByTensor = std::map<std::uint32_t, std::vector<std::uint64_t>>;
   const Mail mail = channel.deliver("hand out the checksums", [&] {
+    const std::vector<std::uint64_t> all = std::move(listing.checksums);
     std::map<int, ByTensor> by_planner;
     for (std::size_t unit = 0; channel.is_root() && unit < plan.units.size(); ++unit) {
       ByTensor& handed = by_planner[planning_rank(unit, plan.units.size(), channel.size())];
       for (const std::uint32_t tensor : plan.units[unit].tensors) {
-        const auto own = checksums_of({tensor, 0, plan.tensors[tensor].bytes()}, *listing.inventory, listing.checksums);
+        const auto own = checksums_of({tensor, 0, plan.tensors[tensor].bytes()}, *listing.inventory, all);
         handed[tensor].assign(own.begin(), own.end());
       }
     }
@@ -107,7 +108,7 @@ void require_writable(const std::string& name, const TensorEntry& tensor) {
   if (!tensor.writable) fail_on(name, ErrorCode::invalid_argument, "its memory is const, or its strides overlap");
 }
 
-void read_requests(MeshContext& mesh, const std::filesystem::path& path, const Listing& listing, RestoreWork& work,
+void read_requests(MeshContext& mesh, const std::filesystem::path& path, Listing& listing, RestoreWork& work,
                    const RestoreOptions& options) {
   Channel& channel = mesh.channel();
   const Inventory& inventory = *listing.inventory;

@@ -37,8 +37,8 @@ void request_offer(const Offer& offer, const Region& wanted, const View& target,
 void require_writable(const std::string& name, const TensorEntry& tensor);
 
 /// Collective. Reads the requests through the block plan, each needed block once, and fills in the zeros.
-/// A failure once memory has begun to change says so.
-void read_requests(MeshContext& mesh, const std::filesystem::path& path, const Listing& listing, RestoreWork& work,
+/// It takes the checksums out of `listing`. A failure once memory has begun to change says so.
+void read_requests(MeshContext& mesh, const std::filesystem::path& path, Listing& listing, RestoreWork& work,
                    const RestoreOptions& options);
 
 /// `error`, for a failure once memory has begun to change.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "storage/format/format.hpp"
+#include "storage/posix/file_system.hpp"
 #include "storage/read/source_reader.hpp"
 #include "storage/sources/checkpoint_source.hpp"
 #include "storage/sources/read_inventory.hpp"

@@ -21,8 +21,8 @@ namespace meshckpt::internal {
 /// file's last position, to close it. All ranks take rounds and meetings by position, so none waits for a later one.
 class CollectiveWriter {
  public:
-  /// Open MPI takes memory by the square of the ranks that have a file open.
-  static constexpr int most_ranks_per_file = 256;
+  /// Open MPI takes memory by the square of the ranks that have a file open: 4 MiB for this many.
+  static constexpr int most_ranks_per_file = 1024;
 
   /// Local. For all files, or all that are not frozen.
   CollectiveWriter(const WritePlan& plan, bool with_frozen, std::filesystem::path directory, MPI_Comm comm,
