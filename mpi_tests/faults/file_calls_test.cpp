@@ -71,6 +71,27 @@ TEST_F(FileCalls, OfEachRankAreSeveralAtOnce) {
   }
 }
 
+TEST_F(FileCalls, ThatFailOnAnotherThreadFailTheSaveOrAreMadeAgain) {
+  shim::configure({.folder = folder});
+  Shard shard(mesh, DType::uint8, {ranks(), mebibyte + 1}, "x");
+  State state(mesh);
+  state.add("large", shard.tensor());
+  for (const shim::Verdict& verdict : {shim::Verdict{.cut_short = true}, {EINTR}, {EIO}}) {
+    std::atomic<bool> struck = rank() != 1;
+    shim::set_hook([&, caller = std::this_thread::get_id()](const shim::Call& call) {
+      const bool is_elsewhere = call.effect == shim::Effect::write && std::this_thread::get_id() != caller;
+      return is_elsewhere && !struck.exchange(true) ? verdict : shim::Verdict{};
+    });
+    const std::optional<Error> error = error_of([&] { save(path, state, {.overwrite = true}); });
+    shim::set_hook({});
+    EXPECT_TRUE(struck);
+    EXPECT_EQ(error.has_value(), verdict.error_number == EIO);
+    shard.poison();
+    restore(path, state);
+    EXPECT_TRUE(shard.holds_pattern());
+  }
+}
+
 TEST_F(FileCalls, OfTheCollectiveWriterReadNoMoreForMoreTensors) {
   shim::configure({.folder = folder});
   std::deque<Shard> shards;

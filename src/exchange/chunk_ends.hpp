@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 
 #include "base/lanes.hpp"
@@ -10,6 +11,14 @@ namespace meshckpt::internal {
 
 /// How many reads or writes a rank keeps in flight. One stream seldom fills a parallel file system, or a fast disk.
 inline constexpr std::size_t storage_streams = 8;
+
+/// The threads for a rank's chunks in these rounds: none for so few bytes that starting them would take longer.
+[[nodiscard]] inline std::size_t storage_threads_for(std::span<const Round> rounds) {
+  constexpr std::int64_t few_bytes = std::int64_t{256} << 10;
+  std::int64_t bytes = 0;
+  for (const Round& round : rounds) bytes += round.chunk_bytes;
+  return bytes > few_bytes ? storage_streams : 0;
+}
 
 /// Where gathered chunks go.
 class ChunkSink {

@@ -136,7 +136,7 @@ void read_requests(MeshContext& mesh, const std::filesystem::path& path, Listing
 
   const RoundList rounds = list_rounds(plan.rounds);
   ProgressMeter meter(options.progress, owned_bytes(rounds));
-  StoredChunks chunks(inventory, options.direct_io);
+  StoredChunks chunks(inventory, plan, options.direct_io);
   Exchange exchange({mesh, channel, plan, held_memory, rounds, options.stream, report, &meter});
   FirstFailure failure;
   failure.attempt([&] {

@@ -8,15 +8,15 @@ namespace meshckpt::internal {
 namespace {
 
 /// HDF5 is not thread-safe, and the caller may be using it too, so it decodes on the caller's thread.
-std::size_t reading_threads(const Inventory& inventory) {
+std::size_t reading_threads(const Inventory& inventory, const Plan& plan) {
   const auto needs_decoding = [](const StoredTensor& tensor) { return !tensor.offset && tensor.info.bytes() > 0; };
-  return std::ranges::any_of(inventory.tensors, needs_decoding) ? 0 : storage_streams;
+  return std::ranges::any_of(inventory.tensors, needs_decoding) ? 0 : storage_threads_for(plan.rounds);
 }
 
 }  // namespace
 
-StoredChunks::StoredChunks(const Inventory& inventory, bool direct_io)
-    : threads_("meshckpt-read", reading_threads(inventory)) {
+StoredChunks::StoredChunks(const Inventory& inventory, const Plan& plan, bool direct_io)
+    : threads_("meshckpt-read", reading_threads(inventory, plan)) {
   const auto files = std::make_shared<ListedFiles>(inventory);
   while (lanes_.size() < storage_streams) lanes_.emplace_back(inventory, files, direct_io);
 }

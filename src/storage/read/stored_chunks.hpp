@@ -13,7 +13,7 @@ namespace meshckpt::internal {
 /// Reads and checks the chunks of a restore, several at a time. The inventory must outlive it.
 class StoredChunks final : public ChunkSupplier {
  public:
-  StoredChunks(const Inventory& inventory, bool direct_io);
+  StoredChunks(const Inventory& inventory, const Plan& plan, bool direct_io);
 
   [[nodiscard]] Job read(const Round& round, std::span<std::byte> chunk) override;
   /// Ends the threads. `report` gets the bytes read, and the seconds of "read" on the busiest thread.

@@ -19,8 +19,8 @@ void WriteBehind::add(const File& file, std::int64_t offset, std::int64_t bytes)
 }
 
 void BulkWriter::write(const File& file, std::int64_t offset, std::span<const std::byte> chunk, bool may_bypass_cache) {
-  constexpr std::int64_t least_direct_bytes = 64 * kib;
-  const bool goes_direct = may_bypass_cache && std::ssize(chunk) >= least_direct_bytes;
+  constexpr std::int64_t least_direct_write = 64 * kib;
+  const bool goes_direct = may_bypass_cache && std::ssize(chunk) >= least_direct_write;
   while (goes_direct && !was_refused_ && !chunk.empty()) {
     const std::int64_t done = write_direct(file, offset, chunk);
     offset += done;

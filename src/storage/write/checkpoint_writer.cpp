@@ -25,7 +25,8 @@ CheckpointWriter::CheckpointWriter(const WritePlan& plan, std::filesystem::path 
       directory_(std::move(directory)),
       bypasses_cache_(bypasses_cache),
       report_(report),
-      behind_batches_(cache_window_bytes) {
+      behind_batches_(cache_window_bytes),
+      threads_("meshckpt-write", storage_threads_for(plan.plan.rounds)) {
   while (lanes_.size() < storage_streams) lanes_.push_back({BulkWriter(cache_window_bytes / storage_streams)});
 }
 

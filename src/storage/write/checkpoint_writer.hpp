@@ -69,7 +69,7 @@ class CheckpointWriter final : public ChunkSink {
   WriteBehind behind_batches_;
   std::vector<Lane> lanes_;
   /// Last, so that they end before all that they use.
-  Lanes threads_{"meshckpt-write", storage_streams};
+  Lanes threads_;
 };
 
 }  // namespace meshckpt::internal
