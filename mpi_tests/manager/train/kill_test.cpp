@@ -147,6 +147,10 @@ TEST(Train, KilledAtTwentyRandomMomentsItEndsBitIdentical) {
       return early ? internal::read_note(run / ".writer") != writer_before : latest_step_of(run) > resumed;
     })) << launch.output();
     std::this_thread::sleep_for(std::chrono::microseconds(random() % (early ? 10000 : 60000)));
+    // Where saves are short beside the steps, chance may meet none, so the later kills take aim.
+    if (kill >= 5 && kills_inside_a_save == 0) {
+      ASSERT_TRUE(Launch::await([&] { return !internal::list_run(run).unfinished.empty(); })) << launch.output();
+    }
     launch.kill_all();
     EXPECT_EQ(launch.output().find("meshckpt"), std::string::npos) << launch.output();
     EXPECT_GE(latest_step_of(run), resumed);
