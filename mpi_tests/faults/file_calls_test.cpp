@@ -4,7 +4,9 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
+#include <fstream>
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "faults/fault_test.hpp"
@@ -110,6 +112,31 @@ TEST_F(FileCalls, OfTheCollectiveWriterReadNoMoreForMoreTensors) {
   for (Shard& shard : shards) shard.poison();
   restore(folder / "200", state);
   for (const Shard& shard : shards) EXPECT_TRUE(shard.holds_pattern());
+}
+
+// A host may cache a small file as it finds it, and HDF5 would read that.
+TEST_F(FileCalls, OfTheCollectiveWriterOpenAnotherRanksFileOnlyOnceItHasItsHeader) {
+  shim::configure({.folder = folder, .poses_as = lustre_magic});
+  std::mutex mutex;
+  std::set<std::string> seen;
+  std::set<std::string> found_without_header;
+  std::set<std::string> made_here;
+  shim::set_hook([&](const shim::Call& call) {
+    const std::scoped_lock lock(mutex);
+    if (!call.path.ends_with(".h5")) return shim::Verdict{};
+    const bool is_first = seen.insert(call.path).second;
+    if (is_first && !std::filesystem::exists(call.path)) made_here.insert(call.path);
+    if (made_here.contains(call.path)) {
+      if (call.effect == shim::Effect::write) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    } else if (std::string_view(call.name) == "open" && std::ifstream(call.path).get() != 0x89) {
+      found_without_header.insert(call.path);
+    }
+    return shim::Verdict{};
+  });
+  save(path, model.at(1), {.writer = Writer::collective, .storage = Model::storage()});
+  shim::set_hook({});
+  EXPECT_FALSE(seen.empty());
+  EXPECT_EQ(found_without_header, std::set<std::string>());
 }
 
 TEST_F(FileCalls, SuitTheFileSystemAndTheReportSaysWhy) {

@@ -68,9 +68,6 @@ void PendingCheckpoint::reserve(Channel& channel) {
   if (!settings.collective) return;
   // Whatever can fail on one rank does so here, before MPI-IO's collective calls could hang on it.
   channel.together("open the files", [&] {
-    for (const auto& [file, image] : setup_.plan.skeletons) {
-      if (is_new(file)) write_image_now(file);
-    }
     for (const OwnCrew& crew : setup_.plan.crews) {
       for (const std::uint32_t file : crew.files) {
         if (is_new(file)) (void)writer_->file(file);
@@ -88,6 +85,7 @@ void PendingCheckpoint::reserve_main_file() {
   with_room([&] {
     require_space(files);
     reserve_space(std::span(files).first(1));
+    write_image_for_mpi_io(0);
   });
 }
 
@@ -101,6 +99,9 @@ void PendingCheckpoint::create_part_files(Channel& channel) {
       empty.close();
     }
     reserve_space(created);
+    for (const auto& [file, image] : setup_.plan.skeletons) {
+      if (file != 0 && is_new(file)) write_image_for_mpi_io(file);
+    }
   };
   try {
     channel.together("create the part files", create_own);
@@ -117,7 +118,8 @@ void PendingCheckpoint::write_image(std::uint32_t file, const File& into) const 
   (file == 0 ? main_file_ : setup_.plan.skeletons.at(file)).write_to(into);
 }
 
-void PendingCheckpoint::write_image_now(std::uint32_t file) const {
+void PendingCheckpoint::write_image_for_mpi_io(std::uint32_t file) const {
+  if (!setup_.settings.collective) return;
   File opened = File::open_to_write(path_of(file));
   write_image(file, opened);
   opened.sync_and_close();
