@@ -4,6 +4,7 @@
 
 #include "bench/planning/rehearsal.hpp"
 #include "plan/mail.hpp"
+#include "plan/parties.hpp"
 
 namespace meshckpt::bench {
 namespace {
@@ -25,8 +26,7 @@ class RoundRehearsal {
         rules_(rules),
         result_(result),
         message_bytes_(job.ranks()),
-        planning_messages_(job.ranks()),
-        exchange_messages_(job.ranks()) {
+        planning_messages_(job.ranks()) {
     plan_.round_counts.assign(plan_.units.size(), 0);
     result_.storage_bytes.assign(job.ranks(), 0);
     result_.file_calls.assign(job.ranks(), 0);
@@ -51,10 +51,17 @@ class RoundRehearsal {
     for (const auto& [planner, units] : units_by_planner) worst.or_worse(play_planner(planner, units));
     result_.most_message_bytes = std::ranges::max(message_bytes_);
     result_.most_planning_messages = std::ranges::max(planning_messages_);
-    result_.most_exchange_messages = std::ranges::max(exchange_messages_);
     for (const std::int64_t rounds : plan_.round_counts) result_.rounds += rounds;
     // A planner's orders are gone once they are sent.
     worst.kept_bytes = 0;
+    return worst;
+  }
+
+  Cost pass_orders_on() const {
+    Cost worst;
+    for (const auto& [rank, inbox] : inboxes_) {
+      worst.or_worse(cost_of([own = rank, &mail = inbox.from_planners] { (void)pass_on_orders(mail, own); }));
+    }
     return worst;
   }
 
@@ -65,6 +72,11 @@ class RoundRehearsal {
   }
 
  private:
+  struct Inbox {
+    Mail from_planners;
+    std::map<int, Orders> from_messengers;
+  };
+
   [[nodiscard]] HeldRegions held_by(int rank) const {
     HeldRegions held(plan_.tensors.size());
     for (std::uint32_t tensor = 0; tensor < held.size(); ++tensor) held[tensor] = job_.regions(tensor, rank);
@@ -101,27 +113,44 @@ class RoundRehearsal {
     for (auto& [rank, message] : answers) {
       const auto orders = wire::decode<Orders>(message);
       for (const OwnerOrder& order : orders.as_owner) count_chunk(rank, order);
-      for (const HolderOrder& order : orders.as_holder) count_part(rank, order);
-      if (inboxes_.contains(rank)) inboxes_[rank][planner] = std::move(message);
+      for (const PartyOrders& for_party : orders.as_party) play_messenger(rank, for_party);
+      if (inboxes_.contains(rank)) inboxes_[rank].from_planners[planner] = std::move(message);
     }
     return cost;
   }
 
-  [[nodiscard]] Cost play_holder(int rank, const Mail& inbox) const {
+  /// Only the sampled ranks get a copy.
+  void play_messenger(int messenger, const PartyOrders& orders) {
+    const std::int64_t bytes = std::ssize(wire::encode(orders));
+    for (const int twin : told_by(messenger, orders)) {
+      count_message(messenger, twin, bytes);
+      if (inboxes_.contains(twin)) inboxes_[twin].from_messengers[messenger].as_party.push_back(orders);
+    }
+  }
+
+  [[nodiscard]] Cost play_holder(int rank, const Inbox& inbox) const {
     Plan own = plan_;
-    return cost_of([&] {
+    const Cost cost = cost_of([&] {
       const HeldRegions held = held_by(rank);
-      const Mail received(inbox.begin(), inbox.end());
-      follow_orders(own, received, held, rank);
+      follow_orders(own, Mail(inbox.from_planners), encode_each(inbox.from_messengers), held, rank, rules_.nodes);
       if (rules_.direction == Direction::gather) sort_by_position(own);
     });
+    std::int64_t messages = 0;
+    for (const Round& round : own.rounds) {
+      messages += std::ssize(round.holders);
+      for (const Link& link : round.owners) messages += 1 + std::ssize(link.relays);
+    }
+    result_.most_exchange_messages = std::max(result_.most_exchange_messages, messages);
+    return cost;
   }
 
   void count_messages(int planner, const Mail& mail) {
-    for (const auto& [rank, message] : mail) {
-      message_bytes_[planner] += std::ssize(message);
-      message_bytes_[rank] += std::ssize(message);
-      ++planning_messages_[planner];
+    for (const auto& [rank, message] : mail) count_message(planner, rank, std::ssize(message));
+  }
+
+  void count_message(int one, int other, std::int64_t bytes) {
+    for (const int rank : {one, other}) {
+      message_bytes_[rank] += bytes;
       ++planning_messages_[rank];
     }
   }
@@ -143,23 +172,16 @@ class RoundRehearsal {
     result_.file_calls[owner] += opened_files_.emplace(owner, plan_.units[order.unit].file).second ? 4 : 1;
   }
 
-  void count_part(int holder, const HolderOrder& order) {
-    if (order.continues) return;
-    ++exchange_messages_[holder];
-    ++exchange_messages_[order.peer];
-  }
-
   const ParallelJob& job_;
   const Settled& settled_;
   Plan& plan_;
   const PlanRules& rules_;
   Rehearsal& result_;
   /// The orders for each sampled rank.
-  std::map<int, Mail> inboxes_;
+  std::map<int, Inbox> inboxes_;
   /// By rank.
   std::vector<std::int64_t> message_bytes_;
   std::vector<std::int64_t> planning_messages_;
-  std::vector<std::int64_t> exchange_messages_;
   std::set<std::pair<int, std::uint32_t>> opened_files_;
 };
 
@@ -176,6 +198,7 @@ void rehearse_rounds(const ParallelJob& job, const Settled& settled, Plan& plan,
   }
   rehearsal.phases.emplace_back("list holdings", rounds.tell_planners());
   rehearsal.phases.emplace_back("choose owners", rounds.choose_owners());
+  if (rules.direction == Direction::scatter) rehearsal.phases.emplace_back("pass orders on", rounds.pass_orders_on());
   rehearsal.phases.emplace_back("build rounds", rounds.take_orders());
 }
 

@@ -70,25 +70,36 @@ TEST(Crews, GetNoFilesOfTheirOwnForAFewBytes) {
   EXPECT_EQ(choose_spread(RankSet(0, 32), 20 * mib, hosts_of_eight(32), rules).files, 1);
 }
 
+void expect_a_good_tree(const std::vector<int>& twins, int owner, std::size_t turn, std::span<const int> nodes) {
+  const TwinTree tree(twins, nodes);
+  std::map<int, TwinRoute> by_rank = {{owner, {.hops = -1, .relays = tree.receivers_from(owner, turn)}}};
+  std::set<int> hosts = {nodes[owner]};
+  for (const int twin : twins) {
+    if (twin != owner) by_rank[twin] = tree.route_to(twin, owner, turn);
+    hosts.insert(nodes[twin]);
+  }
+  std::size_t sends = 0;
+  std::size_t crossings = 0;
+  for (const auto& [rank, route] : by_rank) {
+    sends += route.relays.size();
+    EXPECT_LE(route.relays.size(), 9U);
+    if (rank == owner) continue;
+    crossings += nodes[rank] != nodes[route.from] ? 1 : 0;
+    EXPECT_EQ(route.hops, by_rank.at(route.from).hops + 1);
+    EXPECT_EQ(std::ranges::count(by_rank.at(route.from).relays, rank), 1);
+  }
+  EXPECT_EQ(sends, by_rank.size() - 1);
+  EXPECT_EQ(crossings, hosts.size() - 1);
+}
+
 TEST(TwinTree, EntersEachHostOnceAndSpreadsTheSending) {
   const std::vector<int> nodes = hosts_of_eight(512);
-  constexpr int owner = 77;
-  std::vector<int> twins = RankSet(0, 512).ranks();
-  std::erase(twins, owner);
-  for (const std::size_t turn : {0, 1, 1000}) {
-    std::map<int, TwinRoute> by_rank;
-    for (const TwinRoute& route : route_to_twins(owner, twins, nodes, turn)) by_rank[route.rank] = route;
-    ASSERT_EQ(by_rank.size(), twins.size());
-    std::map<int, int> sends;
-    int crossings = 0;
-    for (const auto& [rank, route] : by_rank) {
-      ++sends[route.from];
-      crossings += nodes[rank] != nodes[route.from] ? 1 : 0;
-      EXPECT_EQ(route.hops, route.from == owner ? 0 : by_rank.at(route.from).hops + 1);
-      EXPECT_TRUE(route.from == owner || std::ranges::count(by_rank.at(route.from).relays, rank) == 1);
+  for (const int step : {1, 3, 8, 20, 300}) {
+    std::vector<int> twins;
+    for (int rank = 0; rank < 512; rank += step) twins.push_back(rank);
+    for (const int owner : {0, 77, 120, 511}) {
+      for (const std::size_t turn : {0, 1, 1000}) expect_a_good_tree(twins, owner, turn, nodes);
     }
-    EXPECT_EQ(crossings, 63);
-    for (const auto& [rank, count] : sends) EXPECT_LE(count, 9);
   }
 }
 

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "plan/mail.hpp"
+
 namespace meshckpt::test {
 
 using namespace internal;
@@ -41,8 +43,16 @@ std::vector<Plan> PlannedJob::plan(const PlanRules& rules) const {
   for (std::uint32_t unit = 0; unit < by_unit.size(); ++unit) {
     shared.round_counts.push_back(plan_unit(shared, unit, by_unit[unit], rules, orders));
   }
+  std::vector<Mail> from_planners(mesh_.ranks());
+  std::vector<Mail> from_messengers(mesh_.ranks());
+  for (const auto& [rank, own] : orders) {
+    from_planners[rank][0] = wire::encode(own);
+    for (auto& [twin, message] : pass_on_orders(from_planners[rank], rank)) from_messengers[twin][rank] = message;
+  }
   std::vector<Plan> plans(mesh_.ranks(), shared);
-  for (int rank = 0; rank < mesh_.ranks(); ++rank) build_rounds(plans[rank], {orders[rank]}, held_[rank], rank);
+  for (int rank = 0; rank < mesh_.ranks(); ++rank) {
+    follow_orders(plans[rank], from_planners[rank], from_messengers[rank], held_[rank], rank, rules.nodes);
+  }
   return plans;
 }
 

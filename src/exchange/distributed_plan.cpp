@@ -28,7 +28,12 @@ void plan_rounds(Channel& channel, Plan& plan, const HeldRegions& held, const Pl
   });
   channel.maximum(plan.round_counts);
 
-  channel.together("build rounds", [&] { follow_orders(plan, mail, held, channel.rank()); });
+  Mail passed_on;
+  if (rules.direction == Direction::scatter) {
+    passed_on = channel.deliver("pass orders on", [&] { return pass_on_orders(mail, channel.rank()); });
+  }
+
+  channel.together("build rounds", [&] { follow_orders(plan, mail, passed_on, held, channel.rank(), rules.nodes); });
   std::uint8_t checks_twins = plan.twin_checks.empty() ? 0 : 1;
   channel.any({&checks_twins, 1});
   plan.checks_twins = checks_twins != 0;

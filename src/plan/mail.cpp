@@ -1,5 +1,7 @@
 #include "plan/mail.hpp"
 
+#include "plan/parties.hpp"
+
 namespace meshckpt::internal {
 
 Mail mail_holdings(const Plan& plan, const HeldRegions& held, int rank, int ranks) {
@@ -20,11 +22,23 @@ Mail answer_with_orders(Plan& plan, std::span<const std::uint32_t> units, const 
   return encode_each(std::move(orders));
 }
 
-void follow_orders(Plan& plan, const Mail& orders, const HeldRegions& held, int rank) {
+Mail pass_on_orders(const Mail& from_planners, int rank) {
+  std::map<int, Orders> passed;
+  for (const auto& [planner, message] : from_planners) {
+    for (const PartyOrders& orders : wire::decode<Orders>(message).as_party) {
+      for (const int twin : told_by(rank, orders)) passed[twin].as_party.push_back(orders);
+    }
+  }
+  return encode_each(std::move(passed));
+}
+
+void follow_orders(Plan& plan, const Mail& from_planners, const Mail& from_messengers, const HeldRegions& held,
+                   int rank, std::span<const int> nodes) {
   std::vector<Orders> decoded;
-  decoded.reserve(orders.size());
-  for (const auto& [planner, message] : orders) decoded.push_back(wire::decode<Orders>(message));
-  build_rounds(plan, decoded, held, rank);
+  for (const Mail* mail : {&from_planners, &from_messengers}) {
+    for (const auto& [sender, message] : *mail) decoded.push_back(wire::decode<Orders>(message));
+  }
+  build_rounds(plan, decoded, held, rank, nodes);
 }
 
 }  // namespace meshckpt::internal

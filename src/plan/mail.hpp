@@ -10,7 +10,7 @@
 #include "plan/planner.hpp"
 #include "plan/rounds.hpp"
 
-/// The three local stages of planning, each from the messages that a rank gets to those that it sends.
+/// The local stages of planning, each from the messages that a rank gets to those that it sends.
 namespace meshckpt::internal {
 
 /// By the other rank.
@@ -32,6 +32,10 @@ template <class T>
 [[nodiscard]] Mail answer_with_orders(Plan& plan, std::span<const std::uint32_t> units, const Mail& holdings,
                                       const PlanRules& rules, const std::function<void()>& note_progress);
 
-void follow_orders(Plan& plan, const Mail& orders, const HeldRegions& held, int rank);
+/// In a restore: what `rank` has got from the planners as the messenger of a party.
+[[nodiscard]] Mail pass_on_orders(const Mail& from_planners, int rank);
+
+void follow_orders(Plan& plan, const Mail& from_planners, const Mail& from_messengers, const HeldRegions& held,
+                   int rank, std::span<const int> nodes);
 
 }  // namespace meshckpt::internal

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <compare>
+#include <cstddef>
 #include <cstdint>
 #include <tuple>
 #include <vector>
@@ -55,32 +56,49 @@ struct OwnerOrder {
   static auto fields(auto& s) { return std::tie(s.unit, s.round, s.spans, s.shards, s.checksums); }
 };
 
-/// "Exchange what this piece has of this span with this peer": its owner, or a twin that passes it on.
+/// "Exchange what this piece has of this span with this owner."
 struct HolderOrder {
   std::uint32_t unit = 0;
   std::uint32_t round = 0;
-  int peer = 0;
+  int owner = 0;
   std::uint32_t piece = 0;
-  Span span;
-  /// Whether it is in one message with the order before it. If not, it has `Link::hops`, and so many of the next
-  /// `Orders::relays`. A planner holds millions of these.
+  Span span = {};
+  /// Whether it is in one message with the order before it.
   bool continues = false;
-  std::uint8_t hops = 0;
-  std::uint8_t relays = 0;
+  /// Whether the message goes along the `TwinTree` of a party.
+  bool is_relayed = false;
 
-  static auto fields(auto& s) {
-    return std::tie(s.unit, s.round, s.peer, s.piece, s.span, s.continues, s.hops, s.relays);
-  }
+  [[nodiscard]] std::size_t turn() const noexcept { return static_cast<std::size_t>(owner) + unit + round; }
+  static auto fields(auto& s) { return std::tie(s.unit, s.round, s.owner, s.piece, s.span, s.continues, s.is_relayed); }
+};
+
+/// Evenly spaced ranks, as along an axis of a mesh.
+struct RankRun {
+  int first = 0;
+  int step = 1;
+  int count = 0;
+
+  friend auto operator<=>(const RankRun&, const RankRun&) = default;  // NOLINT(modernize-use-nullptr)
+  static auto fields(auto& s) { return std::tie(s.first, s.step, s.count); }
+};
+
+/// For each rank of a party, which leaves out those of its own chunks. The planner gives them to a few *messengers*
+/// among the ranks, who pass them on.
+struct PartyOrders {
+  std::vector<RankRun> party;
+  std::vector<HolderOrder> orders;
+
+  static auto fields(auto& s) { return std::tie(s.party, s.orders); }
 };
 
 /// For one rank.
 struct Orders {
   std::vector<OwnerOrder> as_owner;
   std::vector<HolderOrder> as_holder;
-  std::vector<int> relays;
+  std::vector<PartyOrders> as_party;
   std::vector<TwinCheck> twin_checks;
 
-  static auto fields(auto& s) { return std::tie(s.as_owner, s.as_holder, s.relays, s.twin_checks); }
+  static auto fields(auto& s) { return std::tie(s.as_owner, s.as_holder, s.as_party, s.twin_checks); }
 };
 
 }  // namespace meshckpt::internal

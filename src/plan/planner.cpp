@@ -8,6 +8,7 @@
 #include "geometry/shape.hpp"
 #include "plan/chunk_orders.hpp"
 #include "plan/chunks.hpp"
+#include "plan/parties.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -92,18 +93,23 @@ std::optional<std::size_t> twin_number(const TwinShard& shard, int rank) {
   return found - shard.holders.begin();
 }
 
-Partners partners_of(const Chunk& chunk, Direction direction, bool from_first_group) {
+Partners receivers_of(const Chunk& chunk, const Parties& parties) {
   Partners partners;
+  for (const Share& share : chunk.shares) partners.push_back(parties.speakers_of(*share.shard));
+  return partners;
+}
+
+/// One twin of each shard.
+Partners suppliers_of(const Chunk& chunk, bool from_first_group) {
   std::vector<std::size_t> group_of_span(chunk.spans.size());
   for (const Share& share : chunk.shares) {
-    partners.emplace_back(share.shard->holders);
     if (const auto twin = twin_number(*share.shard, chunk.chosen)) group_of_span[share.span] = *twin;
   }
-  if (direction == Direction::scatter) return partners;
-  for (std::size_t i = 0; i < partners.size(); ++i) {
-    const Share& share = chunk.shares[i];
+  Partners partners;
+  for (const Share& share : chunk.shares) {
+    const std::span<const Holder> twins = share.shard->holders;
     const std::size_t twin = twin_number(*share.shard, chunk.chosen).value_or(group_of_span[share.span]);
-    partners[i] = partners[i].subspan(from_first_group ? 0 : twin % partners[i].size(), 1);
+    partners.push_back(twins.subspan(from_first_group ? 0 : twin % twins.size(), 1));
   }
   return partners;
 }
@@ -113,12 +119,12 @@ class RoundScheduler {
  public:
   explicit RoundScheduler(std::int64_t budget) : budget_(budget) {}
 
-  std::uint32_t place(const Chunk& chunk, const Partners& partners) {
+  std::uint32_t place(const Chunk& chunk, const Partners& partners, bool owner_is_speaker) {
     const int owner = chunk.owner;
     std::map<int, std::int64_t> partner_bytes;
     for (std::size_t i = 0; i < partners.size(); ++i) {
       for (const Holder& holder : partners[i]) {
-        if (holder.rank != owner) partner_bytes[holder.rank] += chunk.shares[i].bytes;
+        if (holder.rank != owner || owner_is_speaker) partner_bytes[holder.rank] += chunk.shares[i].bytes;
       }
     }
     std::uint32_t round = ranks_[owner].round + (ranks_[owner].owns ? 1 : 0);
@@ -185,14 +191,17 @@ std::int64_t plan_unit(const Plan& plan, std::uint32_t unit, std::vector<Holding
   for (const std::vector<TwinShard>& shards : groups) {
     for (Chunk& chunk : cut_chunks(plan, planned, shards, rules)) chunks.push_back(std::move(chunk));
   }
+  const bool is_save = rules.direction == Direction::gather;
+  Parties parties = is_save ? Parties() : Parties(groups, rules.nodes);
   RoundScheduler scheduler(chunks_in_flight * rules.chunk_bytes);
   std::int64_t rounds = 0;
   for (const Chunk* chunk : interleave(chunks)) {
-    const Partners partners = partners_of(*chunk, rules.direction, is_small_but_cut);
-    const std::uint32_t round = scheduler.place(*chunk, partners);
-    order_chunk(plan, unit, round, *chunk, partners, rules, orders);
+    const Partners partners = is_save ? suppliers_of(*chunk, is_small_but_cut) : receivers_of(*chunk, parties);
+    const std::uint32_t round = scheduler.place(*chunk, partners, parties.party_of(chunk->owner) != nullptr);
+    order_chunk(plan, unit, round, *chunk, partners, rules, parties, orders);
     rounds = std::max<std::int64_t>(rounds, round + 1);
   }
+  parties.hand_over(unit, orders);
   return rounds;
 }
 

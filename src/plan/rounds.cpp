@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "geometry/shape.hpp"
+#include "plan/parties.hpp"
 #include "plan/planner.hpp"
 
 namespace meshckpt::internal {
@@ -70,12 +71,13 @@ void own_chunk(const Plan& plan, const OwnerOrder& order, int rank, Round& round
   }
 }
 
-void join_chunk(const Plan& plan, const HolderOrder& order, std::span<const int>& relays, const HeldRegions& held,
+/// `tree` is that of the rank's party, if it is in one.
+void join_chunk(const Plan& plan, const HolderOrder& order, const TwinTree* tree, const HeldRegions& held, int rank,
                 Round& round) {
   if (!order.continues) {
-    round.owners.push_back(
-        {.peer = order.peer, .hops = order.hops, .relays = {relays.begin(), relays.begin() + order.relays}});
-    relays = relays.subspan(order.relays);
+    const bool is_relayed = tree != nullptr && order.is_relayed;
+    TwinRoute route = is_relayed ? tree->route_to(rank, order.owner, order.turn()) : TwinRoute{.from = order.owner};
+    round.owners.push_back({.peer = route.from, .hops = route.hops, .relays = std::move(route.relays)});
   }
   Link& link = round.owners.back();
   link.bytes +=
@@ -100,13 +102,22 @@ std::map<int, std::vector<Holding>> holdings_by_planner(const Plan& plan, const 
   return holdings;
 }
 
-void build_rounds(Plan& plan, const std::vector<Orders>& orders, const HeldRegions& held, int rank) {
+void build_rounds(Plan& plan, const std::vector<Orders>& orders, const HeldRegions& held, int rank,
+                  std::span<const int> nodes) {
   std::map<std::pair<std::uint32_t, std::uint32_t>, Round> rounds;
+  std::map<std::vector<RankRun>, TwinTree> trees;
+  const auto join = [&](const std::vector<HolderOrder>& list, const TwinTree* tree) {
+    for (const HolderOrder& order : list) {
+      if (order.owner != rank) join_chunk(plan, order, tree, held, rank, rounds[{order.unit, order.round}]);
+    }
+  };
   for (const Orders& batch : orders) {
     for (const OwnerOrder& order : batch.as_owner) own_chunk(plan, order, rank, rounds[{order.unit, order.round}]);
-    std::span<const int> relays = batch.relays;
-    for (const HolderOrder& order : batch.as_holder)
-      join_chunk(plan, order, relays, held, rounds[{order.unit, order.round}]);
+    join(batch.as_holder, nullptr);
+    for (const auto& [party, list] : batch.as_party) {
+      if (!trees.contains(party)) trees.emplace(party, TwinTree(ranks_in(party), nodes));
+      join(list, &trees.at(party));
+    }
     plan.twin_checks.insert(plan.twin_checks.end(), batch.twin_checks.begin(), batch.twin_checks.end());
   }
   plan.rounds.reserve(rounds.size());

@@ -17,8 +17,9 @@ using HeldRegions = std::vector<std::vector<Region>>;
 [[nodiscard]] std::map<int, std::vector<Holding>> holdings_by_planner(const Plan& plan, const HeldRegions& held,
                                                                       int rank, int ranks);
 
-/// Turns the orders that `rank` got from all planning ranks into the rounds of `plan`.
-void build_rounds(Plan& plan, const std::vector<Orders>& orders, const HeldRegions& held, int rank);
+/// Turns the orders that `rank` got from all planning ranks into the rounds of `plan`. `nodes` are the planners'.
+void build_rounds(Plan& plan, const std::vector<Orders>& orders, const HeldRegions& held, int rank,
+                  std::span<const int> nodes);
 
 /// For a save. Rounds at one position keep their order.
 void sort_by_position(Plan& plan);
