@@ -8,6 +8,11 @@ namespace {
 
 using namespace internal;
 
+FileLayout lay_out_for_one_crew(const Catalog& catalog, int job_ranks, const StorageOptions& options, Plan& plan) {
+  return lay_out_files(catalog, job_ranks, options, plan,
+                       [&](const RankSet&, std::int64_t) { return Spread{.files = options.part_files}; });
+}
+
 CatalogTensor held_by(RankSet holders, std::int64_t elements, DType dtype = DType::uint8) {
   CatalogTensor tensor;
   tensor.dtype = tensor.stored_dtype = dtype;
@@ -19,7 +24,7 @@ CatalogTensor held_by(RankSet holders, std::int64_t elements, DType dtype = DTyp
 std::vector<std::uint32_t> files_of(const Catalog& catalog, int job_ranks, const StorageOptions& options = {}) {
   Plan plan;
   std::vector<std::uint32_t> files;
-  for (const auto& place : lay_out_files(catalog, job_ranks, options, plan).places) files.push_back(place.file);
+  for (const auto& place : lay_out_for_one_crew(catalog, job_ranks, options, plan).places) files.push_back(place.file);
   return files;
 }
 
@@ -40,7 +45,7 @@ TEST(FileLayout, NoFileGrowsPast512GiBUnlessOneTensorDoes) {
   catalog[17] = held_by({0, 4}, 600 * gib);
   for (const int part_files : {1, 2}) {
     Plan plan;
-    const FileLayout layout = lay_out_files(catalog, 4, {.part_files = part_files}, plan);
+    const FileLayout layout = lay_out_for_one_crew(catalog, 4, {.part_files = part_files}, plan);
     EXPECT_LE(layout.files.size(), 7U);
     for (std::uint32_t file = 0; file < layout.files.size(); ++file) {
       const bool has_the_giant = layout.places[17].file == file;
@@ -53,7 +58,7 @@ TEST(FileLayout, TheNumberOfFilesDoesNotGrowWithTheJob) {
   Catalog catalog;
   for (int holder = 0; holder < 1000; ++holder) catalog.push_back(held_by({holder, holder + 1}, mib));
   Plan plan;
-  EXPECT_EQ(lay_out_files(catalog, 1000, {}, plan).files.size(), 257U);
+  EXPECT_EQ(lay_out_for_one_crew(catalog, 1000, {}, plan).files.size(), 257U);
 }
 
 TEST(FileLayout, PartFilesShareTheBytesAndFrozenTensorsComeLast) {
@@ -66,7 +71,7 @@ TEST(FileLayout, UnitsStartOnTheAlignmentAndRunsHaveNoGaps) {
   const Catalog catalog = {held_by({0, 1}, 3), held_by({0, 1}, 5, DType::float64), held_by({0, 1}, mib + 1),
                            held_by({0, 1}, 0), held_by({0, 1}, 64 * kib)};
   Plan plan;
-  const FileLayout layout = lay_out_files(catalog, 1, {.alignment = mib}, plan);
+  const FileLayout layout = lay_out_for_one_crew(catalog, 1, {.alignment = mib}, plan);
   std::vector<std::int64_t> offsets;
   std::vector<std::int64_t> first_blocks;
   for (const auto& place : layout.places) {

@@ -44,7 +44,8 @@ std::span<const int> Delegates::operator()(const Unit& unit) {
   const std::pair wanted(file.group, file.crew);
   if (latest_ != wanted) {
     const RankSet& group = layout_->groups[file.group];
-    delegates_ = delegates_among(members_of(group, file.crew, nodes_, rules_), group, nodes_);
+    const std::vector<int> members = members_of(group, file.crew, nodes_, rules_);
+    delegates_ = std::ssize(members) == group.size() ? std::vector<int>() : delegates_among(members, group, nodes_);
     latest_ = wanted;
   }
   return delegates_;

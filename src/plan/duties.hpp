@@ -34,7 +34,7 @@ class Delegates {
   Delegates(const FileLayout& layout, std::span<const int> nodes, CrewRules rules)
       : layout_(&layout), nodes_(nodes), rules_(rules) {}
 
-  /// Valid until the next call.
+  /// Valid until the next call. Empty if every rank writes for itself.
   [[nodiscard]] std::span<const int> operator()(const Unit& unit);
 
  private:

@@ -200,8 +200,7 @@ FileLayout lay_out_files(const Catalog& catalog, int ranks, const StorageOptions
       std::vector<std::uint32_t> members = groups[group].tensors;
       std::erase_if(members, [&](std::uint32_t tensor) { return catalog[tensor].frozen != frozen; });
       if (members.empty()) continue;
-      const Spread chosen = choose_spread ? choose_spread(groups[group].ranks, bytes_of(catalog, members))
-                                          : Spread{.files = options.part_files};
+      const Spread chosen = choose_spread(groups[group].ranks, bytes_of(catalog, members));
       placer.add_files(group, frozen, within_file_limit(catalog, spread(catalog, members, chosen.files), options),
                        chosen.crews);
     }

@@ -48,9 +48,8 @@ using ChooseSpread = std::function<Spread(const RankSet& group, std::int64_t byt
 /// Puts every tensor at its place in a file, and fills in the tensors and the units of `plan` to match. Units start at
 /// multiples of the alignment, and the first such range of a file is left for its header.
 ///
-/// Every rank computes the same from the catalog, so no offsets are sent. Without `choose_spread`, each group is one
-/// crew with `part_files` files.
+/// Every rank computes the same from the catalog, so no offsets are sent.
 [[nodiscard]] FileLayout lay_out_files(const Catalog& catalog, int ranks, const StorageOptions& options, Plan& plan,
-                                       const ChooseSpread& choose_spread = {});
+                                       const ChooseSpread& choose_spread);
 
 }  // namespace meshckpt::internal

@@ -120,6 +120,28 @@ Sweep plan_sweep(const RunListing& listing, const GoodSteps& good, const Retenti
   return sweep;
 }
 
+std::optional<Sweep> plan_sweep_unlisted(const std::filesystem::path& dir, const GoodSteps& good,
+                                         const Retention& rules) {
+  constexpr std::size_t most_lookups = 64;
+  const auto folder_of = [&](std::int64_t step) { return StepFolder{step, dir / step_name(step)}; };
+  const std::set<std::int64_t> kept = steps_to_keep(good, rules);
+  if (kept.size() == good.size()) return Sweep{};
+
+  // A step goes because of later ones, of the one before it, and of the best.
+  auto first = std::ranges::find_if(good, [&](const auto& step) { return !kept.contains(step.first); });
+  if (first != good.begin()) --first;
+  std::vector<std::int64_t> relied_on = rank_steps(good, rules.keep_best.metric, rules.keep_best.better);
+  relied_on.resize(std::min(rules.keep_best.n, std::ssize(relied_on)));
+  Sweep sweep{.steps = {}, .unfinished = {}, .trash = {}, .newest = folder_of(good.rbegin()->first)};
+  for (; first != good.end(); ++first) {
+    relied_on.push_back(first->first);
+    if (relied_on.size() > most_lookups) return std::nullopt;
+    if (!kept.contains(first->first)) sweep.steps.push_back(folder_of(first->first));
+  }
+  const auto stands = [&](std::int64_t step) { return examine(folder_of(step).path).has_value(); };
+  return std::ranges::all_of(relied_on, stands) ? std::optional(std::move(sweep)) : std::nullopt;
+}
+
 Sweep apply_sweep(const Sweep& sweep, const std::function<void()>& before_each) {
   Sweep done{.steps = {}, .unfinished = {}, .trash = sweep.trash, .newest = sweep.newest};
   const auto delete_each = [&](const std::vector<StepFolder>& folders, std::vector<StepFolder>& deleted) {

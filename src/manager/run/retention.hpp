@@ -51,6 +51,10 @@ struct Sweep {
 
 [[nodiscard]] Sweep plan_sweep(const RunListing& listing, const GoodSteps& good, const Retention& rules);
 
+/// The old steps of the same sweep, from a few lookups. Nothing if it takes a listing to tell.
+[[nodiscard]] std::optional<Sweep> plan_sweep_unlisted(const std::filesystem::path& dir, const GoodSteps& good,
+                                                       const Retention& rules);
+
 /// Deletes, and returns what it deleted. Safe beside a running job: a folder loses its name before it is emptied, one
 /// that has gone meanwhile is passed over, and no step is deleted once `sweep.newest` has gone or is being rolled back.
 /// `before_each` runs before every deletion, and stops the sweep by throwing.

@@ -98,6 +98,10 @@ std::filesystem::path writer_note(const std::filesystem::path& dir) {
   return dir / ".writer";
 }
 
+std::filesystem::path writer_tokens(const std::filesystem::path& dir) {
+  return dir / ".writer-tokens";
+}
+
 std::filesystem::path roll_back_marker(const std::filesystem::path& dir) {
   return dir / ".roll-back";
 }
@@ -111,6 +115,19 @@ std::optional<std::int64_t> unfinished_roll_back(const std::filesystem::path& di
     fail_on(roll_back_marker(dir), ErrorCode::corrupt, "it names no step  (delete it to keep all steps that are left)");
   }
   return last;
+}
+
+// Its draft is named as trash, so a crash leaves no litter.
+void write_note(const std::filesystem::path& path, const std::string& line) {
+  for (int tries_left = 10;; --tries_left) {
+    const std::filesystem::path draft = new_trash_path(path.parent_path());
+    write_new_file(draft, line + "\n");
+    const int reason = try_rename(draft, path);
+    if (reason == 0) break;
+    // Somebody's sweep may have taken the draft.
+    if (reason != ENOENT || tries_left == 1) throw system_error(reason, "write", path);
+  }
+  sync_directory(path.parent_path());
 }
 
 std::optional<std::string> read_note(const std::filesystem::path& path) {

@@ -38,6 +38,7 @@ struct RunListing {
 
 /// The file that names the job which writes the run.
 [[nodiscard]] std::filesystem::path writer_note(const std::filesystem::path& dir);
+[[nodiscard]] std::filesystem::path writer_tokens(const std::filesystem::path& dir);
 
 /// The file whose presence commits a roll-back. It holds the last step that stays.
 [[nodiscard]] std::filesystem::path roll_back_marker(const std::filesystem::path& dir);
@@ -47,5 +48,8 @@ struct RunListing {
 /// The text of a small file, or nothing if this host finds none. It is never that of a file which another host has
 /// replaced.
 [[nodiscard]] std::optional<std::string> read_note(const std::filesystem::path& path);
+
+/// Replaces a one-line file durably, and at one stroke.
+void write_note(const std::filesystem::path& path, const std::string& line);
 
 }  // namespace meshckpt::internal

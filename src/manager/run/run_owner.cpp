@@ -1,81 +1,50 @@
 #include "manager/run/run_owner.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "base/errors.hpp"
-#include "base/host_name.hpp"
-#include "base/text.hpp"
 #include "storage/posix/caches.hpp"
-#include "storage/posix/file.hpp"
 #include "storage/write/commit.hpp"
 
 namespace meshckpt::internal {
 namespace {
 
 constexpr std::string_view preemption_note = ".preempted";
-
-/// Replaces a one-line file durably, and at one stroke. Its draft is named as trash, so a crash leaves no litter.
-void write_note(const std::filesystem::path& path, const std::string& line) {
-  for (int tries_left = 10;; --tries_left) {
-    const std::filesystem::path draft = new_trash_path(path.parent_path());
-    write_new_file(draft, line + "\n");
-    const int reason = try_rename(draft, path);
-    if (reason == 0) break;
-    // Somebody's sweep may have taken the draft.
-    if (reason != ENOENT || tries_left == 1) throw system_error(reason, "write", path);
-  }
-  sync_directory(path.parent_path());
-}
-
-/// Unique, and of use to a person who wonders which job that is.
-std::string new_writer_id() {
-  return fmt::format("{} (process {} on {})", new_id(), ::getpid(), host_name());
-}
+/// A listing costs by the length of the run. So a longer run is listed only now and then.
+constexpr std::size_t names_listed_per_save = 256;
 
 }  // namespace
 
 RunOwner::RunOwner(std::filesystem::path dir, Retention rules, Logger log, Watchdog& watchdog,
                    const Heartbeat& heartbeat)
-    : dir_(std::move(dir)), rules_(std::move(rules)), log_(std::move(log)), watchdog_(watchdog), id_(new_writer_id()) {
+    : dir_(std::move(dir)), rules_(std::move(rules)), log_(std::move(log)), watchdog_(watchdog), claim_(dir_) {
   make_directories(dir_);
   // On a full disk, old trash is what makes room for the note.
   clear_leftovers(heartbeat);
-  write_note(writer_note(dir_), id_);
-  // An earlier writer checks the note after it has made its partial folder. So it sees this note, or loses the folder.
+  claim_.take();
+  await_current_name(writer_tokens(dir_));
+  if (examine(writer_tokens(dir_))) clear(writer_tokens(dir_));
+  // An earlier writer checks its claim after it has made its partial folder. So it sees this one, or loses the folder.
   clear_leftovers(heartbeat);
   remove_file(dir_ / preemption_note);
   finish_roll_back(heartbeat);
   good_ = read_good_steps(list_run(dir_), heartbeat);
+  is_long_run_ = good_.size() > names_listed_per_save;
+}
+
+void RunOwner::clear(const std::filesystem::path& leftover) const {
+  FirstFailure failure;
+  if (!failure.attempt([&] { delete_directory(leftover); })) log_.warning(failure.error()->what());
 }
 
 void RunOwner::clear_leftovers(const Heartbeat& heartbeat) const {
-  const auto clear = [&](const std::filesystem::path& leftover) {
+  RunListing listing = list_run(dir_);
+  std::vector<std::filesystem::path> leftovers;
+  for (StepFolder& folder : listing.unfinished) leftovers.push_back(std::move(folder.path));
+  leftovers.insert(leftovers.end(), listing.trash.begin(), listing.trash.end());
+  for (const std::filesystem::path& leftover : leftovers) {
     heartbeat();
-    FirstFailure failure;
-    if (!failure.attempt([&] { delete_directory(leftover); })) log_.warning(failure.error()->what());
-  };
-  const RunListing listing = list_run(dir_);
-  for (const StepFolder& folder : listing.unfinished) clear(folder.path);
-  for (const std::filesystem::path& trash : listing.trash) clear(trash);
-}
-
-void RunOwner::check() const {
-  std::optional<std::string> note = read_note(writer_note(dir_));
-  if (!note) {
-    // Another host may just have replaced it.
-    await_current_name(writer_note(dir_));
-    note = read_note(writer_note(dir_));
-  }
-  if (!note) {
-    // Nobody else has claimed it: a cleaner of scratch space has been here, or the folder was deleted.
-    make_directories(dir_);
-    write_note(writer_note(dir_), id_);
-  } else if (*note != id_ + "\n") {
-    fail_on(dir_, ErrorCode::conflict,
-            "another job has taken this run folder over: {}  (a job that only reads should set read_only)",
-            printable(note->substr(0, note->find('\n'))));
+    clear(leftover);
   }
 }
 
@@ -97,20 +66,20 @@ void RunOwner::sweep_after_commit(const Metadata& committed) {
   });
 }
 
-// A listing costs by the length of the run. With no step to delete it could only find litter, which can wait.
-bool RunOwner::is_worth_listing() {
-  constexpr std::size_t names_listed_per_save = 256;
-  const bool is_due = ++sweeps_unlisted_ * names_listed_per_save >= good_.size();
-  if (!is_due && steps_to_keep(good_, rules_).size() == good_.size()) return false;
+// Without a listing it misses only litter, which can wait.
+Sweep RunOwner::plan_next_sweep() {
+  is_long_run_ = good_.size() > names_listed_per_save;
+  if (++sweeps_unlisted_ * names_listed_per_save < good_.size()) {
+    if (std::optional<Sweep> sweep = plan_sweep_unlisted(dir_, good_, rules_)) return std::move(*sweep);
+  }
   sweeps_unlisted_ = 0;
-  return true;
+  return plan_sweep(list_run(dir_), good_, rules_);
 }
 
 void RunOwner::sweep() {
-  if (!is_worth_listing()) return;
   Watchdog::Watch watch(watchdog_);
   const Phase phase(watch, "delete old steps");
-  const Sweep deleted = apply_sweep(plan_sweep(list_run(dir_), good_, rules_), [&] {
+  const Sweep deleted = apply_sweep(plan_next_sweep(), [&] {
     watch.feed();
     check();
   });

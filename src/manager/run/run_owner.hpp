@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -11,6 +12,7 @@
 #include "base/task.hpp"
 #include "comm/watchdog.hpp"
 #include "manager/run/retention.hpp"
+#include "manager/run/writer_claim.hpp"
 
 namespace meshckpt::internal {
 
@@ -25,10 +27,10 @@ class RunOwner {
   RunOwner(std::filesystem::path dir, Retention rules, Logger log, Watchdog& watchdog, const Heartbeat& heartbeat);
 
   /// What this writer's note says.
-  [[nodiscard]] const std::string& id() const noexcept { return id_; }
+  [[nodiscard]] const std::string& id() const noexcept { return claim_.id(); }
 
   /// Throws `conflict` if a later writer has taken the folder over.
-  void check() const;
+  void check() const { claim_.check(is_long_run_); }
   /// `check`, and then clears up after a save or a roll-back that has failed half way.
   void prepare_to_save(const Heartbeat& heartbeat);
 
@@ -55,16 +57,18 @@ class RunOwner {
   void note_preemption(std::int64_t step) const;
 
  private:
+  void clear(const std::filesystem::path& leftover) const;
   void clear_leftovers(const Heartbeat& heartbeat) const;
   void finish_roll_back(const Heartbeat& heartbeat);
   void sweep();
-  [[nodiscard]] bool is_worth_listing();
+  [[nodiscard]] Sweep plan_next_sweep();
 
   std::filesystem::path dir_;
   Retention rules_;
   Logger log_;
   Watchdog& watchdog_;
-  std::string id_;
+  WriterClaim claim_;
+  std::atomic<bool> is_long_run_ = false;
   /// Between the sweep, which erases, and `step_kept_before`.
   mutable std::mutex good_mutex_;
   GoodSteps good_;

@@ -20,7 +20,7 @@ Saver::Saver(MeshContext& mesh, const CheckpointerOptions& options, Logger log, 
 }
 
 void Saver::start(const std::filesystem::path& path, const State& state, SaveOptions options) {
-  options.writer = options_.background ? Writer::direct : options_.writer;
+  options.writer = options_.writer;
   options.check_replicas = options_.check_replicas;
   options.storage = options_.storage;
   current_ = std::make_unique<Current>();

@@ -183,13 +183,18 @@ bool File::is_cached(std::int64_t offset) const noexcept {
   return *is_resident && !residence_of(descriptor_, past_any_end).value_or(false);
 }
 
-std::optional<std::int64_t> File::read_direct(std::int64_t offset, std::span<std::byte> out) const {
+template <class Transfer>
+std::optional<std::int64_t> File::transfer_direct(std::string_view verb, Transfer transfer) const {
   const int direct = direct_descriptor();
   if (direct < 0) return std::nullopt;
-  const ssize_t done = retry_interrupted([&] { return ::pread(direct, out.data(), out.size(), offset); });
+  const ssize_t done = retry_interrupted([&] { return transfer(direct); });
   if (done >= 0) return done;
   if (is_unsupported(errno) || errno == EFAULT) return std::nullopt;
-  throw failure_of_open_file(errno, "read", path_);
+  throw verb == "read" ? failure_of_open_file(errno, verb, path_) : system_error(errno, verb, path_);
+}
+
+std::optional<std::int64_t> File::read_direct(std::int64_t offset, std::span<std::byte> out) const {
+  return transfer_direct("read", [&](int direct) { return ::pread(direct, out.data(), out.size(), offset); });
 }
 
 void File::write(std::int64_t offset, std::span<const std::byte> bytes) const {
@@ -202,12 +207,7 @@ void File::write(std::int64_t offset, std::span<const std::byte> bytes) const {
 }
 
 std::optional<std::int64_t> File::write_direct(std::int64_t offset, std::span<const std::byte> bytes) const {
-  const int direct = direct_descriptor();
-  if (direct < 0) return std::nullopt;
-  const ssize_t done = retry_interrupted([&] { return ::pwrite(direct, bytes.data(), bytes.size(), offset); });
-  if (done >= 0) return done;
-  if (is_unsupported(errno) || errno == EFAULT) return std::nullopt;
-  throw system_error(errno, "write", path_);
+  return transfer_direct("write", [&](int direct) { return ::pwrite(direct, bytes.data(), bytes.size(), offset); });
 }
 
 bool File::allocate(std::int64_t bytes) const {

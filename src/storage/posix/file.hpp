@@ -70,10 +70,13 @@ class File {
   /// Ends a writing: makes it durable, and leaves no page of the file in this host's cache.
   void sync_and_close();
   void close();
-  void drop_cached_pages() const noexcept;
 
  private:
   struct Direct;
+
+  template <class Transfer>
+  [[nodiscard]] std::optional<std::int64_t> transfer_direct(std::string_view verb, Transfer transfer) const;
+  void drop_cached_pages() const noexcept;
 
   File(const std::filesystem::path& path, int flags);
 

@@ -8,7 +8,7 @@
 
 namespace meshckpt::internal {
 
-/// How a kind of file system is best written to. docs/cluster.md gives the reasons.
+/// How a kind of file system is best written to. docs/storage.md gives the reasons.
 struct Habits {
   std::string_view name = "this file system";
   /// Why the collective writer is not for it, if it is not. It follows "on NAME".
