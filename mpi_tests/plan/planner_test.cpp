@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <map>
+#include <tuple>
 
 #include "harness/harness.hpp"
 #include "plan/crews.hpp"
@@ -86,6 +88,41 @@ TEST(Planner, TwinsGetOneMessagePackedOnce) {
   ASSERT_NE(owning, first.rounds.end());
   EXPECT_EQ(owning->holders.size(), 5U);  // the other two get it from a twin
   EXPECT_EQ(std::count_if(owning->holders.begin(), owning->holders.end(), [](const Link& l) { return !l.same_as; }), 2);
+}
+
+TEST(Planner, HundredsOfTwinsEachGetAllThatTheyWantFromARankThatSendsIt) {
+  PlannedJob job({{"data", 150}, {"model", 2}}, 300);
+  job.add(square(), "-, model");
+  job.add(square(), "model");
+  job.add({10}, "");
+  std::vector<int> nodes(300);
+  for (int rank = 0; rank < 300; ++rank) nodes[rank] = rank / 7;
+  PlanRules rules = usual_rules(Direction::scatter);
+  rules.nodes = nodes;
+  const std::vector<Plan> plans = job.plan(rules);
+
+  // By unit, round, sender, receiver and hops: the sizes, in the order in which MPI matches them.
+  using Messages = std::map<std::tuple<std::uint32_t, std::uint32_t, int, int, int>, std::vector<std::int64_t>>;
+  Messages sent;
+  Messages received;
+  for (int rank = 0; rank < 300; ++rank) {
+    std::int64_t bytes = 0;
+    for (const Round& round : plans[rank].rounds) {
+      for (const Fragment& fragment : round.own) bytes += fragment.bytes;
+      for (const Link& link : round.holders) sent[{round.unit, round.number, rank, link.peer, 0}].push_back(link.bytes);
+      std::int64_t arriving = 0;
+      for (const Link& link : round.owners) {
+        arriving += link.bytes;
+        received[{round.unit, round.number, link.peer, rank, link.hops}].push_back(link.bytes);
+        for (const int twin : link.relays)
+          sent[{round.unit, round.number, rank, twin, link.hops + 1}].push_back(link.bytes);
+      }
+      EXPECT_LE(arriving, chunks_in_flight * rules.chunk_bytes);
+      bytes += arriving;
+    }
+    EXPECT_EQ(bytes, 64 * mib + 40) << "rank " << rank;
+  }
+  EXPECT_TRUE(sent == received);
 }
 
 TEST(Planner, GroupsThatReadForThemselvesEachReadAll) {

@@ -60,6 +60,7 @@ void PendingCheckpoint::reserve(Channel& channel) {
     if (is_root_) reserve_main_file();
   });
   if (setup_.plan.layout.files.size() > 1 && is_new(1)) create_part_files(channel);
+  if (settings.collective) channel.together("write the headers", [this] { write_images_for_mpi_io(); });
   if (settings.habits().syncs_by_host && settings.writers_talk && setup_.plan.ranks_share_hosts) {
     synced_by_another_ = share_the_syncs(channel, setup_.plan.crews, [this](std::uint32_t file) {
       return is_new(file) ? &writer_->file(file) : nullptr;
@@ -85,7 +86,6 @@ void PendingCheckpoint::reserve_main_file() {
   with_room([&] {
     require_space(files);
     reserve_space(std::span(files).first(1));
-    write_image_for_mpi_io(0);
   });
 }
 
@@ -99,9 +99,6 @@ void PendingCheckpoint::create_part_files(Channel& channel) {
       empty.close();
     }
     reserve_space(created);
-    for (const auto& [file, image] : setup_.plan.skeletons) {
-      if (file != 0 && is_new(file)) write_image_for_mpi_io(file);
-    }
   };
   try {
     channel.together("create the part files", create_own);
@@ -118,11 +115,13 @@ void PendingCheckpoint::write_image(std::uint32_t file, const File& into) const 
   (file == 0 ? main_file_ : setup_.plan.skeletons.at(file)).write_to(into);
 }
 
-void PendingCheckpoint::write_image_for_mpi_io(std::uint32_t file) const {
-  if (!setup_.settings.collective) return;
-  File opened = File::open_to_write(path_of(file));
-  write_image(file, opened);
-  opened.sync_and_close();
+void PendingCheckpoint::write_images_for_mpi_io() const {
+  for (const auto& [file, image] : setup_.plan.skeletons) {
+    if (!is_new(file)) continue;
+    File opened = File::open_to_write(path_of(file));
+    write_image(file, opened);
+    opened.sync_and_close();
+  }
 }
 
 void PendingCheckpoint::end_writing() {

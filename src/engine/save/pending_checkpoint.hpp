@@ -59,8 +59,8 @@ class PendingCheckpoint final : public Destination {
   void reserve_main_file();
   void create_part_files(Channel& channel);
   void write_image(std::uint32_t file, const File& into) const;
-  /// Before any other rank opens the file, since GlusterFS caches all of a small file when a host looks it up.
-  void write_image_for_mpi_io(std::uint32_t file) const;
+  /// Before any other rank opens the files, since GlusterFS caches all of a small file when a host looks it up.
+  void write_images_for_mpi_io() const;
   void write_to_main_file(std::int64_t offset, std::span<const std::byte> bytes);
   template <class Work>
   void with_room(Work work) const;
