@@ -93,6 +93,9 @@ Command parse_command_line(int argc, char** argv) {
   app.fallthrough()->require_subcommand(0, 1);
   CLI::App* plan = app.add_subcommand("plan", "Time the planner for a large job, in one process and without MPI");
   const CLI::App* describe = app.add_subcommand("describe", "Print the model's tensors as JSON");
+  CLI::App* tune = app.add_subcommand("tune", "Try the settings that matter in --dir, and print the best to export");
+  tune->add_option("--seconds", command.tune_seconds, "Try no more settings after this long")
+      ->check(CLI::PositiveNumber);
   add_plan_flags(*plan, command.plan);
   add_model_flags(app, command.options.model);
   add_measuring_flags(app, command.options);
@@ -113,6 +116,7 @@ Command parse_command_line(int argc, char** argv) {
   if (json_flag->count() > 0) command.json = json;
   if (plan->parsed()) command.kind = Command::Kind::plan;
   if (describe->parsed()) command.kind = Command::Kind::describe;
+  if (tune->parsed()) command.kind = Command::Kind::tune;
   return command;
 }
 

@@ -8,11 +8,12 @@
 namespace meshckpt::bench {
 
 struct Command {
-  enum class Kind { measure, plan, describe };
+  enum class Kind { measure, plan, describe, tune };
 
   Kind kind = Kind::measure;
   Options options;
   PlanOptions plan;
+  double tune_seconds = 240;
   /// Where the JSON goes. Empty for standard output, in place of the tables.
   std::optional<std::string> json;
   /// Set if there is nothing to run: print `message` and exit with this status.

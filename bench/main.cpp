@@ -9,6 +9,7 @@
 #include "bench/command_line.hpp"
 #include "bench/io/measure.hpp"
 #include "bench/io/scratch.hpp"
+#include "bench/io/tune.hpp"
 #include "bench/meters/world.hpp"
 #include "bench/planning/plan_report.hpp"
 
@@ -50,6 +51,11 @@ void run_measurements(const Command& command) {
                results_markdown(options, workload.model(), results));
 }
 
+void run_tuning(const Command& command) {
+  const std::string script = tune(command.options, command.tune_seconds);
+  if (world_rank() == 0) std::fputs(script.c_str(), stdout);
+}
+
 int run(const Command& command) {
   if (command.exit_status) {
     std::fputs(command.message.c_str(), *command.exit_status == 0 ? stdout : stderr);
@@ -62,7 +68,7 @@ int run(const Command& command) {
     print_output(command, report.json, report.markdown);
   } else {
     start_mpi(command.options.thread_level);
-    run_measurements(command);
+    command.kind == Command::Kind::tune ? run_tuning(command) : run_measurements(command);
     MPI_Finalize();
   }
   return 0;

@@ -21,6 +21,14 @@ function(meshckpt_add_program name)
   meshckpt_set_warnings(${name})
 endfunction()
 
+# The same in C99.
+function(meshckpt_add_c_program name)
+  add_executable(${name} ${ARGN})
+  set_target_properties(${name} PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF UNITY_BUILD OFF)
+  target_link_libraries(${name} PRIVATE meshckpt::c)
+  meshckpt_set_warnings(${name})
+endfunction()
+
 # A program in build/bin that includes headers under src/, and so has the library linked into it.
 function(meshckpt_add_internal_program name)
   add_executable(${name} ${ARGN})

@@ -119,7 +119,7 @@ Cost Rehearsal::total() const {
 Settled settle_layout(const ParallelJob& job, const StorageOptions& storage, Rehearsal& rehearsal) {
   Settled settled;
   for (int rank = 0; rank < job.ranks(); ++rank) settled.nodes.push_back(rank / ranks_per_node);
-  settled.crew_rules = PlanSettings{.storage = storage, .collective = true}.crew_rules();
+  settled.crew_rules = PlanSettings::of({.storage = storage}, {}).crew_rules();
   rehearsal.phases.emplace_back("merge catalogs", agree_on_catalog(job, settled.catalog));
   const Cost cost = cost_of([&] {
     settled.layout = lay_out_files(settled.catalog, job.ranks(), storage, settled.plan,

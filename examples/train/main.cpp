@@ -77,7 +77,8 @@ void run(const Options& options, std::ostream& out) {
                                        .keep_last_n = 3,
                                        .background = options.writer == mc::Writer::direct,
                                        .writer = options.writer,
-                                       .handle_signals = true});
+                                       .handle_signals = true,
+                                       .on_durable_command = options.on_durable});
   // On another number of ranks, the generators of the old ones mean nothing, and each rank keeps its fresh one.
   std::int64_t step = checkpointer.restore(state, {.per_rank = mc::OnResize::skip, .stream = stream}).value_or(0);
   out << (step == 0 ? "starting" : "resuming") << " at step " << step << " on data=" << mesh.axis_size("data")

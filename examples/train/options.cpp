@@ -42,6 +42,7 @@ void set_option(Options& options, const std::string& name, const std::string& te
   if (name == "hidden") read_number(name, text, 1, options.hidden);
   if (name == "log-every") read_number(name, text, 1, options.log_every);
   if (name == "pause-ms") read_number(name, text, 0, options.pause_ms);
+  if (name == "on-durable") options.on_durable = {text};
   if (name == "help") options.help = true;
 }
 
@@ -49,8 +50,8 @@ void set_option(Options& options, const std::string& name, const std::string& te
 
 Options parse_options(int argc, char** argv) {
   std::vector<option> known = {{"help", no_argument, nullptr, 0}};
-  for (const char* name :
-       {"dir", "steps", "save-every", "model-parallel", "writer", "device", "hidden", "log-every", "pause-ms"}) {
+  for (const char* name : {"dir", "steps", "save-every", "model-parallel", "writer", "device", "hidden", "log-every",
+                           "pause-ms", "on-durable"}) {
     known.push_back({name, required_argument, nullptr, 0});
   }
   known.emplace_back();
@@ -83,6 +84,7 @@ On SIGUSR1 or SIGTERM it saves and ends.
   --hidden H            the width of the hidden layer (64)
   --log-every K         steps between lines of output (100)
   --pause-ms T          a pause in each step, to act like a larger model (0)
+  --on-durable PROGRAM  runs for each step that is durable, with the step's folder as its argument
 )";
 }
 

@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include <meshckpt/meshckpt.hpp>
 
@@ -18,6 +20,7 @@ struct Options {
   std::int64_t hidden = 64;
   std::int64_t log_every = 100;
   std::int64_t pause_ms = 0;
+  std::vector<std::string> on_durable = {};
   bool help = false;
 };
 

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "meshckpt/version.hpp"
+
 namespace meshckpt {
 
 /// One number per dimension: a shape, an index or strides. A scalar has none.

@@ -27,7 +27,10 @@ class Manager;
 /// As `keep_last_n`, keeps every step.
 inline constexpr std::int64_t keep_all = std::numeric_limits<std::int64_t>::max();
 
-/// All ranks must give the same, except for `max_staging_bytes`, `handle_signals` and `preempt_at`.
+/// Gets a step that has become durable, and its folder.
+using DurableCallback = std::function<void(std::int64_t step, const std::filesystem::path& path)>;
+
+/// All ranks must give the same, except for `max_staging_bytes`, `handle_signals`, `preempt_at` and the two hooks.
 struct CheckpointerOptions {
   /// The run folder. A writer makes it if need be.
   std::filesystem::path dir = {};
@@ -52,7 +55,7 @@ struct CheckpointerOptions {
   /// These three are as in `SaveOptions`.
   Writer writer = Writer::automatic;
   bool check_replicas = false;
-  StorageOptions storage = {};
+  StorageOptions storage = StorageOptions();  // as for `keep_best`
 
   /// For evaluators: changes nothing in `dir`, which need not exist yet, and does not disturb the job that writes it.
   bool read_only = false;
@@ -68,6 +71,13 @@ struct CheckpointerOptions {
   /// The most steps that share one file of the tensors marked `Tensor::frozen`: one writes it, and the others hard-link
   /// it if their checksums show no change. No step shares it with the step that is kept before it. 1 never links.
   std::int64_t rewrite_frozen_every = 10;
+
+  /// Hooks for each step that becomes durable. Those of rank 0 run, on a thread of their own and for one step at a
+  /// time, and retention spares the step until they have ended. A failure is a warning. `wait` and `close` wait for
+  /// them, under the deadline. The callback must not call this `Checkpointer`, or make collective calls.
+  DurableCallback on_durable = {};
+  /// A program and its arguments, to which the step's folder is added as the last. No shell reads them.
+  std::vector<std::string> on_durable_command = {};
 };
 
 /// For one call of `Checkpointer::save`.
@@ -154,7 +164,7 @@ class Checkpointer {
   /// Collective, and as cheap as a `save` that does not save. Advances the save in flight, whose commit needs later
   /// calls below `MPI_THREAD_MULTIPLE`. Returns true, on all ranks alike, once no save is in flight.
   bool poll();
-  /// Collective. Returns once the save in flight is durable and retention has been applied.
+  /// Collective. Returns once the save in flight is durable, the hooks have ended and retention has been applied.
   void wait();
 
   /// Local, and safe in any thread or signal handler. Asks for a preemption, as a signal does.
@@ -170,8 +180,8 @@ class Checkpointer {
   /// `close` does nothing, and the other collective calls throw.
   void close();
   /// Local. Closes without waiting for any other rank, for a rank that is failing. A save in flight no longer reads the
-  /// caller's memory or calls its `progress` or `log`: messages go to standard error. It goes on, and `MPI_Finalize`
-  /// waits for it. So does the next writer that the same ranks open on this folder.
+  /// caller's memory or calls its `progress`, `on_durable` or `log`: messages go to standard error. It goes on, and
+  /// `MPI_Finalize` waits for it. So does the next writer that the same ranks open on this folder.
   void abandon() noexcept;
 
  private:

@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "meshckpt/version.hpp"
+
 namespace meshckpt {
 
 /// Says which mesh axes split each dimension of a tensor.

@@ -4,7 +4,9 @@
 
 #include <chrono>
 #include <functional>
+#include <map>
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -12,6 +14,7 @@
 #include "meshckpt/device.hpp"
 #include "meshckpt/layout.hpp"
 #include "meshckpt/log.hpp"
+#include "meshckpt/report.hpp"
 
 namespace meshckpt {
 
@@ -28,6 +31,8 @@ struct MeshOptions {
   std::chrono::duration<double> deadline = std::chrono::minutes(30);
   LogCallback log = {};
   DeviceOptions device = {};
+  /// If set, it gets the messages in place of `log`.
+  LogRecordCallback log_records = {};
 };
 
 /// The ranks of a communicator, arranged row-major along named axes.
@@ -37,6 +42,7 @@ struct MeshOptions {
 class Mesh {
  public:
   /// Collective over `comm`. Throws on every rank if the sizes do not fit it or the ranks give different axes.
+  /// It reads the `MESHCKPT_` variables of rank 0's environment, for all calls on this mesh, and throws if one is bad.
   Mesh(MPI_Comm comm, const std::vector<Axis>& axes, MeshOptions options = {});
 
   [[nodiscard]] int rank() const noexcept;
@@ -62,6 +68,9 @@ class Mesh {
   /// one that this thread has made current, else the node-local rank modulo the number of visible devices.
   /// It changes nothing: pass it to `cudaSetDevice`. Throws `unsupported` without CUDA or a GPU.
   [[nodiscard]] int device() const;
+
+  /// Local. The "deadline" and the "log" level that are in force.
+  [[nodiscard]] const std::map<std::string, Setting>& settings() const noexcept;
 
   /// Collective. Waits for all ranks, under the deadline. Throws on every rank if they give different names.
   void barrier(std::string_view name) const;

@@ -1,5 +1,9 @@
 #pragma once
 
+#include "meshckpt/version.hpp"
+
+// Otherwise hundreds of errors would bury the one above.
+#if __cplusplus > 201703L
 #include "meshckpt/adapters.hpp"
 #include "meshckpt/box.hpp"
 #include "meshckpt/checkpoint_adapter.hpp"
@@ -22,3 +26,4 @@
 #include "meshckpt/tensor.hpp"
 #include "meshckpt/value.hpp"
 #include "meshckpt/verify.hpp"
+#endif

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <string>
+#include <tuple>
 #include <vector>
 
 namespace meshckpt {
@@ -12,11 +14,38 @@ namespace meshckpt {
 struct Progress {
   std::int64_t bytes_done = 0;
   std::int64_t bytes_total = 0;
+  /// The sum of `bytes_total` over all ranks.
+  std::int64_t job_bytes_total = 0;
+
+  /// `auto [done, total] = progress` gives the first two fields, however many there are.
+  template <std::size_t index>
+  [[nodiscard]] std::int64_t& get() noexcept {
+    return index == 0 ? bytes_done : bytes_total;
+  }
+  template <std::size_t index>
+  [[nodiscard]] const std::int64_t& get() const noexcept {
+    return index == 0 ? bytes_done : bytes_total;
+  }
 };
 
 /// Called on each rank that sets it, last with `bytes_done == bytes_total`. What it throws fails the call on all ranks.
 /// It must not make collective calls.
 using ProgressCallback = std::function<void(const Progress&)>;
+
+/// The rank that spent the longest in a phase.
+struct Slowest {
+  double seconds = 0;
+  int rank = 0;
+  std::string host = {};
+};
+
+/// What was used for one tuning option.
+struct Setting {
+  /// Spelled as for its environment variable: "4MiB".
+  std::string value = {};
+  /// Why, in words for people.
+  std::string reason = {};
+};
 
 /// What one rank did in a save or a restore.
 struct Report {
@@ -31,6 +60,10 @@ struct Report {
   std::map<std::string, double> phase_seconds = {};
   /// What carried the exchange: "mpi", "nccl" or "mpi+nccl".
   std::string transport = {};
+  /// For each phase of any rank, and for the "stall" of a `Checkpointer`'s save. Equal on all ranks.
+  std::map<std::string, Slowest> slowest = {};
+  /// By the name of the option, such as "alignment".
+  std::map<std::string, Setting> settings = {};
 };
 
 struct SaveReport : Report {
@@ -55,3 +88,10 @@ struct RestoreReport : Report {
 };
 
 }  // namespace meshckpt
+
+template <>
+struct std::tuple_size<meshckpt::Progress> : std::integral_constant<std::size_t, 2> {};
+template <std::size_t index>
+struct std::tuple_element<index, meshckpt::Progress> {
+  using type = std::int64_t;
+};

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <span>
 #include <string>
+#include <type_traits>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -17,7 +20,11 @@ namespace meshckpt {
 
 namespace internal {
 struct StateEntries;
-}
+
+/// Not `char`, since a pointer to one is usually text, and not `long double`, which a value would hold only in part.
+template <class T>
+concept Number = std::is_arithmetic_v<T> && sizeof(T) <= sizeof(double) && !std::same_as<std::remove_cv_t<T>, char>;
+}  // namespace internal
 
 /// An object whose state differs from rank to rank, such as a random generator or an input iterator.
 /// Its functions are called on the thread that calls `save` or `restore`. What they throw fails that call on all ranks.
@@ -57,6 +64,12 @@ class State {
   State& add(std::string name, const Tensor& tensor);
   /// A value that is equal on all ranks that add it.
   State& add(std::string name, ValuePointer value);
+  /// The same for one `int`, `float` or other number. It restores from any integer, or any real, that it holds exactly.
+  /// By reference, so that an array is not taken for its first element.
+  template <internal::Number T>
+  State& add(std::string name, T* const& number) {
+    return add_number(std::move(name), dtype_of<T>(), Buffer(number));
+  }
   /// State that is kept by rank.
   State& add_per_rank(std::string name, Savable& object);
   /// State that is kept by feed, so that it survives a change in the number of ranks. Ranks that share a feed must be
@@ -71,6 +84,8 @@ class State {
   [[nodiscard]] std::vector<std::string> names() const;
 
  private:
+  State& add_number(std::string name, DType dtype, Buffer number);
+
   friend struct internal::StateEntries;
   Mesh mesh_;
   std::unique_ptr<internal::StateEntries> entries_;

@@ -7,6 +7,7 @@
 namespace meshckpt {
 
 /// How a checkpoint is laid out and written. All ranks must give the same.
+/// An option that is left as it is here gives way to its environment variable, such as `MESHCKPT_ALIGNMENT`.
 struct StorageOptions {
   /// The unit of checksums: a power of two from 64 bytes to 64 MiB.
   std::int64_t block_bytes = std::int64_t{1} << 20;
@@ -20,7 +21,7 @@ struct StorageOptions {
   int writers_per_node = 0;
   /// Passed to MPI-IO by the collective writer.
   std::map<std::string, std::string> mpi_hints = {};
-  /// Where `alignment` or `part_files` is left as it is above, raises it to what the file system works best with.
+  /// Where `alignment` or `part_files` is set neither here nor in the environment, raises it to suit the storage.
   bool suit_file_system = true;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -29,6 +30,17 @@ concept Element = std::is_void_v<T> ||
 template <class R>
 concept BorrowedArray = std::ranges::contiguous_range<R> && std::ranges::sized_range<R> &&
     std::ranges::borrowed_range<R> && Element<std::ranges::range_value_t<R>>;
+
+template <class Data>
+constexpr DType dtype_behind(const Data& data) {
+  if constexpr (requires { *data; }) {
+    return dtype_of<std::remove_reference_t<decltype(*data)>>();
+  } else if constexpr (std::ranges::range<Data>) {
+    return dtype_of<std::ranges::range_value_t<Data>>();
+  } else {
+    return dtype_behind(data.data);
+  }
+}
 }  // namespace internal
 
 /// A reference to the caller's memory. It converts from a pointer, an array, a span, a container or `on_device(...)`.
@@ -81,7 +93,20 @@ struct Piece {
 /// Nothing here throws for a wrong size or shape, since only some ranks might: see `State::check`.
 class Tensor {
  public:
-  /// The shard that `layout` gives this rank. `strides` are as in `Piece`.
+  /// The shard that `layout` gives this rank, of a tensor of `shape`. It is an error unless that shard has the
+  /// `local_shape` of the caller's array, without any halo. `strides` are as in `Piece`.
+  [[nodiscard]] static Tensor from_local(DType dtype, Buffer data, Shape local_shape, Shape shape, Layout layout,
+                                         Shape strides = {});
+
+  /// The same for a typed pointer, an array, a span, a container or `on_device(...)`.
+  template <std::convertible_to<Buffer> Data>
+  [[nodiscard]] static Tensor from_local(Data&& data, Shape local_shape, Shape shape, Layout layout,
+                                         Shape strides = {}) {
+    return from_local(internal::dtype_behind(data), std::forward<Data>(data), std::move(local_shape), std::move(shape),
+                      std::move(layout), std::move(strides));
+  }
+
+  /// As `from_local`, but only the size of `data` is checked, and of a bare pointer, nothing.
   [[nodiscard]] static Tensor sharded(DType dtype, Buffer data, Shape shape, Layout layout, Shape strides = {});
 
   template <internal::BorrowedArray R>

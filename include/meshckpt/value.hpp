@@ -11,6 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "meshckpt/version.hpp"
+
 namespace meshckpt {
 
 namespace internal {

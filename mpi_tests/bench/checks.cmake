@@ -160,6 +160,23 @@ function(largest_plan)
   endforeach()
 endfunction()
 
+function(tuning)
+  set(tune ${LAUNCHER} ${bench} tune --scale-tensors 0.05 --scale-bytes 0.01 --dir ${FOLDER})
+  run(${tune})
+  if(NOT output MATCHES "^(#[^\n]*\n|export MESHCKPT_[A-Z_]+=[0-9A-Za-z]+\n)+$" OR NOT output MATCHES "# writer=[a-z]+: saves took"
+     OR NOT output MATCHES "# direct_io=false: restores took")
+    message(SEND_ERROR "tune should print its trials as a shell script, but printed: ${output}")
+  endif()
+  run(${tune} --seconds 1e-9)
+  if(output MATCHES "took|export" OR NOT output MATCHES "not tried")
+    message(SEND_ERROR "tune should try nothing after its time, but printed: ${output}")
+  endif()
+  file(GLOB left ${FOLDER}/*)
+  if(left)
+    message(SEND_ERROR "tune has left ${left}")
+  endif()
+endfunction()
+
 # It checks every value that it restores.
 function(restacking)
   run(${LAUNCHER} ${BIN}/meshckpt-restack-bench ${FOLDER} 16 1)

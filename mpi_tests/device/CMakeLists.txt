@@ -1,6 +1,6 @@
 # One program, run on the double (label gpu-emulated) and on real hardware (label gpu, skipped without a GPU).
 meshckpt_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
-meshckpt_add_internal_program(device_tests ${sources})
+meshckpt_add_internal_program(device_tests ${sources} $<TARGET_OBJECTS:meshckpt_c_objects>)
 target_link_libraries(device_tests PRIVATE meshckpt_harness meshckpt_adapter_models meshckpt_round_trips ${CMAKE_DL_LIBS})
 
 meshckpt_add_run(device.no_gpu COMMAND device_tests --gtest_filter=WithoutGpu.* RANKS 2 LABELS device

@@ -51,6 +51,18 @@ void read_retention(Keywords& keywords, CheckpointerOptions& options) {
   rule.choose("better", options.keep_best.better, {"lower", "higher"});
 }
 
+void read_hooks(Keywords& keywords, CheckpointerOptions& options) {
+  if (nb::object given = keywords.take("on_durable"); !given.is_none()) {
+    if (PyCallable_Check(given.ptr()) == 0) Keywords::refuse("on_durable", given, "; it is a function");
+    options.on_durable = [hook = Shared(std::move(given))](std::int64_t step, const std::filesystem::path& path) {
+      hook.with([&](nb::handle it) { it(step, path); });
+    };
+  }
+  std::vector<std::filesystem::path> words;
+  keywords.read("on_durable_command", words, "; it is a list of a program and its arguments");
+  options.on_durable_command.assign(words.begin(), words.end());
+}
+
 void make_checkpointer_options(CheckpointerOptions* self, const std::filesystem::path& dir, const nb::dict& given) {
   CheckpointerOptions options = {.dir = dir};
   Keywords keywords(given);
@@ -72,6 +84,7 @@ void make_checkpointer_options(CheckpointerOptions* self, const std::filesystem:
   }
   keywords.read("agreement_lag", options.agreement_lag);
   keywords.read("rewrite_frozen_every", options.rewrite_frozen_every);
+  read_hooks(keywords, options);
   keywords.finish();
   new (self) CheckpointerOptions(std::move(options));
 }

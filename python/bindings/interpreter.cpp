@@ -35,9 +35,19 @@ void raise_in_python(const Error& error) {
   }
 }
 
-const char* logging_method(LogLevel level) {
+const char* level_name(LogLevel level) {
   if (level == LogLevel::info) return "info";
   return level == LogLevel::warning ? "warning" : "error";
+}
+
+nb::dict fields_of(const LogRecord& record) {
+  nb::dict fields;
+  for (const auto& [name, field] : record.fields) {
+    // Text is decoded as a path is, so that the path can be opened.
+    const auto* text = std::get_if<std::string>(&field);
+    fields[name.c_str()] = text != nullptr ? nb::steal(PyUnicode_DecodeFSDefault(text->c_str())) : nb::cast(field);
+  }
+  return fields;
 }
 
 }  // namespace
@@ -101,13 +111,13 @@ Shared::Shared(nb::object object)
         if (const InPython gil; gil) Py_DECREF(held);
       }) {}
 
-LogCallback python_log() {
-  const Shared logger(nb::module_::import_("logging").attr("getLogger")("meshckpt"));
-  return [logger](LogLevel level, std::string_view message) {
+LogRecordCallback python_log() {
+  const Shared emit(nb::module_::import_("meshckpt._log").attr("emit"));
+  return [emit](const LogRecord& record) {
     if (const InPython gil; gil) {
-      logger.with([&](nb::handle it) { it.attr(logging_method(level))("meshckpt: %s", lenient_text(message)); });
-    } else if (level != LogLevel::info) {
-      std::fprintf(stderr, "meshckpt: %.*s\n", static_cast<int>(message.size()), message.data());
+      emit.with([&](nb::handle it) { it(level_name(record.level), lenient_text(record.message), fields_of(record)); });
+    } else if (record.level != LogLevel::info) {
+      std::fprintf(stderr, "meshckpt: %s\n", record.message.c_str());
     }
   };
 }

@@ -62,7 +62,7 @@ class Shared {
 };
 
 /// Sends messages to the `meshckpt` logger, and to standard error once Python is gone.
-[[nodiscard]] LogCallback python_log();
+[[nodiscard]] LogRecordCallback python_log();
 
 /// Deletes an object that has threads. They may want the GIL, and a forked child does not have them at all.
 /// At exit it leaves that to `MPI_Finalize`, which a failing rank skips: ending a mesh's NCCL may wait for other ranks.

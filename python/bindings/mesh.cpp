@@ -14,7 +14,7 @@ using Dimensions = std::vector<std::vector<std::string>>;
 using NamedSizes = std::vector<std::pair<std::string, int>>;
 
 MeshOptions mesh_options(const nb::dict& given) {
-  MeshOptions options = {.log = python_log()};
+  MeshOptions options = {.log_records = python_log()};
   Keywords keywords(given);
   keywords.read("deadline", options.deadline);
   keywords.read("device", options.device.device);
@@ -80,6 +80,11 @@ void bind_geometry(nb::module_& module) {
 void bind_mesh(nb::module_& module) {
   bind_geometry(module);
   module.def("world_handle", [] { return MPI_Comm_c2f(MPI_COMM_WORLD); });
+  module.def("world_rank", [] {
+    int rank = 0;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    return rank;
+  });
   module.def("self_handle", [] { return MPI_Comm_c2f(MPI_COMM_SELF); });
   module.def("rendezvous", &rendezvous);
   nb::class_<MeshHandle>(module, "Mesh")
@@ -87,6 +92,7 @@ void bind_mesh(nb::module_& module) {
       .def("rank", [](const MeshHandle& self) { return self.mesh->rank(); })
       .def("size", [](const MeshHandle& self) { return self.mesh->size(); })
       .def("device", [](const MeshHandle& self) { return self.mesh->device(); })
+      .def("settings", [](const MeshHandle& self) { return settings_fields(self.mesh->settings()); })
       .def("axes", &axis_sizes)
       .def("coordinates", [](const MeshHandle& self, int rank) { return self.mesh->coordinates(rank); })
       .def("coordinate", [](const MeshHandle& self, const std::string& axis) { return self.mesh->coordinate(axis); })

@@ -8,6 +8,10 @@
 namespace meshckpt::python {
 namespace {
 
+nb::object report_class(const char* name) {
+  return nb::module_::import_("meshckpt._reports").attr(name);
+}
+
 nb::dict common_fields(const Report& report) {
   nb::dict fields;
   fields["bytes"] = report.bytes;
@@ -16,6 +20,12 @@ nb::dict common_fields(const Report& report) {
   fields["seconds"] = report.seconds;
   fields["phase_seconds"] = report.phase_seconds;
   fields["transport"] = report.transport;
+  nb::dict slowest;
+  for (const auto& [phase, it] : report.slowest) {
+    slowest[phase.c_str()] = report_class("Slowest")(it.seconds, it.rank, lenient_text(it.host));
+  }
+  fields["slowest"] = slowest;
+  fields["settings"] = settings_fields(report.settings);
   return fields;
 }
 
@@ -76,11 +86,22 @@ void read_writing(Keywords& keywords, Writer& writer, bool& check_replicas, Stor
 ProgressCallback read_progress(Keywords& keywords) {
   nb::object given = keywords.take("progress");
   if (given.is_none()) return [](const Progress& /*progress*/) { check_interrupt(); };
+  given = nb::module_::import_("meshckpt._progress").attr("with_all_fields")(given);
   return [callback = Shared(std::move(given))](const Progress& progress) {
     check_interrupt();
     // A background save goes on after the interpreter has ended.
-    if (const InPython gil; gil) callback.with([&](nb::handle it) { it(progress.bytes_done, progress.bytes_total); });
+    if (const InPython gil; gil) {
+      callback.with([&](nb::handle it) { it(progress.bytes_done, progress.bytes_total, progress.job_bytes_total); });
+    }
   };
+}
+
+nb::dict settings_fields(const std::map<std::string, Setting>& settings) {
+  nb::dict fields;
+  for (const auto& [option, it] : settings) {
+    fields[option.c_str()] = report_class("Setting")(lenient_text(it.value), lenient_text(it.reason));
+  }
+  return fields;
 }
 
 nb::dict report_fields(const SaveReport& report) {

@@ -19,9 +19,9 @@ class Keywords {
   [[nodiscard]] nb::object take(const char* key);
 
   template <class T>
-  void read(const char* key, T& field) {
+  void read(const char* key, T& field, const char* advice = "") {
     const nb::object given = take(key);
-    if (!given.is_none() && !nb::try_cast(given, field)) refuse(key, given, "");
+    if (!given.is_none() && !nb::try_cast(given, field)) refuse(key, given, advice);
   }
 
   /// An enumeration, by the names of its values in order.
@@ -32,10 +32,10 @@ class Keywords {
 
   /// Throws if a keyword was not taken.
   void finish() const;
+  [[noreturn]] static void refuse(const char* key, nb::handle given, const std::string& advice);
 
  private:
   [[nodiscard]] int position(const char* key, int otherwise, std::initializer_list<std::string_view> names);
-  [[noreturn]] static void refuse(const char* key, nb::handle given, const std::string& advice);
 
   nb::dict left_;
   std::string known_;
@@ -44,9 +44,10 @@ class Keywords {
 /// `writer`, `check_replicas` and `storage`, which `SaveOptions` and `CheckpointerOptions` share.
 void read_writing(Keywords& keywords, Writer& writer, bool& check_replicas, StorageOptions& storage);
 
-/// The caller's `progress(bytes_done, bytes_total)`, if any, and the check for Ctrl-C.
+/// The caller's `progress`, if any, and the check for Ctrl-C.
 [[nodiscard]] ProgressCallback read_progress(Keywords& keywords);
 
+[[nodiscard]] nb::dict settings_fields(const std::map<std::string, Setting>& settings);
 [[nodiscard]] nb::dict report_fields(const SaveReport& report);
 [[nodiscard]] nb::dict report_fields(const RestoreReport& report);
 

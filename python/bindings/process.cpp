@@ -96,7 +96,11 @@ void bind_process(nb::module_& module) {
   module.def("start_mpi", &start_mpi);
   module.def("launcher_remedies", &launcher_remedies);
   module.def("prepare_exit", &prepare_exit);
-  module.def("install_signal_handlers", [] { install_signal_handlers(python_log()); });
+  module.def("install_signal_handlers", [] {
+    install_signal_handlers([log = python_log()](LogLevel level, std::string_view message) {
+      log({level, std::string(message)});
+    });
+  });
   module.def("shield_worker", &shield_worker);
   module.def("cuda_version", &cuda_version);
   module.def("nccl_version", &nccl_version);

@@ -28,8 +28,9 @@ from ._policies import (
 )
 from ._process.cuda import cuda_version, device_count, nccl_version
 from ._process.signals import install_signal_handlers, shield_worker
+from ._progress import ProgressBar
 from ._reader import Metadata, Reader, StoredTensor, open
-from ._reports import Report, RestoreReport, SaveReport, StepReport
+from ._reports import Report, RestoreReport, SaveReport, Setting, Slowest, StepReport
 from ._stacking import StackedTable, TableStacking
 from ._tensor import Tensor
 from ._verify import Damage, VerifyReport, verify
@@ -52,6 +53,7 @@ __all__ = [
     "Mesh",
     "Metadata",
     "PerRank",
+    "ProgressBar",
     "Reader",
     "Report",
     "ReshardCallback",
@@ -61,7 +63,9 @@ __all__ = [
     "SaveOptions",
     "SavePolicy",
     "SaveReport",
+    "Setting",
     "Slice",
+    "Slowest",
     "StackedTable",
     "StepReport",
     "StorageOptions",

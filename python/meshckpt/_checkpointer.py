@@ -167,7 +167,7 @@ class Checkpointer:
             self._session.release_if_staged()
 
     def wait(self) -> None:
-        """Collective. Returns once the save in flight is durable and retention has been applied."""
+        """Collective. Returns once the save in flight is durable, and the hooks and retention have ended."""
         try:
             self._native.wait()
         finally:

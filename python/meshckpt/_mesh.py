@@ -4,11 +4,12 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
 
-from . import _core
+from . import _core, _log, _progress
 from ._errors import Error
 from ._geometry import Box, Layout, LayoutLike
 from ._options import DeviceOptions
 from ._process.launchers import refuse_torchrun, require_one_job
+from ._reports import Setting
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -48,6 +49,8 @@ class Mesh:
         self._require_one_job()
         sizes = list(({"ranks": -1} if axes is None else axes).items())
         self._native = _core.Mesh(handle, sizes, {"deadline": float(deadline), **device})
+        _log.follow_environment(self.settings["log"])
+        _progress.world_rank = _core.world_rank()
 
     @property
     def rank(self) -> int:
@@ -61,6 +64,11 @@ class Mesh:
     def axes(self) -> dict[str, int]:
         """The size of each axis, with -1 resolved."""
         return dict(self._native.axes())
+
+    @property
+    def settings(self) -> dict[str, Setting]:
+        """The "deadline" and the "log" level that are in force."""
+        return self._native.settings()
 
     def device(self) -> int:
         """Local. The CUDA device for this rank: the one named, else the current one, else one by node-local rank."""

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Literal, SupportsFloat, TypedDict
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, Protocol, SupportsFloat, TypedDict
 
 from ._custom_adapters import Adapter
 from ._errors import Error
 from ._policies import KeepBest, SavePolicy
 
 Metrics = Mapping[str, SupportsFloat | None]
-ProgressCallback = Callable[[int, int], object]
+
+
+class _WantsJobTotal(Protocol):
+    def __call__(self, bytes_done: int, bytes_total: int, /, *, job_bytes_total: int) -> object: ...
+
+
+ProgressCallback = Callable[[int, int], object] | _WantsJobTotal
 """Gets the bytes done and the bytes in all, of this rank. What it raises fails the call on all ranks."""
 
 
@@ -89,6 +97,10 @@ class CheckpointerOptions(_WriteOptions, total=False):
     """Takes this time, a `datetime` or as `time.time` counts, as a preemption."""
     agreement_lag: int
     rewrite_frozen_every: int
+    on_durable: Callable[[int, Path], object] | None
+    """Gets each step that becomes durable, and its folder, on a thread of rank 0. What it raises is a warning."""
+    on_durable_command: Sequence[str | PathLike[str]]
+    """Likewise a program and its arguments, to which the folder is added. No shell reads them."""
 
 
 def plain_metrics(metrics: Metrics | None) -> dict[str, float]:

@@ -1,7 +1,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Slowest(NamedTuple):
+    """The rank that spent the longest in a phase."""
+
+    seconds: float
+    rank: int
+    host: str
+
+
+class Setting(NamedTuple):
+    """What was used for one tuning option."""
+
+    value: str
+    """Spelled as for its environment variable: "4MiB"."""
+    reason: str
+    """Why, in words for people."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +35,10 @@ class Report:
     phase_seconds: dict[str, float]
     transport: str
     """What carried the exchange: "mpi", "nccl" or "mpi+nccl"."""
+    slowest: dict[str, Slowest] = field(default_factory=dict, kw_only=True)
+    """For each phase of any rank, and for the "stall" of a `Checkpointer`'s save. Equal on all ranks."""
+    settings: dict[str, Setting] = field(default_factory=dict, kw_only=True)
+    """By the name of the option, such as "alignment"."""
 
 
 @dataclass(frozen=True)

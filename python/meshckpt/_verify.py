@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from . import _core
 from ._errors import ErrorCode
 from ._mesh import Mesh
+from ._options import ProgressCallback
 from ._reader import PathLike
 
 
@@ -45,9 +45,7 @@ class VerifyReport:
         return self.ok
 
 
-def verify(
-    path: PathLike, *, mesh: Mesh | None = None, progress: Callable[[int, int], object] | None = None
-) -> VerifyReport:
+def verify(path: PathLike, *, mesh: Mesh | None = None, progress: ProgressCallback | None = None) -> VerifyReport:
     """Reads all of anything that `restore` takes, and checks every byte of a checkpoint's files.
 
     Without `mesh` it is local and needs no MPI, like `open`. With one it is collective, and the ranks share the

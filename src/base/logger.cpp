@@ -9,31 +9,44 @@ namespace meshckpt::internal {
 
 struct Logger::Sink {
   std::shared_mutex mutex;
-  LogCallback callback;
+  LogRecordCallback callback;
+  LogLevel least_printed = LogLevel::warning;
 };
 
-Logger::Logger(LogCallback callback) : sink_(std::make_shared<Sink>()) {
-  sink_->callback = std::move(callback);
+Logger::Logger(LogCallback callback, LogRecordCallback records, LogLevel least_printed)
+    : sink_(std::make_shared<Sink>()) {
+  if (!records && callback) {
+    records = [callback = std::move(callback)](const LogRecord& record) { callback(record.level, record.message); };
+  }
+  sink_->callback = std::move(records);
+  sink_->least_printed = least_printed;
 }
 
 void Logger::drop_callback() noexcept {
-  LogCallback dropped;
+  LogRecordCallback dropped;
   const std::scoped_lock lock(sink_->mutex);
   std::swap(dropped, sink_->callback);
 }
 
-void Logger::log(LogLevel level, std::string_view message) const noexcept {
+bool Logger::wants_info() const noexcept {
+  const std::shared_lock lock(sink_->mutex);
+  return sink_->callback || sink_->least_printed == LogLevel::info;
+}
+
+void Logger::log(const LogRecord& record) const noexcept {
   if (const std::shared_lock lock(sink_->mutex); sink_->callback) {
     try {
-      sink_->callback(level, message);
+      sink_->callback(record);
       return;
     } catch (...) {
       // A broken logger must not fail a save; the message goes to standard error instead.
     }
   }
-  if (level == LogLevel::info) return;
-  (void)std::fprintf(stderr, "meshckpt: %s: %.*s\n", level == LogLevel::warning ? "warning" : "error",
-                     static_cast<int>(message.size()), message.data());
+  if (record.level < sink_->least_printed) return;
+  const char* label = record.level == LogLevel::error     ? "error: "
+                      : record.level == LogLevel::warning ? "warning: "
+                                                          : "";
+  (void)std::fprintf(stderr, "meshckpt: %s%s\n", label, record.message.c_str());
 }
 
 }  // namespace meshckpt::internal

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "meshckpt/log.hpp"
@@ -10,18 +11,22 @@ namespace meshckpt::internal {
 /// Sends messages to the caller's callback, or those that need attention to standard error.
 class Logger {
  public:
-  explicit Logger(LogCallback callback = {});
+  /// `records` goes before `callback`. `least_printed` is for standard error alone.
+  explicit Logger(LogCallback callback = {}, LogRecordCallback records = {},
+                  LogLevel least_printed = LogLevel::warning);
 
   /// Once it returns, neither this logger nor any copy of it uses the callback.
   void drop_callback() noexcept;
 
-  void info(std::string_view message) const noexcept { log(LogLevel::info, message); }
-  void warning(std::string_view message) const noexcept { log(LogLevel::warning, message); }
-  void error(std::string_view message) const noexcept { log(LogLevel::error, message); }
+  /// False if `info` would be dropped.
+  [[nodiscard]] bool wants_info() const noexcept;
+
+  void log(const LogRecord& record) const noexcept;
+  void info(std::string_view message) const noexcept { log({LogLevel::info, std::string(message)}); }
+  void warning(std::string_view message) const noexcept { log({LogLevel::warning, std::string(message)}); }
+  void error(std::string_view message) const noexcept { log({LogLevel::error, std::string(message)}); }
 
  private:
-  void log(LogLevel level, std::string_view message) const noexcept;
-
   struct Sink;
   std::shared_ptr<Sink> sink_;
 };

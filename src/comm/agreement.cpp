@@ -27,15 +27,14 @@ struct ErrorFields {
 
 }  // namespace
 
-Agreement::Agreement(MPI_Comm parent, Watchdog::Watch& watch, Seconds deadline)
-    : box_(parent), watch_(watch), pulse_interval_(deadline / 8) {}
+Agreement::Agreement(MPI_Comm parent, Watchdog::Watch& watch) : box_(parent), watch_(watch) {}
 
 void Agreement::pulse(bool progressed) {
   progressed_ = progressed_ || progressed;
   if (stage_ != Stage::working) return;
   if (box_.open() > 0) {
     if (box_.has_result() && box_.take_result()[stalled] == 0) watch_.feed();
-  } else if (Clock::now() - last_vote_ > pulse_interval_) {
+  } else if (Clock::now() - last_vote_ > watch_.deadline() / 8) {
     vote(false);
   }
 }

@@ -19,7 +19,7 @@ namespace meshckpt::internal {
 class Agreement {
  public:
   /// Collective.
-  Agreement(MPI_Comm parent, Watchdog::Watch& watch, Seconds deadline);
+  Agreement(MPI_Comm parent, Watchdog::Watch& watch);
 
   /// For a rank that has not arrived: call it often.
   void pulse(bool progressed);
@@ -43,7 +43,6 @@ class Agreement {
 
   BallotBox box_;
   Watchdog::Watch& watch_;
-  Seconds pulse_interval_;
   Stage stage_ = Stage::working;
   Clock::time_point last_vote_ = Clock::now();
   bool progressed_ = false;

@@ -53,7 +53,7 @@ Channel::Channel(MPI_Comm parent, std::shared_ptr<Watchdog> watchdog)
     : watchdog_(std::move(watchdog)),
       watch_(*watchdog_),
       comm_(Communicator::duplicate(parent)),
-      agreement_(*comm_, watch_, watchdog_->deadline()) {}
+      agreement_(*comm_, watch_) {}
 
 void Channel::note_progress() {
   watch_.feed();
@@ -147,10 +147,19 @@ std::map<int, std::int64_t> Channel::announce(std::string_view name, const std::
 }
 
 void Channel::maximum(std::span<std::int64_t> numbers) {
+  reduce(numbers, MPI_MAX);
+}
+
+std::int64_t Channel::sum(std::int64_t number) {
+  reduce({&number, 1}, MPI_SUM);
+  return number;
+}
+
+void Channel::reduce(std::span<std::int64_t> numbers, MPI_Op operation) {
   MPI_Request request = MPI_REQUEST_NULL;
   if (numbers.empty()) return;
   call_mpi("MPI_Iallreduce", MPI_Iallreduce, MPI_IN_PLACE, numbers.data(), narrow<int>(numbers.size()), MPI_INT64_T,
-           MPI_MAX, comm(), &request);
+           operation, comm(), &request);
   wait({&request, 1});
 }
 

@@ -110,6 +110,7 @@ class Channel {
                                                      const std::function<std::map<int, wire::Message>()>& work);
   /// Each number becomes its maximum over the ranks.
   void maximum(std::span<std::int64_t> numbers);
+  [[nodiscard]] std::int64_t sum(std::int64_t number);
   /// Each flag becomes 1 if it is on any rank.
   void any(std::span<std::uint8_t> flags);
   /// On rank 0, the number of every rank.
@@ -133,6 +134,7 @@ class Channel {
   [[nodiscard]] std::map<int, std::int64_t> announce(std::string_view name, const std::optional<Error>& failure,
                                                      const std::map<int, std::int64_t>& bytes_to);
   [[nodiscard]] wire::Message deal_messages(std::vector<wire::Message> messages);
+  void reduce(std::span<std::int64_t> numbers, MPI_Op operation);
   void send(wire::Message message, int to);
   [[nodiscard]] wire::Message receive(int from);
   void reduce_to_root(const std::function<void(const wire::Message&)>& take,

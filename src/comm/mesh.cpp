@@ -41,6 +41,10 @@ std::vector<std::vector<int>> Mesh::replica_groups(const Layout& layout) const {
   return context_->shape().replica_groups(layout);
 }
 
+const std::map<std::string, Setting>& Mesh::settings() const noexcept {
+  return context_->settings();
+}
+
 void Mesh::barrier(std::string_view name) const {
   context_->channel().agree(name);
 }

@@ -1,5 +1,7 @@
 #include "comm/mesh_context.hpp"
 
+#include <array>
+
 namespace meshckpt::internal {
 namespace {
 
@@ -14,12 +16,20 @@ int rank_in(MPI_Comm comm) {
   return rank;
 }
 
+/// Until the ranks have met, each can only go by its own environment. Only rank 0's is an error if it is bad.
+Seconds deadline_to_meet(Seconds given) {
+  if (given.count() > 0 && given != MeshOptions().deadline) return given;
+  std::optional<double> own;
+  FirstFailure().attempt([&] { own = Environment::read(Environment::own_variables()).deadline_seconds; });
+  return own ? Seconds(*own) : MeshOptions().deadline;
+}
+
 }  // namespace
 
 MeshContext::MeshContext(MPI_Comm comm, const std::vector<Axis>& axes, MeshOptions options)
-    : options_(std::move(options)), log_(options_.log) {
+    : options_(std::move(options)) {
   const bool has_deadline = options_.deadline.count() > 0;
-  watchdog_ = std::make_shared<Watchdog>(has_deadline ? options_.deadline : MeshOptions().deadline, rank_in(comm));
+  watchdog_ = std::make_shared<Watchdog>(deadline_to_meet(options_.deadline), rank_in(comm));
   Watchdog::Watch watch(*watchdog_);
   {
     const Phase phase(watch, "make a mesh");
@@ -31,6 +41,27 @@ MeshContext::MeshContext(MPI_Comm comm, const std::vector<Axis>& axes, MeshOptio
     shape_.emplace(axes, channel_->size());
   });
   channel_->agree("make a mesh", failure.error(), shape_ ? format_axes(shape_->axes()) : "");
+  take_settings();
+}
+
+void MeshContext::take_settings() {
+  environment_ = Environment::read(channel_->from_root("read the environment", Environment::own_variables));
+  double seconds = options_.deadline.count();
+  const Origin origin = settle(seconds, MeshOptions().deadline.count(), environment_.deadline_seconds);
+  options_.deadline = Seconds(seconds);
+  watchdog_->set_deadline(options_.deadline);
+  settings_["deadline"] = {fmt::format("{:g}s", seconds), reason_for("deadline", origin)};
+
+  constexpr std::array levels = {"info", "warning", "error"};
+  settings_["log"] = {levels.at(static_cast<int>(environment_.log.value_or(LogLevel::warning))),
+                      reason_for("log", environment_.log ? Origin::environment : Origin::neither)};
+  log_ = new_logger();
+  if (rank() != 0) return;
+  for (const std::string& warning : environment_.warnings) log_.warning(warning);
+}
+
+Logger MeshContext::new_logger() const {
+  return Logger(options_.log, options_.log_records, environment_.log.value_or(LogLevel::warning));
 }
 
 Channel& MeshContext::channel() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -8,6 +9,7 @@
 
 #include "base/logger.hpp"
 #include "comm/channel.hpp"
+#include "comm/settings.hpp"
 #include "geometry/mesh_shape.hpp"
 #include "meshckpt/mesh.hpp"
 
@@ -43,7 +45,13 @@ class MeshContext {
   [[nodiscard]] int rank() const noexcept { return channel_->rank(); }
   [[nodiscard]] const MeshShape& shape() const noexcept { return *shape_; }
   [[nodiscard]] const MeshOptions& options() const noexcept { return options_; }
+  /// That of rank 0.
+  [[nodiscard]] const Environment& environment() const noexcept { return environment_; }
+  /// Those that hold for the whole mesh.
+  [[nodiscard]] const std::map<std::string, Setting>& settings() const noexcept { return settings_; }
   [[nodiscard]] const Logger& log() const noexcept { return log_; }
+  /// One like it, which can drop the callback by itself.
+  [[nodiscard]] Logger new_logger() const;
   [[nodiscard]] Watchdog& watchdog() noexcept { return *watchdog_; }
 
   /// The channel of the caller's thread. Throws if MPI has been finalised.
@@ -61,7 +69,11 @@ class MeshContext {
   [[nodiscard]] KeptWithMesh& kept() noexcept { return kept_; }
 
  private:
+  void take_settings();
+
   MeshOptions options_;
+  Environment environment_;
+  std::map<std::string, Setting> settings_;
   Logger log_;
   std::shared_ptr<Watchdog> watchdog_;
   std::unique_ptr<Channel> channel_;

@@ -52,17 +52,24 @@ Watchdog::~Watchdog() {
   thread_.join();
 }
 
+void Watchdog::set_deadline(Seconds deadline) {
+  const std::lock_guard lock(mutex_);
+  deadline_ = deadline;
+  for (Watch* watch : watches_) watch->fed_ = Clock::now();
+}
+
 void Watchdog::patrol() {
-  const Seconds interval = std::min(deadline_ / 10, Seconds(1));
   std::unique_lock lock(mutex_);
   Clock::time_point last_round = Clock::now();
-  while (!wake_->wait_for(lock, interval, [this] { return stopping_; })) {
+  while (true) {
+    const Seconds interval = std::min(deadline() / 10, Seconds(1));
+    if (wake_->wait_for(lock, interval, [this] { return stopping_; })) return;
     const Clock::time_point now = Clock::now();
     // If this thread did not run either, the whole process was suspended, as Slurm does to gang-scheduled jobs.
-    const bool was_suspended = now - std::exchange(last_round, now) > interval + deadline_ / 2;
+    const bool was_suspended = now - std::exchange(last_round, now) > interval + deadline() / 2;
     for (Watch* watch : watches_) {
       if (was_suspended) watch->fed_ = now;
-      if (!watch->phase_.empty() && now - watch->fed_ > deadline_) end_process(watch->phase_);
+      if (!watch->phase_.empty() && now - watch->fed_ > deadline()) end_process(watch->phase_);
     }
   }
 }
@@ -72,7 +79,7 @@ void Watchdog::end_process(const std::string& phase) const {
   const std::string message = fmt::format(
       "meshckpt: rank {} missed its deadline: no progress for {:g} s in \"{}\"; ending the job. Another rank has "
       "stopped or skipped a collective call, or the storage hangs. Committed checkpoints are whole.\n",
-      rank_, deadline_.count(), phase);
+      rank_, deadline().count(), phase);
   [[maybe_unused]] const auto written = ::write(STDERR_FILENO, message.data(), message.size());
   ::_exit(deadline_exit_status);
 }

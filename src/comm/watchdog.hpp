@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <list>
@@ -35,6 +36,7 @@ class Watchdog {
     [[nodiscard]] const std::string& phase() const noexcept { return phase_; }
     /// Restarts the clock.
     void feed();
+    [[nodiscard]] Seconds deadline() const noexcept { return watchdog_.deadline(); }
 
    private:
     friend class Watchdog;
@@ -49,12 +51,13 @@ class Watchdog {
   Watchdog& operator=(const Watchdog&) = delete;
 
   [[nodiscard]] Seconds deadline() const noexcept { return deadline_; }
+  void set_deadline(Seconds deadline);
 
  private:
   void patrol();
   [[noreturn]] void end_process(const std::string& phase) const;
 
-  Seconds deadline_;
+  std::atomic<Seconds> deadline_;
   int rank_;
   pid_t process_;
   std::mutex mutex_;

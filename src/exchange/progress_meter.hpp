@@ -11,7 +11,8 @@ namespace meshckpt::internal {
 /// Counts a rank's stored bytes for the caller's progress callback. `watch` is that of the thread that calls.
 class ProgressMeter {
  public:
-  ProgressMeter(ProgressCallback callback, std::int64_t total) : callback_(std::move(callback)), progress_{0, total} {}
+  ProgressMeter(ProgressCallback callback, std::int64_t total, std::int64_t job_total)
+      : callback_(std::move(callback)), progress_{0, total, job_total} {}
 
   /// Tells the caller the total, which may be 0.
   void start(Watchdog::Watch& watch) { tell(watch); }

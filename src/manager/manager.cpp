@@ -45,9 +45,23 @@ void Manager::wait() {
   count_votes(0);
   if (in_flight() != nullptr) finish_save();
   Channel& channel = mesh_.channel();
-  // The sweep has a deadline of its own.
-  while (owner_ && !owner_->idle(std::chrono::milliseconds(5))) channel.note_progress();
-  channel.agree("apply retention");
+  await_aftermath(channel.watch(), [&] { channel.note_progress(); });
+  channel.agree("run the hooks and apply retention");
+}
+
+void Manager::await_aftermath(Watchdog::Watch& watch, const std::function<void()>& on_progress) {
+  if (!owner_) return;
+  {
+    const Phase phase(watch, "wait for on_durable");
+    hooks_->wait(on_progress);
+  }
+  // A sweep has a deadline of its own.
+  const auto await_sweep = [&] {
+    while (!owner_->idle(std::chrono::milliseconds(5))) on_progress();
+  };
+  await_sweep();
+  owner_->sweep_spared_steps();
+  await_sweep();
 }
 
 void Manager::vote(Vote mine) {
@@ -107,6 +121,7 @@ void Manager::require_in_order(std::int64_t step) {
 void Manager::start_save(std::int64_t step, const StateProvider& provider, const StepOptions& options,
                          const Metrics& watched) {
   if (in_flight() != nullptr) finish_save();
+  const Clock::time_point began = Clock::now();
   const std::filesystem::path path = run_.path(step);
   const State& state = *doing("save " + path.string(), [&] { return &callers_state(mesh_, provider); });
   SaveOptions save{.step = step,
@@ -115,7 +130,7 @@ void Manager::start_save(std::int64_t step, const StateProvider& provider, const
                    .progress = options.progress,
                    .stream = options.stream};
   marks_.best.carry(watched, save.attributes);
-  saver_->start(path, state, std::move(save));
+  saver_->start(path, state, std::move(save), began);
 
   marks_before_save_ = marks_;
   marks_.latest = marks_.current = step;
@@ -131,9 +146,6 @@ void Manager::finish_save() {
     marks_ = marks_before_save_;
     clock_due_ = policy_.seconds.has_value();
     throw;
-  }
-  if (mesh_.rank() == 0) {
-    log_.info(fmt::format("saved {} in {:.3g} s", run_.path(last_report_->step).string(), last_report_->seconds));
   }
 }
 

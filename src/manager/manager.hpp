@@ -69,6 +69,8 @@ class Manager : public std::enable_shared_from_this<Manager> {
   void require_in_order(std::int64_t step);
   void start_save(std::int64_t step, const StateProvider& provider, const StepOptions& options, const Metrics& watched);
   void finish_save();
+  /// Local. Waits for the hooks and for retention.
+  void await_aftermath(Watchdog::Watch& watch, const std::function<void()>& on_progress);
   void answer_preemption(std::int64_t step);
 
   std::optional<std::int64_t> adopt(std::optional<RestoredStep> restored);
@@ -80,6 +82,7 @@ class Manager : public std::enable_shared_from_this<Manager> {
   void leak_in_forked_child() noexcept;
   void close_quietly() noexcept;
   void before_finalize() noexcept;
+  void join_last_threads();
   [[nodiscard]] bool may_be_destroyed();
   /// Keeps this alive while its thread or its votes are busy, and destroys those kept earlier that no longer are.
   static void park(std::shared_ptr<Manager> manager);
@@ -95,6 +98,8 @@ class Manager : public std::enable_shared_from_this<Manager> {
   PreemptionSources preemption_;
   RunReader run_;
   std::optional<Votes> votes_;
+  /// These two are on rank 0 of a writer.
+  std::unique_ptr<Hooks> hooks_;
   std::unique_ptr<RunOwner> owner_;
   std::unique_ptr<Saver> saver_;
 

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "base/events.hpp"
 #include "manager/manager.hpp"
 #include "manager/option_checks.hpp"
 #include "manager/run/run_checks.hpp"
@@ -40,7 +41,7 @@ Parking& parking() {
 Manager::Manager(const Mesh& mesh, const CheckpointerOptions& options)
     : handle_(mesh),
       mesh_(MeshContext::of(handle_)),
-      log_(mesh_.options().log),
+      log_(mesh_.new_logger()),
       options_(with_absolute_dir(options)),
       policy_(PolicyRules::of(options_.save_policy)),
       preemption_(options_, log_),
@@ -54,13 +55,16 @@ Manager::Manager(const Mesh& mesh, const CheckpointerOptions& options)
     votes_.emplace(mesh_, options_.agreement_lag > 0);
     if (!options_.read_only) {
       const std::string writer_id = channel.from_root("take the run folder over", [&] {
-        owner_ = std::make_unique<RunOwner>(options_.dir, retention_of(options_), log_, mesh_.watchdog(),
+        // First, so that a mistake in them does not displace a running job.
+        hooks_ = std::make_unique<Hooks>(options_, mesh_.options().deadline, log_);
+        owner_ = std::make_unique<RunOwner>(options_.dir, retention_of(options_), *hooks_, log_, mesh_.watchdog(),
                                             [&] { channel.note_progress(); });
         return owner_->id();
       });
       saver_ = std::make_unique<Saver>(mesh_, options_, log_, owner_.get());
       reload_marks();
       check_folder_is_shared(channel, options_.dir, writer_id, marks_.latest.has_value(), log_);
+      if (owner_ && !marks_.latest) log_.log(new_run_record(options_.dir));
     }
     hook_.emplace([this] { before_finalize(); });
   });
@@ -90,6 +94,7 @@ void Manager::release() {
   preemption_.release_signals();
   saver_.reset();
   owner_.reset();
+  hooks_.reset();
   votes_.reset();
 }
 
@@ -100,6 +105,11 @@ void Manager::abandon() noexcept {
   if (::getpid() != process_) return leak_in_forked_child();
   votes_->stop_polling();
   if (in_flight() != nullptr) in_flight()->let_go();
+  if (hooks_) {
+    Watchdog::Watch watch(mesh_.watchdog());
+    const Phase phase(watch, "wait for on_durable");
+    hooks_->drop_callback();
+  }
   log_.drop_callback();
   mesh_.expect_uneven_end();
   park(shared_from_this());
@@ -132,21 +142,27 @@ void Manager::before_finalize() noexcept {
   if (in_flight() != nullptr && in_flight()->needs_later_calls() && !out_of_step_) status_ = Status::open;
   if (status_ == Status::open && !out_of_step_) close_quietly();
   status_ = Status::closed;
-  if (in_flight() == nullptr) return;
-  in_flight()->task().join();
-  if (const std::optional<Error>& failure = in_flight()->task().failure()) {
-    log_failure_of_abandoned(log_, *failure);
-  } else if (in_flight()->needs_later_calls()) {
-    log_.warning("a save may be left unfinished, since the ranks did not close their Checkpointer together");
+  if (in_flight() != nullptr) {
+    in_flight()->task().join();
+    if (const std::optional<Error>& failure = in_flight()->task().failure()) {
+      log_failure_of_abandoned(log_, *failure);
+    } else if (in_flight()->needs_later_calls()) {
+      log_.warning("a save may be left unfinished, since the ranks did not close their Checkpointer together");
+    }
   }
-  // Its sweep is the last thread left.
+  join_last_threads();
+}
+
+void Manager::join_last_threads() {
+  Watchdog::Watch watch(mesh_.watchdog());
+  await_aftermath(watch, [&] { watch.feed(); });
   if (owner_) owner_->join_sweep();
 }
 
 bool Manager::may_be_destroyed() {
   if (status_ != Status::abandoned) return false;
   if (in_flight() != nullptr && (in_flight()->needs_later_calls() || !in_flight()->task().done())) return false;
-  return votes_->quiet();
+  return (!hooks_ || hooks_->idle()) && votes_->quiet();
 }
 
 void Manager::park(std::shared_ptr<Manager> manager) {
@@ -180,7 +196,7 @@ void Manager::finish_abandoned_save() {
     if (!failure.attempt([&] { earlier->finish_save(); }) && channel.is_root()) {
       log_failure_of_abandoned(log_, *failure.error());
     }
-    if (earlier->owner_) earlier->owner_->join_sweep();
+    earlier->join_last_threads();
   }
   park(std::move(earlier));
 }

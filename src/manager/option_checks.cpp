@@ -24,6 +24,8 @@ void check_checkpointer_options(const CheckpointerOptions& options) {
           fmt::format("agreement_lag must be from 0 to {}", longest_lag));
   require(!options.read_only || (!options.handle_signals && !options.preempt_at),
           "a read_only Checkpointer cannot answer a preemption: leave handle_signals and preempt_at off");
+  require(!options.read_only || (!options.on_durable && options.on_durable_command.empty()),
+          "a read_only Checkpointer saves nothing, so on_durable would never run: use wait_for_step");
   require(options.rewrite_frozen_every >= 1, "rewrite_frozen_every must be at least 1");
   check_retention(retention_of(options));
   check_save_options({.writer = options.writer, .storage = options.storage});

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "geometry/region.hpp"
@@ -45,13 +46,20 @@ struct TensorEntry {
   Attributes annotations;
 };
 
+/// The caller's `int`, `float`, `bool` or the like.
+struct NumberVariable {
+  DType dtype;
+  Buffer memory;
+};
+using Variable = std::variant<ValuePointer, NumberVariable>;
+
 /// What a `State` holds. A name is in one of the four maps at most.
 struct StateEntries {
   template <class T>
   using ByName = std::map<std::string, T, std::less<>>;
 
   ByName<TensorEntry> tensors;
-  ByName<ValuePointer> values;
+  ByName<Variable> values;
   ByName<Savable*> per_rank;
   ByName<std::map<std::int64_t, Savable*>> feeds;
   /// The first entry that was refused.
@@ -60,11 +68,11 @@ struct StateEntries {
   [[nodiscard]] static const StateEntries& of(const State& state);
 };
 
-[[nodiscard]] Value load_value(const ValuePointer& variable);
-[[nodiscard]] bool is_writable(const ValuePointer& variable) noexcept;
+[[nodiscard]] Value load_value(const Variable& variable);
+[[nodiscard]] bool is_writable(const Variable& variable);
 /// Why `variable` cannot hold `value` ("stored a string, state has int64"), or nothing if it can.
-[[nodiscard]] std::optional<std::string> value_misfit(const ValuePointer& variable, const Value& value);
+[[nodiscard]] std::optional<std::string> value_misfit(const Variable& variable, const Value& value);
 /// For a writable variable and a value that fits it.
-void store_value(const ValuePointer& variable, const Value& value);
+void store_value(const Variable& variable, const Value& value);
 
 }  // namespace meshckpt::internal

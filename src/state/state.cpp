@@ -110,6 +110,15 @@ State& State::add(std::string name, ValuePointer value) {
   return *this;
 }
 
+State& State::add_number(std::string name, DType dtype, Buffer number) {
+  add_or_record(entries_.get(), name, [&] {
+    check_name_is_new(*entries_, name);
+    if (number.data() == nullptr) internal::fail(ErrorCode::invalid_argument, "the variable is a null pointer");
+    entries_->values.emplace(std::move(name), internal::NumberVariable{dtype, number});
+  });
+  return *this;
+}
+
 State& State::add_per_rank(std::string name, Savable& object) {
   add_or_record(entries_.get(), name, [&] {
     check_name_is_new(*entries_, name);

@@ -19,6 +19,12 @@ Tensor TensorSpec::into_tensor() && {
 
 Tensor::Tensor(std::shared_ptr<const TensorSpec> spec) : spec_(std::move(spec)) {}
 
+Tensor Tensor::from_local(DType dtype, Buffer data, Shape local_shape, Shape shape, Layout layout, Shape strides) {
+  return TensorSpec{dtype, std::move(shape),
+                    TensorSpec::Sharded{data, std::move(layout), std::move(strides), std::move(local_shape)}}
+      .into_tensor();
+}
+
 Tensor Tensor::sharded(DType dtype, Buffer data, Shape shape, Layout layout, Shape strides) {
   return TensorSpec{dtype, std::move(shape), TensorSpec::Sharded{data, std::move(layout), std::move(strides)}}
       .into_tensor();

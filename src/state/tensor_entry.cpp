@@ -89,6 +89,18 @@ void hold_box(TensorEntry& entry, const Box& box, const Buffer& buffer, const Sh
   hold_piece(entry, box, buffer, 0, std::move(byte_strides));
 }
 
+void hold_shard(TensorEntry& entry, const TensorSpec::Sharded& shard, const Mesh& mesh) {
+  const Box box = mesh.local_box(entry.shape, shard.layout);
+  if (shard.local_shape && *shard.local_shape != box.shape) {
+    fail(ErrorCode::invalid_argument,
+         "the local shape is {}, but the layout '{}' gives this rank {}, the part {} of {}  (split as Mesh::local_box "
+         "does, or give the program's own box to Tensor::pieces)",
+         format_shape(*shard.local_shape), to_string(shard.layout), format_shape(box.shape), to_string(box),
+         format_shape(entry.shape));
+  }
+  hold_box(entry, box, shard.data, shard.strides);
+}
+
 void hold_flat_range(TensorEntry& entry, const TensorSpec::FlatRange& range) {
   const Box within = range.within ? *range.within : Box::whole(entry.shape);
   check_box(within, entry.shape);
@@ -131,7 +143,7 @@ TensorEntry make_entry(const Tensor& tensor, const Mesh& mesh) {
   entry.frozen = spec.frozen;
   entry.annotations = spec.annotations;
   if (const auto* shard = std::get_if<TensorSpec::Sharded>(&spec.form)) {
-    hold_box(entry, mesh.local_box(spec.shape, shard->layout), shard->data, shard->strides);
+    hold_shard(entry, *shard, mesh);
   } else if (const auto* range = std::get_if<TensorSpec::FlatRange>(&spec.form)) {
     hold_flat_range(entry, *range);
   } else if (const auto* pieces = std::get_if<std::vector<Piece>>(&spec.form)) {

@@ -18,6 +18,7 @@ struct TensorSpec {
     Buffer data;
     Layout layout;
     Shape strides;
+    std::optional<Shape> local_shape = {};
   };
   struct FlatRange {
     Buffer data;

@@ -207,3 +207,14 @@ def test_under_torchrun_nothing_is_written_unless_a_process_says_that_it_is_alon
     ]
     assert start(program, torchrun).wait(PATIENCE) == 0
     assert sorted(it.name for it in tmp_path.iterdir() if it.is_dir()) == ["alone0", "alone1"]
+
+
+@pytest.mark.parametrize("setup", ["", "import logging; logging.basicConfig()"])
+def test_the_environment_turns_the_log_on_and_rank_zero_speaks(start, tmp_path, setup):
+    program = f"""
+    {setup}
+    meshckpt.save("c", {{"w": np.ones(1 << 20)}}, progress=meshckpt.ProgressBar())
+    """
+    assert start(program, MESHCKPT_LOG="info").wait(PATIENCE) == 0
+    log = (tmp_path / "log").read_text()
+    assert (log.count("meshckpt: saved c in"), log.count("100% of 8.0 MiB")) == (1, 1)

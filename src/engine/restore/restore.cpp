@@ -1,6 +1,8 @@
 #include "engine/restore/restore.hpp"
 
+#include "base/events.hpp"
 #include "base/stopwatch.hpp"
+#include "comm/slowest.hpp"
 #include "engine/restore/restore_match.hpp"
 #include "exchange/transport/device_setup.hpp"
 #include "storage/sources/listed_files.hpp"
@@ -73,7 +75,13 @@ RestoreReport restore_state(const std::filesystem::path& path, const State& stat
       if (!all_read) std::erase_if(touched, is_set_last);
       throw;
     }
+    report.settings.insert(mesh.settings().begin(), mesh.settings().end());
+    report.slowest = find_slowest(channel, report.phase_seconds);
     report.seconds = Seconds(Clock::now() - began).count();
+    if (channel.is_root()) {
+      const Transfer done{path, listing.inventory->metadata.step, report.bytes, report.seconds, report.seconds};
+      mesh.log().log(transfer_record("restored", done));
+    }
     return std::move(report);
   });
 }

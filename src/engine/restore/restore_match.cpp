@@ -153,7 +153,7 @@ class Matcher {
     note_filled(name);
   }
 
-  void match_value(const std::string& name, const StoredBlob& blob, const ValuePointer& variable) {
+  void match_value(const std::string& name, const StoredBlob& blob, const Variable& variable) {
     if (!is_writable(variable)) fail_on(name, ErrorCode::invalid_argument, "its variable is const");
     blobs_.want_all(blob);
     variables_.emplace_back(name, &blob, variable);
@@ -270,7 +270,7 @@ class Matcher {
   Offers::const_iterator next_offer_ = source_.offers.begin();
   std::vector<Pattern> may_be_missing_;
   /// With the name in the state, then the stored entry.
-  std::vector<std::tuple<std::string, const StoredBlob*, ValuePointer>> variables_;
+  std::vector<std::tuple<std::string, const StoredBlob*, Variable>> variables_;
   std::vector<Fitting> fittings_;
   /// Offers that no rank uses, or not wholly.
   std::vector<std::string> unclaimed_;

@@ -135,8 +135,11 @@ void read_requests(MeshContext& mesh, const std::filesystem::path& path, Listing
   }
 
   const RoundList rounds = list_rounds(plan.rounds);
-  ProgressMeter meter(options.progress, owned_bytes(rounds));
-  StoredChunks chunks(inventory, plan, options.direct_io);
+  ProgressMeter meter(options.progress, owned_bytes(rounds), channel.sum(owned_bytes(rounds)));
+  bool direct_io = options.direct_io;
+  const Origin origin = settle(direct_io, RestoreOptions().direct_io, mesh.environment().direct_io);
+  report.settings["direct_io"] = {direct_io ? "true" : "false", reason_for("direct_io", origin)};
+  StoredChunks chunks(inventory, plan, direct_io);
   Exchange exchange({mesh, channel, plan, held_memory, rounds, options.stream, report, &meter});
   FirstFailure failure;
   failure.attempt([&] {

@@ -1,5 +1,7 @@
 #include "meshckpt/save.hpp"
 
+#include "base/events.hpp"
+#include "comm/slowest.hpp"
 #include "engine/save/save_job.hpp"
 
 namespace meshckpt {
@@ -13,8 +15,14 @@ SaveReport save(const std::filesystem::path& path, const State& state, const Sav
     const Phase phase(mesh.channel().watch(), action);
     const std::unique_ptr<SaveJob> job = SaveJob::begin(mesh, path, StateEntries::of(state), options, mesh.log());
     save_blocking(*job, mesh, options);
-    job->report().seconds = Seconds(Clock::now() - began).count();
-    return job->report();
+    SaveReport& report = job->report();
+    report.slowest = find_slowest(mesh.channel(), report.phase_seconds);
+    report.seconds = Seconds(Clock::now() - began).count();
+    if (mesh.rank() == 0) {
+      mesh.log().log(
+          transfer_record("saved", {path, options.step, report.bytes, report.seconds, report.seconds, report.writer}));
+    }
+    return report;
   });
 }
 

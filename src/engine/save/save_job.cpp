@@ -18,7 +18,7 @@ std::unique_ptr<SaveJob> SaveJob::begin(MeshContext& mesh, const std::filesystem
   const Phase phase(mesh.channel().watch(), "begin");
   if (series != nullptr) job->claim_ = Claim::next_step;
   std::vector<CapturedBlob> captured = job->agree_to_save(path, state, options);
-  job->choose_writer(options.writer, series != nullptr && series->in_background);
+  job->choose_writer(series != nullptr && series->in_background);
   job->settings_.writers_talk = series == nullptr || !series->without_mpi;
   job->save_ = plan_save(mesh, state, job->settings_, series != nullptr ? series->plan : mesh.kept().save_plan);
   job->held_memory_ = CallersMemory(job->save_->pieces_of(state));
@@ -34,7 +34,7 @@ std::unique_ptr<SaveJob> SaveJob::begin(MeshContext& mesh, const std::filesystem
   std::unique_ptr<SaveJob> job(new SaveJob(mesh, options));
   const Phase phase(mesh.channel().watch(), "begin");
   (void)job->agree_to_save(path, {}, options);
-  job->choose_writer(options.writer, false);
+  job->choose_writer(false);
   job->save_ = plan_save(mesh, std::move(outline), job->settings_);
   job->create_checkpoint(job->place_blobs({}, options), options, mesh.log(), nullptr);
   job->choose_rounds();
@@ -43,7 +43,7 @@ std::unique_ptr<SaveJob> SaveJob::begin(MeshContext& mesh, const std::filesystem
 
 SaveJob::SaveJob(MeshContext& mesh, const SaveOptions& options)
     : mesh_(mesh),
-      settings_{options.storage, options.writer != Writer::direct, options.check_replicas},
+      settings_(PlanSettings::of(options, mesh.environment())),
       claim_(options.overwrite ? Claim::overwrite : Claim::new_name) {}
 
 std::vector<CapturedBlob> SaveJob::agree_to_save(const std::filesystem::path& path, const StateEntries& state,
@@ -65,7 +65,10 @@ std::vector<CapturedBlob> SaveJob::agree_to_save(const std::filesystem::path& pa
   return captured;
 }
 
-void SaveJob::choose_writer(Writer asked, bool in_background) {
+void SaveJob::choose_writer(bool in_background) {
+  const Writer asked = settings_.writer;
+  const std::string as_asked = reason_for(
+      "writer", settings_.origins.at("writer") == Origin::environment ? Origin::environment : Origin::program);
   const FileSystem seen = mesh_.rank() == 0 ? file_system_of(target_) : FileSystem();
   std::array<std::int64_t, 4> facts = {static_cast<std::int64_t>(seen.kind), seen.block_bytes,
                                        CollectiveFile::can_open(target_) ? 0 : 1, asked == Writer::collective ? 1 : 0};
@@ -79,9 +82,9 @@ void SaveJob::choose_writer(Writer asked, bool in_background) {
     report_.writer_reason = std::move(reason);
   };
   if (in_background) return choose(false, "MPI-IO cannot be used on a background thread");
-  if (asked == Writer::direct) return choose(false, "the options ask for it");
+  if (asked == Writer::direct) return choose(false, as_asked);
   if (cannot_open != 0) return choose(false, "MPI-IO cannot open a path that has a colon or is very long");
-  if (some_rank_insists != 0) return choose(true, "the options ask for it");
+  if (some_rank_insists != 0) return choose(true, as_asked);
   if (habits.against_mpi_io.empty())
     return choose(true, fmt::format("nothing speaks against MPI-IO on {}", habits.name));
   choose(false, fmt::format("on {}, {}", habits.name, habits.against_mpi_io));
@@ -116,6 +119,9 @@ void SaveJob::choose_rounds() {
   }
   report_.bytes = save_->total_bytes;
   report_.linked_bytes = linked ? save_->frozen_bytes : 0;
+  report_.settings = settings_.account(save_->layout);
+  report_.settings["writer"] = {report_.writer, report_.writer_reason};
+  report_.settings.insert(mesh_.settings().begin(), mesh_.settings().end());
 }
 
 bool SaveJob::frozen_are_unchanged(const FrozenParts& earlier, void* stream) {
@@ -139,7 +145,7 @@ FrozenParts SaveJob::frozen_parts() {
 void save_blocking(SaveJob& job, MeshContext& mesh, const SaveOptions& options, const SaveDriver::LastCheck& check) {
   Channel& channel = mesh.channel();
   const auto gather = [&](ChunkSink& sink) {
-    ProgressMeter meter(options.progress, owned_bytes(job.rounds()));
+    ProgressMeter meter(options.progress, owned_bytes(job.rounds()), job.bytes_to_write());
     const RoundList rounds = job.in_writing_order(job.rounds());
     return Exchange({mesh, channel, job.plan(), job.held_memory(), rounds, options.stream, job.report(), &meter})
         .gather(sink);

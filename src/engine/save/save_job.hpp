@@ -47,6 +47,8 @@ class SaveJob {
   [[nodiscard]] const Plan& plan() const noexcept { return save_->plan; }
   /// Those that this save must take.
   [[nodiscard]] const RoundList& rounds() const noexcept { return rounds_; }
+  /// Over the whole job.
+  [[nodiscard]] std::int64_t bytes_to_write() const noexcept { return report_.bytes - report_.linked_bytes; }
   /// Some of them, in the order that suits the files.
   [[nodiscard]] RoundList in_writing_order(RoundList rounds) const;
   /// The caller's memory; valid while `state` is. A job that began with an outline has none.
@@ -66,7 +68,7 @@ class SaveJob {
   /// Checks the arguments, and only then runs the caller's code for the blobs of `state`.
   [[nodiscard]] std::vector<CapturedBlob> agree_to_save(const std::filesystem::path& path, const StateEntries& state,
                                                         const SaveOptions& options);
-  void choose_writer(Writer asked, bool in_background);
+  void choose_writer(bool in_background);
   [[nodiscard]] BlobLayout place_blobs(std::vector<CapturedBlob> captured, const SaveOptions& options) const;
   [[nodiscard]] bool frozen_are_unchanged(const FrozenParts& earlier, void* stream);
   void create_checkpoint(BlobLayout blobs, const SaveOptions& options, Logger log, const SaveSeries* series);

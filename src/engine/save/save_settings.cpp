@@ -1,8 +1,6 @@
 #include "engine/save/save_settings.hpp"
 
-#include <bit>
-
-#include "base/numbers.hpp"
+#include "base/spelling.hpp"
 #include "base/text.hpp"
 #include "storage/format/format.hpp"
 #include "storage/write/collective_writer.hpp"
@@ -10,18 +8,7 @@
 namespace meshckpt::internal {
 namespace {
 
-void require_within(std::string_view name, std::int64_t value, std::int64_t least, std::int64_t most) {
-  if (value < least || value > most) {
-    fail(ErrorCode::invalid_argument, "{} is {}, but must be from {} to {}", name, value, least, most);
-  }
-}
-
-void require_power_of_two(std::string_view name, std::int64_t value, std::int64_t least, std::int64_t most) {
-  require_within(name, value, least, most);
-  if (!std::has_single_bit(static_cast<std::uint64_t>(value))) {
-    fail(ErrorCode::invalid_argument, "{} is {}, but must be a power of two", name, value);
-  }
-}
+static_assert(min_block_bytes == format::min_block_bytes && max_block_bytes == format::max_block_bytes);
 
 void require_utf8(std::string_view what, std::string_view key, std::string_view value = {}) {
   if (!is_utf8(key) || !is_utf8(value))
@@ -31,25 +18,35 @@ void require_utf8(std::string_view what, std::string_view key, std::string_view 
 }  // namespace
 
 void check_save_options(const SaveOptions& options) {
-  const StorageOptions& storage = options.storage;
-  require_power_of_two("block_bytes", storage.block_bytes, format::min_block_bytes, format::max_block_bytes);
-  require_power_of_two("alignment", storage.alignment, 1, 64 * mib);
-  require_within("transfer_bytes", storage.transfer_bytes, 1, 256 * mib);
-  require_within("part_files", storage.part_files, 1, 256);
-  require_within("writers_per_node", storage.writers_per_node, 0, 65536);
-  // MPI ends the job on a bad hint.
-  for (const auto& [key, value] : storage.mpi_hints) {
-    require_within("the length of an MPI-IO hint's name", std::ssize(key), 1, MPI_MAX_INFO_KEY - 1);
-    require_within(fmt::format("the length of the MPI-IO hint {}", key), std::ssize(value), 1, MPI_MAX_INFO_VAL - 1);
-  }
+  check_storage_options(options.storage);
   for (const auto& [name, value] : options.metrics) require_utf8("metric", name);
   for (const auto& [name, value] : options.attributes) require_utf8("attribute", name, value);
 }
 
+PlanSettings PlanSettings::of(const SaveOptions& options, const Environment& environment) {
+  const StorageOptions usual;
+  PlanSettings settings{.storage = options.storage, .writer = options.writer, .check_replicas = options.check_replicas};
+  StorageOptions& storage = settings.storage;
+  settings.origins = {
+      {"writer", settle(settings.writer, Writer::automatic, environment.writer)},
+      {"block_bytes", settle(storage.block_bytes, usual.block_bytes, environment.block_bytes)},
+      {"transfer_bytes", settle(storage.transfer_bytes, usual.transfer_bytes, environment.transfer_bytes)},
+      {"alignment", settle(storage.alignment, usual.alignment, environment.alignment)},
+      {"part_files", settle(storage.part_files, usual.part_files, environment.part_files)},
+      {"writers_per_node", settle(storage.writers_per_node, usual.writers_per_node, environment.writers_per_node)},
+      {"mpi_hints", settle(storage.mpi_hints, usual.mpi_hints, environment.mpi_hints)},
+      {"suit_file_system", settle(storage.suit_file_system, usual.suit_file_system, environment.suit_file_system)}};
+  settings.collective = settings.writer != Writer::direct;
+  return settings;
+}
+
+bool PlanSettings::may_suit(const std::string& option) const {
+  return storage.suit_file_system && origins.at(option) == Origin::neither;
+}
+
 CrewRules PlanSettings::crew_rules() const {
-  const bool may_add_files = storage.suit_file_system && storage.part_files == StorageOptions().part_files;
   return {.least_files = storage.part_files,
-          .may_add_files = may_add_files,
+          .may_add_files = may_suit("part_files"),
           .rivals = storage.suit_file_system ? habits().rivals : Rivals::none,
           .most_per_node = storage.writers_per_node,
           .most_per_file = collective ? CollectiveWriter::most_ranks_per_file : 0};
@@ -57,9 +54,30 @@ CrewRules PlanSettings::crew_rules() const {
 
 std::int64_t PlanSettings::alignment_for(std::int64_t bytes, std::int64_t stretches) const {
   const std::int64_t lock_bytes = habits().lock_bytes;
-  const bool may_raise = storage.suit_file_system && storage.alignment == StorageOptions().alignment;
   const bool pads_little = stretches * lock_bytes / 2 <= bytes / 32;
-  return may_raise && pads_little ? std::max(storage.alignment, lock_bytes) : storage.alignment;
+  return may_suit("alignment") && pads_little ? std::max(storage.alignment, lock_bytes) : storage.alignment;
+}
+
+std::map<std::string, Setting> PlanSettings::account(const FileLayout& layout) const {
+  std::map<std::pair<std::uint32_t, bool>, int> files_of_group;
+  int part_files = storage.part_files;
+  for (const FileLayout::File& file : layout.files) {
+    part_files = std::max(part_files, ++files_of_group[{file.group, file.frozen}]);
+  }
+  std::map<std::string, Setting> used = {{"block_bytes", {spell_size(storage.block_bytes)}},
+                                         {"transfer_bytes", {spell_size(storage.transfer_bytes)}},
+                                         {"alignment", {spell_size(layout.alignment)}},
+                                         {"part_files", {std::to_string(part_files)}},
+                                         {"writers_per_node", {std::to_string(storage.writers_per_node)}},
+                                         {"mpi_hints", {spell_pairs(storage.mpi_hints)}},
+                                         {"suit_file_system", {storage.suit_file_system ? "true" : "false"}}};
+  for (auto& [option, setting] : used) setting.reason = reason_for(option, origins.at(option));
+  const std::string suits = fmt::format("it suits {} and a job of this size", habits().name);
+  if (part_files != storage.part_files) used["part_files"].reason = suits;
+  if (layout.alignment != storage.alignment) {
+    used["alignment"].reason = layout.alignment == habits().lock_bytes ? suits : "it cannot be less than a page";
+  }
+  return used;
 }
 
 std::string PlanSettings::describe() const {

@@ -58,9 +58,9 @@ int reading_threads(const Inventory& inventory, std::int64_t bytes) {
 }
 
 /// The caller's thread reads the first part of `share`, and tells of the progress of all.
-void check_tensors(const Inventory& inventory, std::span<const Stretch> share, const ProgressCallback& callback,
-                   Team& team, DamageLog& log) {
-  Progress told{0, total_bytes(share)};
+void check_tensors(const Inventory& inventory, std::span<const Stretch> share, std::int64_t job_bytes,
+                   const ProgressCallback& callback, Team& team, DamageLog& log) {
+  Progress told{0, total_bytes(share), job_bytes};
   const auto tell = [&] {
     if (callback) team.call_back("the progress callback", [&] { callback(told); });
   };
@@ -123,9 +123,9 @@ void check_blobs(const Inventory& inventory, Team& team, DamageLog& log) {
 
 void check_entries(const Inventory& inventory, const IsWanted& is_wanted, const ProgressCallback& progress, Team& team,
                    DamageLog& log) {
-  const std::vector<Stretch> share =
-      share_of(wanted_bytes(inventory, is_wanted), piece_bytes_of(inventory), team.rank(), team.size());
-  check_tensors(inventory, share, progress, team, log);
+  const std::vector<Stretch> wanted = wanted_bytes(inventory, is_wanted);
+  const std::vector<Stretch> share = share_of(wanted, piece_bytes_of(inventory), team.rank(), team.size());
+  check_tensors(inventory, share, total_bytes(wanted), progress, team, log);
   check_blobs(inventory, team, log);
 }
 

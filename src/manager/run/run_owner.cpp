@@ -1,8 +1,10 @@
 #include "manager/run/run_owner.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/errors.hpp"
+#include "base/events.hpp"
 #include "storage/posix/caches.hpp"
 #include "storage/write/commit.hpp"
 
@@ -15,9 +17,14 @@ constexpr std::size_t names_listed_per_save = 256;
 
 }  // namespace
 
-RunOwner::RunOwner(std::filesystem::path dir, Retention rules, Logger log, Watchdog& watchdog,
+RunOwner::RunOwner(std::filesystem::path dir, Retention rules, Hooks& hooks, Logger log, Watchdog& watchdog,
                    const Heartbeat& heartbeat)
-    : dir_(std::move(dir)), rules_(std::move(rules)), log_(std::move(log)), watchdog_(watchdog), claim_(dir_) {
+    : dir_(std::move(dir)),
+      rules_(std::move(rules)),
+      hooks_(hooks),
+      log_(std::move(log)),
+      watchdog_(watchdog),
+      claim_(dir_) {
   make_directories(dir_);
   // On a full disk, old trash is what makes room for the note.
   clear_leftovers(heartbeat);
@@ -48,22 +55,60 @@ void RunOwner::clear_leftovers(const Heartbeat& heartbeat) const {
   }
 }
 
-void RunOwner::sweep_after_commit(const Metadata& committed) {
+void RunOwner::or_warn(const std::function<void()>& work) const {
+  FirstFailure failure;
+  if (failure.attempt(work)) return;
+  log_.warning(
+      fmt::format("could not delete old steps, and tries again after the next save: {}", failure.error()->what()));
+}
+
+void RunOwner::after_commit(const Metadata& committed) {
+  hooks_.announce(committed.step.value(), dir_ / step_name(committed.step.value()));
   sweep_.reset();
-  const auto or_warn = [this](const auto& work) {
-    FirstFailure failure;
-    if (failure.attempt(work)) return;
-    log_.warning(
-        fmt::format("could not delete old steps, and tries again after the next save: {}", failure.error()->what()));
-  };
+  std::unique_lock lock(log_mutex_);
+  save_is_logged_ = false;
+  lock.unlock();
   or_warn([&] {
     good_[committed.step.value()] = committed;
     for (const auto& [step, metadata] : doubted_) {
       if (examine(dir_ / step_name(step))) good_.emplace(step, metadata);
     }
     doubted_.clear();
-    sweep_.emplace("meshckpt-sweep", [this, or_warn] { or_warn([this] { sweep(); }); });
+    start_sweep();
   });
+}
+
+void RunOwner::log_saved(const LogRecord& saved) {
+  const std::scoped_lock lock(log_mutex_);
+  log_.log(saved);
+  save_is_logged_ = true;
+  for (const LogRecord& deleted : std::exchange(unlogged_deletions_, {})) log_.log(deleted);
+}
+
+void RunOwner::log_deleted(const LogRecord& deleted) {
+  const std::scoped_lock lock(log_mutex_);
+  save_is_logged_ ? log_.log(deleted) : unlogged_deletions_.push_back(deleted);
+}
+
+void RunOwner::sweep_spared_steps() {
+  if (std::exchange(has_spared_steps_, false)) start_sweep();
+}
+
+void RunOwner::start_sweep() {
+  sweep_.emplace("meshckpt-sweep", [this] { or_warn([this] { sweep(); }); });
+}
+
+LogRecord RunOwner::record_of_deleting(const StepFolder& folder) const {
+  std::int64_t bytes = 0;
+  // A file's size costs a request to the storage.
+  if (log_.wants_info()) {
+    FirstFailure().attempt([&] {
+      for (const auto& entry : std::filesystem::directory_iterator(folder.path)) {
+        if (entry.is_regular_file()) bytes += static_cast<std::int64_t>(entry.file_size());
+      }
+    });
+  }
+  return deletion_record(folder.path, folder.step, bytes);
 }
 
 // Without a listing it misses only litter, which can wait.
@@ -79,12 +124,19 @@ Sweep RunOwner::plan_next_sweep() {
 void RunOwner::sweep() {
   Watchdog::Watch watch(watchdog_);
   const Phase phase(watch, "delete old steps");
-  const Sweep deleted = apply_sweep(plan_next_sweep(), [&] {
+  Sweep planned = plan_next_sweep();
+  has_spared_steps_ = std::erase_if(planned.steps, [&](const StepFolder& it) { return hooks_.need(it.step); }) > 0;
+  std::map<std::int64_t, LogRecord> records;
+  for (const StepFolder& folder : planned.steps) {
+    watch.feed();
+    records[folder.step] = record_of_deleting(folder);
+  }
+  const Sweep deleted = apply_sweep(planned, [&] {
     watch.feed();
     check();
   });
   for (const StepFolder& folder : deleted.steps) {
-    log_.info(fmt::format("deleted {}", folder.path.string()));
+    log_deleted(records.at(folder.step));
     const std::scoped_lock lock(good_mutex_);
     good_.erase(folder.step);
   }
@@ -131,7 +183,9 @@ void RunOwner::finish_roll_back(const Heartbeat& heartbeat) {
     for (const StepFolder& folder : listing.rolled_back) {
       heartbeat();
       check();
+      const LogRecord record = record_of_deleting(folder);
       delete_directory(folder.path);
+      log_.log(record);
     }
   }
   remove_file(roll_back_marker(dir_));

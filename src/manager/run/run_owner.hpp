@@ -7,10 +7,12 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/logger.hpp"
 #include "base/task.hpp"
 #include "comm/watchdog.hpp"
+#include "manager/run/hooks.hpp"
 #include "manager/run/retention.hpp"
 #include "manager/run/writer_claim.hpp"
 
@@ -24,7 +26,8 @@ class RunOwner {
   using Heartbeat = std::function<void()>;
 
   /// Takes `dir` over, and clears up after earlier writers. Their unfinished saves go, so none of them can commit.
-  RunOwner(std::filesystem::path dir, Retention rules, Logger log, Watchdog& watchdog, const Heartbeat& heartbeat);
+  RunOwner(std::filesystem::path dir, Retention rules, Hooks& hooks, Logger log, Watchdog& watchdog,
+           const Heartbeat& heartbeat);
 
   /// What this writer's note says.
   [[nodiscard]] const std::string& id() const noexcept { return claim_.id(); }
@@ -34,8 +37,12 @@ class RunOwner {
   /// `check`, and then clears up after a save or a roll-back that has failed half way.
   void prepare_to_save(const Heartbeat& heartbeat);
 
-  /// Starts to apply retention on another thread, once the sweep before has ended. A failure there is a warning.
-  void sweep_after_commit(const Metadata& committed);
+  /// Starts the hooks, and retention once the sweep before has ended, on other threads. A failure there is a warning.
+  void after_commit(const Metadata& committed);
+  /// On any thread, after `after_commit`. Logs the save, and only then what retention has deleted because of it.
+  void log_saved(const LogRecord& saved);
+  /// When it is idle, and the hooks too. Starts a sweep for the steps that the last one has spared for them, if any.
+  void sweep_spared_steps();
   /// Between saves: this one has failed, but storage that stayed down may have kept it from being taken back. If so,
   /// retention counts it from the next commit on.
   void doubt(const Metadata& failed) { doubted_[failed.step.value()] = failed; }
@@ -60,11 +67,17 @@ class RunOwner {
   void clear(const std::filesystem::path& leftover) const;
   void clear_leftovers(const Heartbeat& heartbeat) const;
   void finish_roll_back(const Heartbeat& heartbeat);
+  void or_warn(const std::function<void()>& work) const;
+  void start_sweep();
   void sweep();
+  /// What the log is to say of a step that is about to go.
+  [[nodiscard]] LogRecord record_of_deleting(const StepFolder& folder) const;
+  void log_deleted(const LogRecord& deleted);
   [[nodiscard]] Sweep plan_next_sweep();
 
   std::filesystem::path dir_;
   Retention rules_;
+  Hooks& hooks_;
   Logger log_;
   Watchdog& watchdog_;
   WriterClaim claim_;
@@ -73,7 +86,11 @@ class RunOwner {
   mutable std::mutex good_mutex_;
   GoodSteps good_;
   GoodSteps doubted_;
+  std::mutex log_mutex_;
+  bool save_is_logged_ = true;
+  std::vector<LogRecord> unlogged_deletions_;
   std::size_t sweeps_unlisted_ = 0;
+  bool has_spared_steps_ = false;
   bool roll_back_failed_ = false;
   std::optional<Task> sweep_;
 };

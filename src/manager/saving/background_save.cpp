@@ -38,7 +38,7 @@ BackgroundSave::BackgroundSave(Setup setup, const SaveOptions& options)
             const std::scoped_lock lock(callback_mutex_);
             if (callback_) callback_(progress);
           },
-          owned_bytes(setup_.job.rounds())) {
+          owned_bytes(setup_.job.rounds()), setup_.job.bytes_to_write()) {
   setup_.job.report().transport = "mpi";
   Channel& callers = setup_.mesh.channel();
   // All ranks must know that there is room before any writes, and a thread without MPI could not tell them.
@@ -121,6 +121,7 @@ void BackgroundSave::write_and_commit(Channel& channel) {
   }
   durable_at_ = Clock::now();
   if (channel.is_root()) setup_.after_publish();
+  setup_.conclude(channel, *durable_at_);
 }
 
 void BackgroundSave::write_alone() {
@@ -165,7 +166,7 @@ bool BackgroundSave::advance(const Vote& all) {
   return false;
 }
 
-Clock::time_point BackgroundSave::finish() {
+void BackgroundSave::finish() {
   Channel& channel = setup_.mesh.channel();
   await_task(channel);
   if (!needs_later_calls()) {
@@ -177,8 +178,8 @@ Clock::time_point BackgroundSave::finish() {
       await_task(channel);
     }
     channel.agree("committed", task_->failure());
+    setup_.conclude(channel, durable_at_.value_or(Clock::now()));
   }
-  return durable_at_.value_or(Clock::now());
 }
 
 // The task has a deadline of its own. This keeps those of the ranks that are already at the next barrier from running

@@ -34,6 +34,8 @@ class BackgroundSave {
     /// On rank 0's background thread. The first may throw to refuse the commit.
     std::function<void()> before_publish;
     std::function<void()> after_publish;
+    /// Collective, once the step is durable, with the time of that. On the background thread if that may use MPI.
+    std::function<void(Channel&, Clock::time_point)> conclude;
   };
 
   /// Collective. Returns once the state is staged, or if it is borrowed, once nothing more needs the caller's thread.
@@ -47,8 +49,8 @@ class BackgroundSave {
   void fill_in(Vote& vote) const;
   /// Local, but all ranks must give the same votes. Returns true once `finish` would not have to wait for work.
   [[nodiscard]] bool advance(const Vote& all);
-  /// Collective. Waits until the step is durable, and returns when this rank knew. Or throws, and the caller discards.
-  Clock::time_point finish();
+  /// Collective. Waits until the step is durable, or throws, and the caller discards.
+  void finish();
 
   /// Local. Returns once nothing more is read from the caller's memory, and its callback is not called again.
   void let_go() noexcept;

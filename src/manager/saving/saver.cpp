@@ -1,5 +1,9 @@
 #include "manager/saving/saver.hpp"
 
+#include "base/events.hpp"
+#include "base/thread.hpp"
+#include "comm/slowest.hpp"
+
 namespace meshckpt::internal {
 
 Saver::Saver(MeshContext& mesh, const CheckpointerOptions& options, Logger log, RunOwner* owner)
@@ -19,11 +23,13 @@ Saver::Saver(MeshContext& mesh, const CheckpointerOptions& options, Logger log, 
   series_.without_mpi = lacks_threads != 0;
 }
 
-void Saver::start(const std::filesystem::path& path, const State& state, SaveOptions options) {
+void Saver::start(const std::filesystem::path& path, const State& state, SaveOptions options, Clock::time_point began) {
   options.writer = options_.writer;
   options.check_replicas = options_.check_replicas;
   options.storage = options_.storage;
   current_ = std::make_unique<Current>();
+  current_->path = path;
+  current_->began = began;
   current_->action = "save " + path.string();
   current_->report.step = options.step.value();
 
@@ -41,6 +47,7 @@ void Saver::start(const std::filesystem::path& path, const State& state, SaveOpt
     give_up();
   }
   current_->report.stall_seconds = Seconds(Clock::now() - current_->began).count();
+  current_->started.set_value();
 }
 
 std::optional<std::filesystem::path> Saver::choose_frozen_copy(const Metadata& next) {
@@ -53,35 +60,49 @@ std::optional<std::filesystem::path> Saver::choose_frozen_copy(const Metadata& n
 void Saver::run_blocking(const SaveOptions& options) {
   save_blocking(*current_->job, mesh_, options, [this] { owner_->check(); });
   const Phase untimed(mesh_.channel().watch(), "");  // the sweep before has a deadline of its own
-  if (owner_ != nullptr) owner_->sweep_after_commit(current_->job->checkpoint().metadata());
+  if (owner_ != nullptr) owner_->after_commit(current_->job->checkpoint().metadata());
 }
 
 void Saver::start_background(const SaveOptions& options) {
   SaveJob& job = *current_->job;
   current_->background = std::make_unique<BackgroundSave>(
-      BackgroundSave::Setup{.mesh = mesh_,
-                            .job = job,
-                            .staging_memory = staging_memory_,
-                            .max_staging_bytes = options_.max_staging_bytes,
-                            .borrow = options_.borrow,
-                            .channel = background_channel_.get(),
-                            .action = current_->action,
-                            .before_publish = [this] { owner_->check(); },
-                            .after_publish = [this, &job] { owner_->sweep_after_commit(job.checkpoint().metadata()); }},
+      BackgroundSave::Setup{
+          .mesh = mesh_,
+          .job = job,
+          .staging_memory = staging_memory_,
+          .max_staging_bytes = options_.max_staging_bytes,
+          .borrow = options_.borrow,
+          .channel = background_channel_.get(),
+          .action = current_->action,
+          .before_publish = [this] { owner_->check(); },
+          .after_publish = [this, &job] { owner_->after_commit(job.checkpoint().metadata()); },
+          .conclude = [this, &save = *current_](Channel& channel,
+                                                Clock::time_point durable_at) { conclude(save, channel, durable_at); }},
       options);
   current_->report.staged_bytes = current_->background->staged_bytes();
 }
 
+void Saver::conclude(Current& save, Channel& channel, Clock::time_point durable_at) const {
+  if (on_own_thread()) save.has_started.wait();
+  StepReport& report = save.report;
+  static_cast<SaveReport&>(report) = save.job->report();
+  report.seconds = std::max(report.stall_seconds, Seconds(durable_at - save.began).count());
+  std::map<std::string, double> times = report.phase_seconds;
+  times["stall"] = report.stall_seconds;
+  report.slowest = find_slowest(channel, times);
+  if (owner_ == nullptr) return;
+  const double stall = report.slowest.at("stall").seconds;
+  owner_->log_saved(transfer_record("saved", {save.path, report.step, save.job->bytes_to_write(),
+                                              std::max(report.seconds, stall), stall, report.writer}));
+}
+
 StepReport Saver::finish() {
-  StepReport report = current_->report;
-  double seconds = report.stall_seconds;
   try {
-    if (background() != nullptr) seconds = std::max(seconds, Seconds(background()->finish() - current_->began).count());
+    background() != nullptr ? background()->finish() : conclude(*current_, mesh_.channel(), current_->began);
   } catch (...) {
     give_up();
   }
-  static_cast<SaveReport&>(report) = current_->job->report();
-  report.seconds = seconds;
+  StepReport report = current_->report;
   series_.frozen = current_->job->frozen_parts();
   if (!current_->frozen_are_unchanged) frozen_copies_.clear();
   frozen_copies_.record(report.step, current_->link_step, report.linked_bytes > 0);

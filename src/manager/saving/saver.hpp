@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <future>
 #include <memory>
 #include <optional>
 
@@ -22,7 +23,7 @@ class Saver {
   ~Saver() = default;
 
   /// Collective. Takes a save as far as the `save` call must. Unless it throws, `finish` must come before the next.
-  void start(const std::filesystem::path& path, const State& state, SaveOptions options);
+  void start(const std::filesystem::path& path, const State& state, SaveOptions options, Clock::time_point began);
   /// Collective. Waits until the step is durable, or throws and leaves nothing of it.
   StepReport finish();
 
@@ -33,8 +34,12 @@ class Saver {
 
  private:
   struct Current {
+    std::filesystem::path path;
     std::string action;
-    Clock::time_point began = Clock::now();
+    Clock::time_point began;
+    /// Set when `start` ends. From then on `report` belongs to the thread that concludes the save.
+    std::promise<void> started;
+    std::future<void> has_started = started.get_future();
     StepReport report;
     /// What a borrowing save reads its pointers from.
     std::optional<State> state;
@@ -48,6 +53,8 @@ class Saver {
   [[nodiscard]] std::optional<std::filesystem::path> choose_frozen_copy(const Metadata& next);
   void run_blocking(const SaveOptions& options);
   void start_background(const SaveOptions& options);
+  /// Collective. Completes the report of a save that is durable, and logs it.
+  void conclude(Current& save, Channel& channel, Clock::time_point durable_at) const;
   /// Collective, in a handler. Clears the failed save away and throws the best account of why it failed.
   [[noreturn]] void give_up();
 

@@ -1,0 +1,3 @@
+repo:
+  namespace: meshckpt
+  api: v2.0

@@ -1,0 +1,1 @@
+meshckpt_add_c_program(meshckpt-heat heat.c)

@@ -1,0 +1,86 @@
+#include "manager/run/hooks.hpp"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+namespace meshckpt::internal {
+
+Hooks::Hooks(const CheckpointerOptions& options, Seconds patience, Logger log)
+    : patience_(patience),
+      log_(std::move(log)),
+      has_any_(options.on_durable || !options.on_durable_command.empty()),
+      callback_(options.on_durable) {
+  if (!options.on_durable_command.empty()) command_.emplace(options.on_durable_command);
+}
+
+void Hooks::announce(std::int64_t step, std::filesystem::path path) {
+  if (!has_any_) return;
+  std::vector<std::int64_t> skipped;
+  std::unique_lock lock(mutex_);
+  while (turns_.size() > 1 && Clock::now() - turns_[1].since > patience_) {
+    skipped.push_back(turns_[1].step);
+    turns_.erase(turns_.begin() + 1);
+  }
+  turns_.push_back({step, std::move(path)});
+  const bool has_worker = turns_.size() > 1;
+  lock.unlock();
+  if (!has_worker) worker_.emplace("meshckpt-hooks", [this] { take_turns(); });
+  for (const std::int64_t late : skipped) {
+    log_.warning(fmt::format("on_durable is skipped for step {}, which has waited over {:g} s for earlier steps' hooks",
+                             late, patience_.count()));
+  }
+}
+
+void Hooks::take_turns() {
+  std::unique_lock lock(mutex_);
+  while (!turns_.empty()) {
+    const Turn turn = turns_.front();
+    lock.unlock();
+    run(turn);
+    lock.lock();
+    turns_.pop_front();
+    turn_ended_.notify_all();
+  }
+}
+
+void Hooks::run(const Turn& turn) {
+  const auto or_warn = [&](std::string_view hook, const auto& work) {
+    FirstFailure failure;
+    if (failure.attempt([&] { run_callback({}, work); })) return;
+    log_.warning(fmt::format("step {} is durable, but {} failed: {}", turn.step, hook, failure.error()->what()));
+  };
+  or_warn("on_durable", [&] {
+    const std::scoped_lock lock(callback_mutex_);
+    if (callback_) callback_(turn.step, turn.path);
+  });
+  if (command_) or_warn("on_durable_command", [&] { command_->run(turn.path.string()); });
+}
+
+bool Hooks::need(std::int64_t step) const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::count(turns_, step, &Turn::step) > 0;
+}
+
+void Hooks::wait(const std::function<void()>& on_progress) const {
+  std::unique_lock lock(mutex_);
+  while (!turns_.empty()) {
+    turn_ended_.wait(lock, [this, before = turns_.size()] { return turns_.size() != before; });
+    lock.unlock();
+    on_progress();
+    lock.lock();
+  }
+}
+
+bool Hooks::idle() const {
+  const std::scoped_lock lock(mutex_);
+  return turns_.empty();
+}
+
+void Hooks::drop_callback() noexcept {
+  DurableCallback dropped;
+  const std::scoped_lock lock(callback_mutex_);
+  std::swap(dropped, callback_);
+}
+
+}  // namespace meshckpt::internal
