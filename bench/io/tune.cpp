@@ -158,8 +158,8 @@ std::string tune(const Options& options, double seconds) {
   const int nodes = world_nodes();
   Tuner tuner(options);
   std::string script =
-      fmt::format("# Tuned with {} of {} on {} ranks and {} hosts.\n",
-                  internal::format_bytes(total_bytes(tuner.model())), options.model.name, world_size(), nodes);
+      fmt::format("# Tuned with {} of {}. Ranks: {}. Hosts: {}.\n", internal::format_bytes(total_bytes(tuner.model())),
+                  options.model.name, world_size(), nodes);
   for (const Candidate& candidate : candidates(world_size(), nodes)) {
     if (tuner.has_had(candidate) || (candidate.option == "writer" && tuner.writer_is_fixed())) continue;
     const bool is_late = world_maximum(MPI_Wtime() - deadline) > 0;

@@ -78,7 +78,7 @@ typedef struct meshckpt_box {
   size_t size;
   const char* dtype; /* As NumPy and PyTorch name it: "float64", "int32", "bfloat16". */
   int ndim;
-  const int64_t* shape;   /* Of the whole tensor. */
+  const int64_t* shape;   /* Of the whole tensor. NULL for a scalar. */
   const int64_t* start;   /* Of the box, within the whole tensor. */
   const int64_t* count;   /* The shape of the box, without any halo. */
   void* data;             /* The first element of the box. */

@@ -132,6 +132,9 @@ TEST_F(CApi, RefusesABadBoxAtOnce) {
   EXPECT_TRUE(refused("dtype is NULL", add_changed([](auto& it) { it.dtype = nullptr; })));
   EXPECT_TRUE(refused("no dtype 'double'", add_changed([](auto& it) { it.dtype = "double"; })));
   EXPECT_TRUE(refused("negative", add_changed([](auto& it) { it.ndim = -1; })));
+  EXPECT_TRUE(refused("ndim is 0", add_changed([](auto& it) { it.ndim = 0; })));
+  const Shape repeating = {4, 0};
+  EXPECT_TRUE(refused("overlap", add_changed([&](auto& it) { it.strides = repeating.data(); })));
   EXPECT_TRUE(refused("count is NULL", add_changed([](auto& it) { it.count = nullptr; })));
   EXPECT_TRUE(refused("null", add_changed([](auto& it) { it.data = nullptr; })));
   EXPECT_TRUE(refused("w: ", add_changed([](auto& it) { it.start = it.shape; })));

@@ -54,6 +54,9 @@ void read_retention(Keywords& keywords, CheckpointerOptions& options) {
 void read_hooks(Keywords& keywords, CheckpointerOptions& options) {
   if (nb::object given = keywords.take("on_durable"); !given.is_none()) {
     if (PyCallable_Check(given.ptr()) == 0) Keywords::refuse("on_durable", given, "; it is a function");
+    if (nb::bool_(nb::module_::import_("inspect").attr("iscoroutinefunction")(given))) {
+      Keywords::refuse("on_durable", given, "; it is a plain function, since nothing would await it");
+    }
     options.on_durable = [hook = Shared(std::move(given))](std::int64_t step, const std::filesystem::path& path) {
       hook.with([&](nb::handle it) { it(step, path); });
     };

@@ -6,6 +6,8 @@ namespace meshckpt::internal::c_api {
 namespace {
 
 SavePolicy policy_from(const meshckpt_checkpointer_options& given) {
+  if (given.save_every_steps < 0) refuse("save_every_steps is negative");
+  if (given.save_every_seconds < 0) refuse("save_every_seconds is negative");
   std::vector<SavePolicy> policies;
   if (given.save_every_steps != 0) policies.push_back(every_n_steps(given.save_every_steps));
   if (given.last_step != 0) policies.push_back(at_steps({given.last_step}));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "c_api/boundary.hpp"
+#include "geometry/strides.hpp"
 
 namespace meshckpt::internal::c_api {
 namespace {
@@ -64,11 +65,17 @@ void CState::add_box(const char* name, const meshckpt_box* box) {
     const meshckpt_box given = read_struct(not_null(box, "box"), "box");
     const std::optional<DType> dtype = parse_dtype(not_null(given.dtype, "dtype"));
     if (!dtype) refuse(std::string("there is no dtype '") + given.dtype + "'; the names are as in float64 and int32");
+    if (given.ndim == 0 && given.shape != nullptr) refuse("ndim is 0: set it, or for a scalar leave shape NULL");
     const Shape shape = numbers_of(given.shape, given.ndim, "shape");
     const Piece piece{{numbers_of(given.start, given.ndim, "start"), numbers_of(given.count, given.ndim, "count")},
                       {given.data, std::nullopt, given.on_device != 0 ? Memory::device : Memory::host},
                       numbers_of(given.strides, given.strides != nullptr ? given.ndim : 0, "strides")};
     State(mesh()).add(name, Tensor::pieces(*dtype, shape, {piece})).check();
+    // A save would take a wrong pitch, and only the restart would show it.
+    const bool is_empty = std::ranges::count(piece.box.shape, 0) > 0;
+    if (given.strides != nullptr && !is_empty && !has_distinct_addresses(piece.box.shape, piece.strides, 1)) {
+      refuse("its strides make elements overlap");
+    }
     BoxedTensor& tensor = tensors_.try_emplace(name, BoxedTensor{*dtype, shape, given.frozen != 0}).first->second;
     if (tensor.dtype != dtype || tensor.shape != shape || tensor.frozen != (given.frozen != 0)) {
       refuse("its boxes differ in dtype, shape or frozen");

@@ -32,11 +32,8 @@ Agreement::Agreement(MPI_Comm parent, Watchdog::Watch& watch) : box_(parent), wa
 void Agreement::pulse(bool progressed) {
   progressed_ = progressed_ || progressed;
   if (stage_ != Stage::working) return;
-  if (box_.open() > 0) {
-    if (box_.has_result() && box_.take_result()[stalled] == 0) watch_.feed();
-  } else if (Clock::now() - last_vote_ > watch_.deadline() / 8) {
-    vote(false);
-  }
+  if (box_.open() > 0 && box_.has_result() && box_.take_result()[stalled] == 0) watch_.feed();
+  if (box_.open() == 0 && Clock::now() - last_vote_ > watch_.deadline() / 8) vote(false);
 }
 
 void Agreement::arrive(std::string position, const std::optional<Error>& failure) {

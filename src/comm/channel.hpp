@@ -36,6 +36,8 @@ class Channel {
 
   /// Restarts the deadline, here and on the ranks that wait for this one.
   void note_progress();
+  /// Moves on the news of earlier progress, for a rank that waits for work of its own. It restarts no deadline itself.
+  void pass_on_progress() { agreement_.pulse(false); }
   /// How soon a wait notices its end. A rank with many transfers in flight gains more from leaving the core to them.
   enum class Pace { prompt, relaxed };
   /// Polls `finished` until it is true.

@@ -45,19 +45,20 @@ void Manager::wait() {
   count_votes(0);
   if (in_flight() != nullptr) finish_save();
   Channel& channel = mesh_.channel();
-  await_aftermath(channel.watch(), [&] { channel.note_progress(); });
+  await_aftermath(channel.watch(),
+                  [&](bool progressed) { progressed ? channel.note_progress() : channel.pass_on_progress(); });
   channel.agree("run the hooks and apply retention");
 }
 
-void Manager::await_aftermath(Watchdog::Watch& watch, const std::function<void()>& on_progress) {
+void Manager::await_aftermath(Watchdog::Watch& watch, const Hooks::Pulse& pulse) {
   if (!owner_) return;
   {
     const Phase phase(watch, "wait for on_durable");
-    hooks_->wait(on_progress);
+    hooks_->wait(pulse);
   }
   // A sweep has a deadline of its own.
   const auto await_sweep = [&] {
-    while (!owner_->idle(std::chrono::milliseconds(5))) on_progress();
+    while (!owner_->idle(std::chrono::milliseconds(5))) pulse(true);
   };
   await_sweep();
   owner_->sweep_spared_steps();

@@ -70,7 +70,7 @@ class Manager : public std::enable_shared_from_this<Manager> {
   void start_save(std::int64_t step, const StateProvider& provider, const StepOptions& options, const Metrics& watched);
   void finish_save();
   /// Local. Waits for the hooks and for retention.
-  void await_aftermath(Watchdog::Watch& watch, const std::function<void()>& on_progress);
+  void await_aftermath(Watchdog::Watch& watch, const Hooks::Pulse& pulse);
   void answer_preemption(std::int64_t step);
 
   std::optional<std::int64_t> adopt(std::optional<RestoredStep> restored);

@@ -155,7 +155,9 @@ void Manager::before_finalize() noexcept {
 
 void Manager::join_last_threads() {
   Watchdog::Watch watch(mesh_.watchdog());
-  await_aftermath(watch, [&] { watch.feed(); });
+  await_aftermath(watch, [&](bool progressed) {
+    if (progressed) watch.feed();
+  });
   if (owner_) owner_->join_sweep();
 }
 

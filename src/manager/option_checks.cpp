@@ -1,5 +1,7 @@
 #include "manager/option_checks.hpp"
 
+#include <array>
+
 #include "base/hash.hpp"
 #include "engine/save/save_settings.hpp"
 #include "manager/policy/policy_rules.hpp"
@@ -51,6 +53,19 @@ std::string common_terms(const CheckpointerOptions& options) {
       options.background, options.borrow, options.read_only, options.agreement_lag, options.rewrite_frozen_every);
 }
 
+/// Collective. A trainer that reports from its last rank would otherwise wait in vain for its hook.
+void check_hooks_reach_root(Channel& channel, const CheckpointerOptions& options) {
+  const std::array<std::uint8_t, 2> given = {options.on_durable != nullptr, !options.on_durable_command.empty()};
+  std::array given_anywhere = given;
+  channel.together("compare the hooks", [&] {
+    channel.any(given_anywhere);
+    if (channel.is_root() && given != given_anywhere) {
+      fail(ErrorCode::invalid_argument, "hooks run on rank 0, but {} is given only on other ranks",
+           given[0] != given_anywhere[0] ? "on_durable" : "on_durable_command");
+    }
+  });
+}
+
 }  // namespace
 
 Retention retention_of(const CheckpointerOptions& options) {
@@ -68,6 +83,7 @@ void agree_on_options(Channel& channel, const CheckpointerOptions& options, cons
     });
   }
   channel.agree("open a Checkpointer", failure.error(), common_terms(options));
+  check_hooks_reach_root(channel, options);
 }
 
 }  // namespace meshckpt::internal

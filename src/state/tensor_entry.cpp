@@ -5,6 +5,7 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "geometry/shape.hpp"
+#include "geometry/strides.hpp"
 #include "state/tensor_spec.hpp"
 
 namespace meshckpt::internal {
@@ -53,24 +54,11 @@ Dims checked_byte_strides(const Box& box, const Buffer& buffer, const Shape& str
   return byte_strides;
 }
 
-/// True if each dimension steps past all that the finer ones span. Any slice or transpose of a dense array does.
-bool has_distinct_addresses(const View& view) {
-  for (std::size_t d = 0; d < view.shape.size(); ++d) {
-    if (view.shape[d] == 1) continue;
-    std::int64_t finer_span = element_width(view.dtype);
-    for (std::size_t other = 0; other < view.shape.size(); ++other) {
-      const std::int64_t stride = std::abs(view.strides[other]);
-      if (other != d && stride <= std::abs(view.strides[d])) finer_span += stride * (view.shape[other] - 1);
-    }
-    if (std::abs(view.strides[d]) < finer_span) return false;
-  }
-  return true;
-}
-
 void hold_piece(TensorEntry& entry, const Box& box, const Buffer& buffer, std::int64_t offset, Dims byte_strides) {
   if (buffer.data() == nullptr) fail(ErrorCode::invalid_argument, "the memory of {} is a null pointer", to_string(box));
   View view{address_of(buffer) + offset, entry.dtype, box.shape, std::move(byte_strides), buffer.memory()};
-  entry.writable = entry.writable && buffer.writable() && has_distinct_addresses(view);
+  entry.writable = entry.writable && buffer.writable() &&
+                   has_distinct_addresses(view.shape, view.strides, element_width(view.dtype));
   entry.pieces.push_back({Region::of(box), std::move(view)});
 }
 

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "comm/mpi.hpp"
+#include "manager/run/hooks.hpp"
 #include "manager/support.hpp"
 
 namespace meshckpt::test {
@@ -97,6 +98,34 @@ TEST_P(OnDurable, AMissingProgramDoesNotDisplaceTheWriter) {
   offer(running, {1});
   running.close();
   EXPECT_TRUE(stored_whole(1));
+}
+
+TEST_P(OnDurable, AHookThatRankZeroLacksIsRefused) {
+  if (ranks() == 1) GTEST_SKIP() << "It needs two ranks.";
+  CheckpointerOptions options = with_hook({});
+  if (rank() == 1) options.on_durable = [](std::int64_t, const std::filesystem::path&) {};
+  EXPECT_TRUE(fails_everywhere(ErrorCode::invalid_argument, [&] { Checkpointer(mesh, options); },
+                               {"on_durable is given only on other ranks"}));
+}
+
+TEST(HookQueue, SkipsWhatHasWaitedTooLongButNeverTheNewest) {
+  std::promise<void> release;
+  const std::shared_future<void> released = release.get_future();
+  Steps seen;
+  std::vector<std::string> warnings;
+  const auto hook = [&](std::int64_t step, const std::filesystem::path&) {
+    released.wait();
+    seen.push_back(step);
+  };
+  const internal::Logger log([&](LogLevel, std::string_view message) { warnings.emplace_back(message); });
+  internal::Hooks hooks({.on_durable = hook}, std::chrono::milliseconds(50), log);
+  for (const int step : {1, 2, 3, 4}) hooks.announce(step, "step");
+  std::this_thread::sleep_for(std::chrono::milliseconds(60));
+  release.set_value();
+  hooks.wait([](bool) {});
+  EXPECT_EQ(seen, Steps({1, 4}));
+  ASSERT_EQ(warnings.size(), 2);
+  EXPECT_NE(warnings[1].find("skipped for step 3"), std::string::npos) << warnings[1];
 }
 
 INSTANTIATE_TEST_SUITE_P(Modes, OnDurable, ::testing::Bool(),

@@ -218,3 +218,12 @@ def test_the_environment_turns_the_log_on_and_rank_zero_speaks(start, tmp_path, 
     assert start(program, MESHCKPT_LOG="info").wait(PATIENCE) == 0
     log = (tmp_path / "log").read_text()
     assert (log.count("meshckpt: saved c in"), log.count("100% of 8.0 MiB")) == (1, 1)
+
+
+def test_hooks_that_only_together_outlast_the_deadline_do_not_end_the_job(start, tmp_path):
+    program = """
+    with meshckpt.Checkpointer("run", on_durable=lambda step, path: time.sleep(2.2)) as checkpointer:
+        for step in (1, 2, 3):
+            checkpointer.save(step, {"w": np.ones(4)})
+    """
+    assert start(program, MESHCKPT_DEADLINE="4s").wait(PATIENCE) == 0

@@ -74,6 +74,11 @@ def test_a_hook_of_the_wrong_kind_is_refused(tmp_path):
     with fails("invalid_argument", "it is a function"):
         Checkpointer(tmp_path, on_durable="./upload.sh")
 
+    async def upload(step, path): ...
+
+    with fails("invalid_argument", "nothing would await it"):
+        Checkpointer(tmp_path, on_durable=upload)
+
 
 def test_only_a_callback_that_names_the_jobs_total_gets_it(tmp_path):
     calls = []

@@ -16,16 +16,22 @@ Hooks::Hooks(const CheckpointerOptions& options, Seconds patience, Logger log)
 
 void Hooks::announce(std::int64_t step, std::filesystem::path path) {
   if (!has_any_) return;
-  std::vector<std::int64_t> skipped;
   std::unique_lock lock(mutex_);
-  while (turns_.size() > 1 && Clock::now() - turns_[1].since > patience_) {
-    skipped.push_back(turns_[1].step);
-    turns_.erase(turns_.begin() + 1);
-  }
   turns_.push_back({step, std::move(path)});
   const bool has_worker = turns_.size() > 1;
   lock.unlock();
   if (!has_worker) worker_.emplace("meshckpt-hooks", [this] { take_turns(); });
+  skip_late_turns();
+}
+
+void Hooks::skip_late_turns() {
+  std::vector<std::int64_t> skipped;
+  std::unique_lock lock(mutex_);
+  while (turns_.size() > 2 && Clock::now() - turns_[1].since > patience_) {
+    skipped.push_back(turns_[1].step);
+    turns_.erase(turns_.begin() + 1);
+  }
+  lock.unlock();
   for (const std::int64_t late : skipped) {
     log_.warning(fmt::format("on_durable is skipped for step {}, which has waited over {:g} s for earlier steps' hooks",
                              late, patience_.count()));
@@ -38,6 +44,7 @@ void Hooks::take_turns() {
     const Turn turn = turns_.front();
     lock.unlock();
     run(turn);
+    skip_late_turns();
     lock.lock();
     turns_.pop_front();
     turn_ended_.notify_all();
@@ -62,13 +69,19 @@ bool Hooks::need(std::int64_t step) const {
   return std::ranges::count(turns_, step, &Turn::step) > 0;
 }
 
-void Hooks::wait(const std::function<void()>& on_progress) const {
+void Hooks::wait(const Pulse& pulse) const {
   std::unique_lock lock(mutex_);
   while (!turns_.empty()) {
-    turn_ended_.wait(lock, [this, before = turns_.size()] { return turns_.size() != before; });
+    const std::int64_t running = turns_.front().step;
     lock.unlock();
-    on_progress();
+    pulse(true);
     lock.lock();
+    const auto has_ended = [&] { return turns_.empty() || turns_.front().step != running; };
+    while (!turn_ended_.wait_for(lock, std::chrono::milliseconds(5), has_ended)) {
+      lock.unlock();
+      pulse(false);
+      lock.lock();
+    }
   }
 }
 

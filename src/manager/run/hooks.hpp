@@ -19,15 +19,18 @@ namespace meshckpt::internal {
 /// Runs `on_durable` and `on_durable_command` for one step after the other, on a thread, so that no save waits.
 class Hooks {
  public:
-  /// A step waits for its turn for `patience` at most, or a hook that hangs would have all steps kept.
+  /// Told every few milliseconds whether another step has had its turn meanwhile.
+  using Pulse = std::function<void(bool progressed)>;
+
+  /// A step but the newest waits for its turn for `patience` at most, or a hook that hangs would have all steps kept.
   Hooks(const CheckpointerOptions& options, Seconds patience, Logger log);
 
   /// For one thread at a time.
   void announce(std::int64_t step, std::filesystem::path path);
   /// Whether this step's hooks are running or have yet to.
   [[nodiscard]] bool need(std::int64_t step) const;
-  /// Waits until the hooks of all steps have ended. It calls `on_progress` whenever those of one have.
-  void wait(const std::function<void()>& on_progress) const;
+  /// Waits until the hooks of all steps have ended.
+  void wait(const Pulse& pulse) const;
   [[nodiscard]] bool idle() const;
   /// Once it returns, the callback is not running and will not be called.
   void drop_callback() noexcept;
@@ -39,6 +42,7 @@ class Hooks {
     Clock::time_point since = Clock::now();
   };
 
+  void skip_late_turns();
   void take_turns();
   void run(const Turn& turn);
 
