@@ -5,7 +5,7 @@
 build_instrumented() {
   install_test_tools clang libclang-rt-dev
   configure "$1" -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_BUILD_TYPE=Instrumented \
-    -DCMAKE_CXX_FLAGS_INSTRUMENTED="-O0 -gline-tables-only $2" -DMESHCKPT_WERROR=OFF -DMESHCKPT_TESTS=ON \
+    -DCMAKE_{C,CXX}_FLAGS_INSTRUMENTED="-O0 -gline-tables-only $2" -DMESHCKPT_WERROR=OFF -DMESHCKPT_TESTS=ON \
     -DMESHCKPT_LIBFUZZER="$([[ $2 == *fuzzer* ]] && echo ON || echo OFF)" >/dev/null
   cmake --build "$1" --parallel "$jobs" --target "${@:3}"
 }
