@@ -12,7 +12,8 @@ set_target_properties(meshckpt_c PROPERTIES EXPORT_NAME c SOVERSION 1 LINKER_LAN
                                             LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_property(TARGET meshckpt_c APPEND PROPERTY INSTALL_RPATH $ORIGIN)
 target_link_options(meshckpt_c PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-target_link_libraries(meshckpt_c PRIVATE meshckpt INTERFACE $<BUILD_INTERFACE:MPI::MPI_C>)
+# Not MPI::MPI_C, which could be found in another MPI than the one that MPI_CXX_COMPILER names.
+target_link_libraries(meshckpt_c PRIVATE meshckpt INTERFACE $<BUILD_INTERFACE:MPI::MPI_CXX>)
 target_compile_definitions(meshckpt_c INTERFACE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 target_include_directories(meshckpt_c INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                 $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
