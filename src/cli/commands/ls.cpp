@@ -7,6 +7,7 @@
 #include "cli/commands/commands.hpp"
 #include "cli/input/source.hpp"
 #include "cli/terminal/output.hpp"
+#include "storage/posix/directory.hpp"
 #include "storage/sources/checkpoint_source.hpp"
 #include "storage/sources/read_inventory.hpp"
 
@@ -23,18 +24,6 @@ struct ListedStep {
   std::optional<Metadata> metadata = {};
   std::int64_t bytes = 0;
 };
-
-/// Files may come and go meanwhile.
-std::int64_t bytes_in_folder(const std::filesystem::path& folder) {
-  std::int64_t total = 0;
-  std::error_code error;
-  for (std::filesystem::directory_iterator at(folder, error), end; !error && at != end; at.increment(error)) {
-    std::error_code gone;
-    const std::uintmax_t bytes = at->file_size(gone);
-    if (!gone) total += static_cast<std::int64_t>(bytes);
-  }
-  return total;
-}
 
 /// Adds a committed step to `steps`, unless a running job has deleted it since it was listed.
 void examine_step(std::vector<ListedStep>& steps, ListedStep listed, const Request& request, LaunchedTeam& team) {

@@ -6,6 +6,7 @@
 #include "base/errors.hpp"
 #include "base/events.hpp"
 #include "storage/posix/caches.hpp"
+#include "storage/posix/directory.hpp"
 #include "storage/write/commit.hpp"
 
 namespace meshckpt::internal {
@@ -99,16 +100,8 @@ void RunOwner::start_sweep() {
 }
 
 LogRecord RunOwner::record_of_deleting(const StepFolder& folder) const {
-  std::int64_t bytes = 0;
   // A file's size costs a request to the storage.
-  if (log_.wants_info()) {
-    FirstFailure().attempt([&] {
-      for (const auto& entry : std::filesystem::directory_iterator(folder.path)) {
-        if (entry.is_regular_file()) bytes += static_cast<std::int64_t>(entry.file_size());
-      }
-    });
-  }
-  return deletion_record(folder.path, folder.step, bytes);
+  return deletion_record(folder.path, folder.step, log_.wants_info() ? bytes_in_folder(folder.path) : 0);
 }
 
 // Without a listing it misses only litter, which can wait.

@@ -89,6 +89,17 @@ std::vector<std::string> list_names(const std::filesystem::path& directory) {
   return names;
 }
 
+std::int64_t bytes_in_folder(const std::filesystem::path& folder) {
+  std::int64_t total = 0;
+  std::error_code error;
+  for (std::filesystem::directory_iterator at(folder, error), end; !error && at != end; at.increment(error)) {
+    std::error_code gone;
+    const std::uintmax_t bytes = at->file_size(gone);
+    if (!gone) total += static_cast<std::int64_t>(bytes);
+  }
+  return total;
+}
+
 void sync_directory(const std::filesystem::path& path) {
   if (!is_on_local_storage(path)) sync_a_new_file_in(path);
   sync_directory_of_new_files(path);

@@ -32,6 +32,8 @@ struct PathStatus {
 
 /// The names in a directory, in no order; none if it is missing.
 [[nodiscard]] std::vector<std::string> list_names(const std::filesystem::path& directory);
+/// The size of its own files, for showing. They may come and go meanwhile, and what cannot be examined counts as 0.
+[[nodiscard]] std::int64_t bytes_in_folder(const std::filesystem::path& folder);
 
 /// Makes the names in a directory durable.
 void sync_directory(const std::filesystem::path& path);
