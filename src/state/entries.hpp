@@ -69,6 +69,7 @@ struct StateEntries {
 };
 
 [[nodiscard]] Value load_value(const Variable& variable);
+[[nodiscard]] bool is_null(const Variable& variable);
 [[nodiscard]] bool is_writable(const Variable& variable);
 /// Why `variable` cannot hold `value` ("stored a string, state has int64"), or nothing if it can.
 [[nodiscard]] std::optional<std::string> value_misfit(const Variable& variable, const Value& value);

@@ -58,6 +58,14 @@ void add_or_record(StateEntries* entries, const std::string& name, Add add) {
   }
 }
 
+void add_variable(StateEntries* entries, std::string name, const internal::Variable& variable) {
+  add_or_record(entries, name, [&] {
+    check_name_is_new(*entries, name);
+    if (internal::is_null(variable)) internal::fail(ErrorCode::invalid_argument, "the variable is a null pointer");
+    entries->values.emplace(std::move(name), variable);
+  });
+}
+
 }  // namespace
 
 const StateEntries& StateEntries::of(const State& state) {
@@ -100,22 +108,12 @@ State& State::add(std::string name, const Tensor& tensor) {
 }
 
 State& State::add(std::string name, ValuePointer value) {
-  add_or_record(entries_.get(), name, [&] {
-    check_name_is_new(*entries_, name);
-    if (std::visit([](const auto* variable) { return variable == nullptr; }, value)) {
-      internal::fail(ErrorCode::invalid_argument, "the variable is a null pointer");
-    }
-    entries_->values.emplace(std::move(name), value);
-  });
+  add_variable(entries_.get(), std::move(name), value);
   return *this;
 }
 
 State& State::add_number(std::string name, DType dtype, Buffer number) {
-  add_or_record(entries_.get(), name, [&] {
-    check_name_is_new(*entries_, name);
-    if (number.data() == nullptr) internal::fail(ErrorCode::invalid_argument, "the variable is a null pointer");
-    entries_->values.emplace(std::move(name), internal::NumberVariable{dtype, number});
-  });
+  add_variable(entries_.get(), std::move(name), internal::NumberVariable{dtype, number});
   return *this;
 }
 

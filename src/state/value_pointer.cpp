@@ -95,6 +95,10 @@ Value load_value(const Variable& variable) {
   });
 }
 
+bool is_null(const Variable& variable) {
+  return with_pointer(variable, [](const void* pointer) { return pointer == nullptr; });
+}
+
 bool is_writable(const Variable& variable) {
   if (const auto* number = std::get_if<NumberVariable>(&variable)) return number->memory.writable();
   return with_pointer(variable, []<class T>(T*) { return !std::is_const_v<T>; });
