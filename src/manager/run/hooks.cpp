@@ -70,18 +70,16 @@ bool Hooks::need(std::int64_t step) const {
 }
 
 void Hooks::wait(const Pulse& pulse) const {
+  std::optional<std::int64_t> running;
+  const auto has_moved_on = [&] { return turns_.empty() || turns_.front().step != running; };
   std::unique_lock lock(mutex_);
   while (!turns_.empty()) {
-    const std::int64_t running = turns_.front().step;
+    const bool progressed = has_moved_on();
+    running = turns_.front().step;
     lock.unlock();
-    pulse(true);
+    pulse(progressed);
     lock.lock();
-    const auto has_ended = [&] { return turns_.empty() || turns_.front().step != running; };
-    while (!turn_ended_.wait_for(lock, std::chrono::milliseconds(5), has_ended)) {
-      lock.unlock();
-      pulse(false);
-      lock.lock();
-    }
+    turn_ended_.wait_for(lock, std::chrono::milliseconds(5), has_moved_on);
   }
 }
 
