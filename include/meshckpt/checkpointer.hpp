@@ -115,6 +115,13 @@ class Checkpointer {
   /// Does `close` and logs what that throws; while an exception unwinds, does `abandon`.
   ~Checkpointer();
 
+  /// Collective, and optional. Does now what the first save of a state with these tensors would do in its stall: plans,
+  /// takes and pins the buffers, and starts NCCL if the save needs it. It waits for the save in flight, reads no
+  /// tensor, and stores nothing.
+  void prepare(const State& state);
+  /// The same, but what `make_state` throws on any rank is thrown on all.
+  void prepare(const std::function<State()>& make_state);
+
   /// Collective. Saves `state` as `step` if the policy, `force` or a preemption says so, and returns whether it did.
   /// It first waits for the save before. Values and `Savable`s are captured in this call, in every mode.
   ///

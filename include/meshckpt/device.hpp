@@ -24,14 +24,14 @@ template <class T>
 
 /// What carries device tensors between ranks.
 enum class DeviceTransport {
-  automatic,  ///< NCCL where it can serve, else host memory and MPI.
-  nccl,       ///< As `automatic`, but fail where NCCL is missing, ranks share a GPU, or a limit rules it out.
+  automatic,  ///< NCCL where it can serve and is worth its memory, else host memory and MPI.
+  nccl,       ///< NCCL for any size, and fail where it is missing, cannot start, or a limit rules it out.
   mpi,        ///< Host memory and MPI. No NCCL call is made and no device memory is taken.
 };
 
 /// How a rank uses its GPU. Nothing here takes effect until a state holds a device tensor.
 struct DeviceOptions {
-  /// The CUDA device that must hold this rank's device tensors, or -1 for any one device. See `Mesh::device`.
+  /// The CUDA device that must hold this rank's device tensors, or -1 for any. See `Mesh::device`.
   int device = -1;
   DeviceTransport transport = DeviceTransport::automatic;
   /// The most device memory that this rank takes for packing, beside what NCCL takes for itself.
@@ -42,6 +42,8 @@ struct DeviceOptions {
   /// which the ranks may have any order. It must outlive the mesh's last save or restore, and is never destroyed or
   /// aborted here: after an error with the code `communication`, abort it.
   void* nccl_comm = nullptr;
+  /// With the transport `automatic`, a call in which no rank exchanges this many bytes is left to MPI.
+  std::int64_t min_nccl_bytes = std::int64_t{64} << 20;
 };
 
 /// The CUDA version that this build was compiled against, such as "13.0"; empty in a build without CUDA.

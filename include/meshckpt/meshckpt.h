@@ -165,6 +165,9 @@ int meshckpt_checkpointer_save(meshckpt_checkpointer* checkpointer, int64_t step
                                const meshckpt_save_options* options, int* saved);
 /* Collective. Returns once the save in flight is durable. */
 int meshckpt_checkpointer_wait(meshckpt_checkpointer* checkpointer);
+/* Collective, and optional. Plans and takes the buffers now, so that the first save stalls no longer than later ones.
+ */
+int meshckpt_checkpointer_prepare(meshckpt_checkpointer* checkpointer, meshckpt_state* state);
 /* Local. Returns once the save in flight no longer reads the state's memory. */
 int meshckpt_checkpointer_wait_until_staged(meshckpt_checkpointer* checkpointer);
 /* Local. It turns 1 on all ranks in the save that answers a signal, once that step is durable. */

@@ -64,6 +64,8 @@ struct Report {
   std::map<std::string, Slowest> slowest = {};
   /// By the name of the option, such as "alignment".
   std::map<std::string, Setting> settings = {};
+  /// The GPU memory that the mesh holds on this rank: for packing, and what NCCL took when it started and connected.
+  std::int64_t device_bytes = 0;
 };
 
 struct SaveReport : Report {

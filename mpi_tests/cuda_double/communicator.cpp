@@ -38,6 +38,15 @@ std::size_t shared_bytes(std::size_t size) {
   return size * sizeof(Member) + size * size * sizeof(Pipe);
 }
 
+/// As over NVLink.
+std::int64_t bytes_per_peer([[maybe_unused]] const ncclConfig_t& config) {
+  std::int64_t channels = 32;
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 17, 0)
+  if (config.maxCTAs > 0) channels = std::min<std::int64_t>(channels, config.maxCTAs);
+#endif
+  return channels * (12 << 20);
+}
+
 std::size_t gpu_identity(int physical_device) {
   const char* host = std::getenv("NCCL_HOSTID");  // NOLINT(concurrency-mt-unsafe): tests set it between calls
   return std::hash<std::string>()(std::to_string(physical_device) + "@" + (host != nullptr ? host : ""));
@@ -45,8 +54,8 @@ std::size_t gpu_identity(int physical_device) {
 
 }  // namespace
 
-Communicator::Communicator(const std::string& id, int ranks, int own_rank, bool blocking)
-    : size(ranks), rank(own_rank), name_(id), blocking_(blocking) {
+Communicator::Communicator(const std::string& id, int ranks, int own_rank, const ncclConfig_t& config)
+    : size(ranks), rank(own_rank), name_(id), blocking_(config.blocking != 0), bytes_per_peer_(bytes_per_peer(config)) {
   const int file = shm_open(id.c_str(), O_RDWR | O_CREAT, 0600);
   machine_.require(file >= 0 && ftruncate(file, static_cast<off_t>(shared_bytes(size))) == 0, "a bad unique id");
   shared_ = static_cast<std::byte*>(mmap(nullptr, shared_bytes(size), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
@@ -54,11 +63,12 @@ Communicator::Communicator(const std::string& id, int ranks, int own_rank, bool 
   machine_.require(!member(rank).present, "two processes with one rank");
   sem_init(&member(rank).doorbell, 1, 0);
   member(rank).gpu = gpu_identity(machine_.visible[device]);
-  member(rank).present = true;
+  member(rank).present = !is_lost_;
   server_ = std::thread([this] { serve(); });
 }
 
 Communicator::~Communicator() {
+  machine_.used.nccl_bytes -= bytes_per_peer_ * std::ssize(peers_);
   shm_unlink(name_.c_str());
   munmap(shared_, shared_bytes(size));
 }
@@ -104,14 +114,22 @@ void Communicator::finish_joining() {
 
 void Communicator::launch(std::vector<Transfer> transfers, std::shared_ptr<Stream> stream) {
   if (error_ != ncclSuccess) throw Refusal{Refusal::Kind::injected};
+  for (const Transfer& transfer : transfers) connect(transfer.peer);
   for (Transfer& transfer : transfers) {
     transfer.number = ++launched_[{transfer.is_send, transfer.peer}];
     pipe(transfer).connected[transfer.is_send ? 1 : 0] = true;
-    peers_.insert(transfer.peer);
   }
   machine_.used.nccl_peers = std::max(machine_.used.nccl_peers, static_cast<int>(peers_.size()));
   launching_ = {std::move(transfers), std::move(stream), {}, {}};
   polled_ = false;
+}
+
+void Communicator::connect(int peer) {
+  if (peers_.contains(peer)) return;
+  if (machine_.fault_for("connect")) throw Refusal{Refusal::Kind::injected};
+  if (bytes_per_peer_ > machine_.free_device_bytes()) throw Refusal{Refusal::Kind::out_of_memory};
+  machine_.used.nccl_bytes += bytes_per_peer_;
+  peers_.insert(peer);
 }
 
 void Communicator::finish_launch() {

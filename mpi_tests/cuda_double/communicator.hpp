@@ -28,7 +28,7 @@ struct Transfer {
 /// stands for the GPU's own progress: it runs a group as soon as a peer waits for it. Hold the machine's mutex.
 class Communicator {
  public:
-  Communicator(const std::string& id, int ranks, int own_rank, bool blocking);
+  Communicator(const std::string& id, int ranks, int own_rank, const ncclConfig_t& config);
   ~Communicator();
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
@@ -61,6 +61,7 @@ class Communicator {
 
   [[nodiscard]] Member& member(int index) const;
   [[nodiscard]] Pipe& pipe(const Transfer& transfer) const;
+  void connect(int peer);
   void finish_joining();
   void finish_launch();
   [[nodiscard]] bool is_awaited(const Group& group) const;
@@ -72,6 +73,9 @@ class Communicator {
   Machine& machine_ = Machine::get();
   std::string name_;
   bool blocking_;
+  std::int64_t bytes_per_peer_;
+  /// It never reaches the other ranks.
+  bool is_lost_ = machine_.fault_for("join").has_value();
   std::byte* shared_ = nullptr;
   bool joined_ = false;
   bool polled_ = false;

@@ -24,6 +24,7 @@ cudaError_t runtime_call(const char* name, const std::function<void(Machine&)>& 
   try {
     if (machine.visible.empty()) throw Refusal{Refusal::Kind::no_device};
     machine.initialised = true;
+    ++machine.used.runtime_and_driver_calls;
     const std::optional<Fault> fault = machine.fault_for(name);
     if (fault == Fault::ignored) return cudaSuccess;
     if (fault || machine.context_lost) throw Refusal{Refusal::Kind::injected};
@@ -31,7 +32,7 @@ cudaError_t runtime_call(const char* name, const std::function<void(Machine&)>& 
     return cudaSuccess;
   } catch (const Refusal& refusal) {
     constexpr std::array codes = {cudaErrorInvalidValue, cudaErrorLaunchFailure, cudaErrorMemoryAllocation,
-                                  cudaErrorNoDevice};
+                                  cudaErrorNoDevice, cudaErrorInvalidPitchValue};
     return last_error = codes.at(static_cast<int>(refusal.kind));
   }
 }
@@ -40,6 +41,7 @@ CUresult driver_call(const char* name, const std::function<void(Machine&)>& body
   Machine& machine = Machine::get();
   const std::scoped_lock lock(machine.mutex);
   if (!machine.initialised) return CUDA_ERROR_NOT_INITIALIZED;
+  ++machine.used.runtime_and_driver_calls;
   if (machine.fault_for(name)) return CUDA_ERROR_LAUNCH_FAILED;
   try {
     body(machine);
@@ -86,6 +88,7 @@ Point queue_copy(Machine& machine, cudaPitchedPtr to, cudaPitchedPtr from, cudaE
                  cudaStream_t stream) {
   if (extent.width * extent.height * extent.depth == 0) return {};
   machine.require(kind != cudaMemcpyDefault && kind != cudaMemcpyHostToHost, "a copy without a direction");
+  if (machine.quirks.refuses_pitches && extent.height * extent.depth > 1) throw Refusal{Refusal::Kind::pitch};
   from = resolve(machine, from, extent, kind != cudaMemcpyHostToDevice);
   to = resolve(machine, to, extent, kind != cudaMemcpyDeviceToHost);
   ++machine.used.copies;
@@ -95,7 +98,9 @@ Point queue_copy(Machine& machine, cudaPitchedPtr to, cudaPitchedPtr from, cudaE
     }
     return true;
   };
-  return machine.enqueue(machine.stream(stream), {{}, run});
+  Point end = machine.enqueue(machine.stream(stream), {{}, run, true});
+  machine.used.devices_copying = std::max(machine.used.devices_copying, machine.devices_copying());
+  return end;
 }
 
 void queue_fill(Machine& machine, cudaPitchedPtr to, int value, cudaExtent extent, cudaStream_t stream) {
@@ -159,6 +164,21 @@ cudaError_t cudaDeviceGetPCIBusId(char* pciBusId, int len, int device) {
 
 cudaError_t cudaDeviceSynchronize() {
   return runtime_call(__func__, [&](Machine& machine) { machine.wait_for_device(); });
+}
+
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  return runtime_call(__func__, [&](Machine& machine) {
+    *free = machine.free_device_bytes();
+    *total = *free + machine.used.device_bytes + machine.used.nccl_bytes;
+  });
+}
+
+cudaError_t cudaHostRegister(void* ptr, size_t size, unsigned int /*flags*/) {
+  return runtime_call(__func__, [&](Machine& machine) { machine.pin(ptr, static_cast<std::int64_t>(size)); });
+}
+
+cudaError_t cudaHostUnregister(void* ptr) {
+  return runtime_call(__func__, [&](Machine& machine) { machine.unpin(ptr); });
 }
 
 cudaError_t cudaMalloc(void** devPtr, size_t size) {
@@ -320,6 +340,27 @@ CUresult cuCtxPopCurrent(CUcontext* pctx) {
     Machine::contexts().pop_back();
   });
 }
+
+#if CUDA_VERSION >= 13000
+// The copies of a batch have no order, so the double takes them backwards.
+// NOLINTBEGIN(readability-non-const-parameter, performance-no-int-to-ptr): as the header declares it
+CUresult cuMemcpyBatchAsync(CUdeviceptr* dsts, CUdeviceptr* srcs, size_t* sizes, size_t count,
+                            CUmemcpyAttributes* attrs, size_t* attrsIdxs, size_t numAttrs, CUstream hStream) {
+  bool is_supported = true;
+  const CUresult result = driver_call("cuMemcpyBatchAsync", [&](Machine& machine) {
+    is_supported = !machine.quirks.refuses_batches;
+    machine.require(hStream != nullptr, "a batch on the default stream");
+    machine.require(numAttrs == 1 && attrsIdxs[0] == 0 && attrs->srcAccessOrder == CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
+                    "a batch that is not in the order of its stream, which the double lacks");
+    for (std::size_t i = count; is_supported && i-- > 0;) {
+      queue_copy(machine, pitched(reinterpret_cast<void*>(dsts[i])), pitched(reinterpret_cast<void*>(srcs[i])),
+                 {sizes[i], 1, 1}, cudaMemcpyDeviceToHost, hStream);
+    }
+  });
+  return is_supported ? result : CUDA_ERROR_NOT_SUPPORTED;
+}
+// NOLINTEND(readability-non-const-parameter, performance-no-int-to-ptr)
+#endif
 
 // NOLINTNEXTLINE(readability-non-const-parameter): as the header declares it
 CUresult cuPointerGetAttributes(unsigned int numAttributes, CUpointer_attribute* attributes, void** data,

@@ -14,6 +14,7 @@ namespace cuda_double {
 namespace {
 
 constexpr int garbage = 0xCD;
+constexpr std::int64_t usual_capacity = std::int64_t{80} << 30;
 
 std::byte* map_pages(std::int64_t bytes, int protection) {
   void* data = mmap(nullptr, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -51,6 +52,9 @@ Machine::Machine() {
   const char* setting = std::getenv("CUDA_VISIBLE_DEVICES");  // NOLINT(concurrency-mt-unsafe): nothing sets it
   std::istringstream list(setting != nullptr ? setting : "0,1,2,3,4,5,6,7");
   for (int device = 0; list >> device && device >= 0 && device < 8; list.ignore()) visible.push_back(device);
+  const char* queues = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");  // NOLINT(concurrency-mt-unsafe): as above
+  const bool has_one = queues != nullptr && std::string(queues) == "1";
+  quirks = usual_quirks_ = {.one_queue = has_one, .allocations_wait = has_one};
 }
 
 Machine& Machine::get() {
@@ -70,7 +74,7 @@ bool Machine::fault_was_met() {
 
 void Machine::set_free_device_bytes(std::int64_t bytes) {
   const std::scoped_lock lock(mutex);
-  capacity_ = used.device_bytes + bytes;
+  capacity_ = used.device_bytes + used.nccl_bytes + bytes;
 }
 
 void Machine::set_patience(std::chrono::milliseconds limit) {
@@ -78,13 +82,19 @@ void Machine::set_patience(std::chrono::milliseconds limit) {
   patience = limit;
 }
 
+void Machine::set_quirks(Quirks chosen) {
+  const std::scoped_lock lock(mutex);
+  quirks = chosen;
+}
+
 void Machine::reset() {
   const std::scoped_lock lock(mutex);
   injection_ = {};
   capacity_.reset();
   patience = default_patience;
+  quirks = usual_quirks_;
   context_lost = false;
-  used = {used.device_bytes, used.pinned_bytes, used.communicators, used.contexts, used.device_bytes};
+  used = {used.device_bytes, used.pinned_bytes, used.nccl_bytes, used.communicators, used.contexts, used.device_bytes};
 }
 
 Usage Machine::usage() {
@@ -126,9 +136,14 @@ int Machine::current_device() {
   return contexts().back();
 }
 
+std::int64_t Machine::free_device_bytes() const {
+  return capacity_.value_or(usual_capacity) - used.device_bytes - used.nccl_bytes;
+}
+
 std::byte* Machine::allocate(std::int64_t bytes, std::optional<int> device) {
   if (bytes == 0) return nullptr;
-  if (device && capacity_ && used.device_bytes + bytes > *capacity_) throw Refusal{Refusal::Kind::out_of_memory};
+  if (quirks.allocations_wait) wait_for_device();
+  if (device && bytes > free_device_bytes()) throw Refusal{Refusal::Kind::out_of_memory};
   std::byte* backing = map_pages(bytes, PROT_READ | PROT_WRITE);
   std::memset(backing, garbage, bytes);
   std::byte* data = device ? map_pages(bytes, PROT_NONE) : backing;
@@ -149,6 +164,22 @@ void Machine::free(void* data, bool on_device) {
   if (on_device) munmap(data, allocation.bytes);
   (on_device ? used.device_bytes : used.pinned_bytes) -= allocation.bytes;
   allocations_.erase(found);
+}
+
+void Machine::pin(void* data, std::int64_t bytes) {
+  if (quirks.allocations_wait) wait_for_device();
+  require(allocation_of(data) == nullptr, "memory that is pinned already");
+  allocations_[static_cast<std::byte*>(data)] = {bytes, static_cast<std::byte*>(data), std::nullopt};
+  used.pinned_bytes += bytes;
+  ++used.allocations;
+}
+
+void Machine::unpin(void* data) {
+  wait_for_device();
+  const auto found = allocations_.extract(static_cast<std::byte*>(data));
+  require(!found.empty(), "memory that is not pinned");
+  require(msync(data, found.mapped().bytes, MS_ASYNC) == 0, "memory that was unmapped while it was pinned");
+  used.pinned_bytes -= found.mapped().bytes;
 }
 
 const Allocation* Machine::allocation_of(const void* address) const {
@@ -197,9 +228,9 @@ std::shared_ptr<Stream> Machine::stream(void* handle) {
 Point Machine::enqueue(const std::shared_ptr<Stream>& stream, Work work) {
   const std::shared_ptr<Stream>& default_stream = default_streams_[stream->device];
   for (const std::shared_ptr<Stream>& other : busy_) {
-    const bool is_ordered = other->device == stream->device && other->blocking && stream->blocking &&
-                            (other == default_stream) != (stream == default_stream);
-    if (is_ordered) work.after.push_back(end_of(other));
+    const bool meets_default =
+        other->blocking && stream->blocking && (other == default_stream) != (stream == default_stream);
+    if (other->device == stream->device && (meets_default || quirks.one_queue)) work.after.push_back(end_of(other));
   }
   stream->queue.push_back(std::move(work));
   busy_.insert(stream);
@@ -235,6 +266,14 @@ void Machine::wait_for_device() {
   }
   for (const Point& end : ends) want(end);
   for (const Point& end : ends) wait(end);
+}
+
+int Machine::devices_copying() const {
+  std::set<int> devices;
+  for (const std::shared_ptr<Stream>& stream : busy_) {
+    if (std::ranges::any_of(stream->queue, &Work::is_copy)) devices.insert(stream->device);
+  }
+  return static_cast<int>(devices.size());
 }
 
 }  // namespace cuda_double

@@ -27,6 +27,7 @@ struct Work {
   std::vector<Point> after;
   /// Returns false to be called again later.
   std::function<bool()> run;
+  bool is_copy = false;
 };
 
 struct Stream {
@@ -54,7 +55,7 @@ struct Allocation {
 
 /// Thrown inside the double, and turned into an error code where a call returns.
 struct Refusal {
-  enum class Kind { misuse, injected, out_of_memory, no_device } kind;
+  enum class Kind { misuse, injected, out_of_memory, no_device, pitch } kind;
 };
 
 /// All GPUs of the process. Hold `mutex` for all but the methods of `Control`.
@@ -66,6 +67,7 @@ class Machine final : public Control {
   [[nodiscard]] bool fault_was_met() override;
   void set_free_device_bytes(std::int64_t bytes) override;
   void set_patience(std::chrono::milliseconds limit) override;
+  void set_quirks(Quirks chosen) override;
   void reset() override;
   [[nodiscard]] Usage usage() override;
   [[nodiscard]] std::vector<std::string> take_violations() override;
@@ -80,8 +82,11 @@ class Machine final : public Control {
   /// As in the runtime, a thread without a context gets one on device 0.
   [[nodiscard]] int current_device();
 
+  [[nodiscard]] std::int64_t free_device_bytes() const;
   [[nodiscard]] std::byte* allocate(std::int64_t bytes, std::optional<int> device);
   void free(void* data, bool on_device);
+  void pin(void* data, std::int64_t bytes);
+  void unpin(void* data);
   [[nodiscard]] const Allocation* allocation_of(const void* address) const;
   /// Where the double may touch these bytes. It refuses memory of the other kind, or past the end of an allocation.
   [[nodiscard]] std::byte* resolve(const void* address, std::int64_t bytes, bool on_device);
@@ -98,6 +103,8 @@ class Machine final : public Control {
   void advance();
   void wait(const Point& point);
   void wait_for_device();
+  /// How many devices have copies queued.
+  [[nodiscard]] int devices_copying() const;
 
   std::mutex mutex;
   std::condition_variable_any progress;
@@ -107,6 +114,7 @@ class Machine final : public Control {
   std::vector<int> visible;
   std::map<void*, std::unique_ptr<Event>> events;
   std::chrono::milliseconds patience = default_patience;
+  Quirks quirks;
   Usage used;
 
  private:
@@ -119,6 +127,7 @@ class Machine final : public Control {
 
   Machine();
 
+  Quirks usual_quirks_;
   Injection injection_;
   std::optional<std::int64_t> capacity_;
   std::vector<std::string> violations_;

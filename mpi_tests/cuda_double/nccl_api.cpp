@@ -21,6 +21,7 @@ struct OpenGroup {
 };
 
 thread_local OpenGroup open_group;
+thread_local bool last_was_out_of_memory = false;
 
 std::map<ncclComm_t, std::unique_ptr<Communicator>>& communicators() {
   static auto* const all = new std::map<ncclComm_t, std::unique_ptr<Communicator>>;
@@ -38,6 +39,8 @@ ncclResult_t nccl_call(const char* name, const std::function<ncclResult_t(Machin
     return body(machine);
   } catch (const Refusal& refusal) {
     open_group.failed = open_group.depth > 0;
+    last_was_out_of_memory = refusal.kind == Refusal::Kind::out_of_memory;
+    if (last_was_out_of_memory) return ncclUnhandledCudaError;
     return refusal.kind == Refusal::Kind::misuse ? ncclInvalidUsage : ncclSystemError;
   }
 }
@@ -53,9 +56,10 @@ Communicator& ready_communicator(Machine& machine, ncclComm_t handle) {
   return communicator;
 }
 
-ncclResult_t join(Machine& machine, ncclComm_t* handle, int size, const ncclUniqueId& id, int rank, bool blocking) {
+ncclResult_t join(Machine& machine, ncclComm_t* handle, int size, const ncclUniqueId& id, int rank,
+                  const ncclConfig_t& config) {
   machine.require(rank >= 0 && rank < size, "a rank outside its communicator");
-  auto communicator = std::make_unique<Communicator>(std::data(id.internal), size, rank, blocking);
+  auto communicator = std::make_unique<Communicator>(std::data(id.internal), size, rank, config);
   *handle = reinterpret_cast<ncclComm_t>(communicator.get());
   ++machine.used.communicators;
   ++machine.used.communicators_made;
@@ -93,11 +97,12 @@ ncclResult_t add_transfer(Machine& machine, Transfer transfer, ncclDataType_t ty
 using namespace cuda_double;  // NOLINT(google-build-using-namespace): the functions below must be global
 
 const char* ncclGetErrorString(ncclResult_t result) {
+  if (result == ncclUnhandledCudaError) return "unhandled cuda error";
   return result == ncclInvalidUsage ? "invalid usage" : "an injected failure";
 }
 
 const char* ncclGetLastError(ncclComm_t /*comm*/) {
-  return "";
+  return last_was_out_of_memory ? "Cuda failure 'out of memory'" : "";
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId) {
@@ -111,14 +116,15 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId) {
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t* comm, int nranks, ncclUniqueId commId, int rank) {
-  return nccl_call(__func__, [&](Machine& machine) { return join(machine, comm, nranks, commId, rank, true); });
+  const ncclConfig_t defaults = NCCL_CONFIG_INITIALIZER;
+  return nccl_call(__func__, [&](Machine& machine) { return join(machine, comm, nranks, commId, rank, defaults); });
 }
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId commId, int rank, ncclConfig_t* config) {
   return nccl_call(__func__, [&](Machine& machine) {
     const ncclConfig_t defaults = NCCL_CONFIG_INITIALIZER;
     machine.require(config->magic == defaults.magic, "a config without its initialiser");
-    return join(machine, comm, nranks, commId, rank, config->blocking != 0);
+    return join(machine, comm, nranks, commId, rank, *config);
   });
 }
 

@@ -20,6 +20,9 @@ foreach(ranks 3 4)
   set_tests_properties(device.gpu.np${ranks} PROPERTIES SKIP_REGULAR_EXPRESSION "There is no GPU here")
 endforeach()
 
+meshckpt_add_run(device.emulated.one_queue COMMAND device_tests --gtest_filter=-WithoutGpu.* RANKS 4 ${on_double}
+                 CUDA_DEVICE_MAX_CONNECTIONS=1)
+meshckpt_add_run(device.emulated.many_twins COMMAND device_tests --gtest_filter=*AnyNumberOfTwins RANKS 20 ${on_double})
 meshckpt_add_run(device.emulated.single_thread COMMAND device_tests --thread-level=single
                  --gtest_filter=*DeviceCheckpointer* RANKS 4 ${on_double})
 

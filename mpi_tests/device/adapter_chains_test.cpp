@@ -14,7 +14,7 @@ Bytes bytes_of_numbers(const Numbers& numbers) {
 
 TEST_F(DeviceAdapterChains, EqualTheSerialReference) {
   const ManyChanges changes(seeded_draw(7));
-  const Mesh mesh(MPI_COMM_WORLD, {{"x", -1}});
+  const Mesh mesh(MPI_COMM_WORLD, {{"x", -1}}, {.device = for_any_size()});
   State state(mesh);
   std::list<std::tuple<std::string, DeviceBytes, Bytes>> shards;
   for (const auto& [name, grid] : changes.expected) {

@@ -21,6 +21,8 @@ TEST_F(DeviceCApi, FollowsTheStream) {
   ASSERT_EQ(meshckpt_mesh_create(MPI_COMM_WORLD, nullptr, &mesh), MESHCKPT_OK);
   ASSERT_EQ(meshckpt_state_create(mesh, &state), MESHCKPT_OK);
   EXPECT_EQ(meshckpt_state_add_box(state, "w", &box), MESHCKPT_OK) << meshckpt_last_error();
+  // The first save waits for the whole device, since it pins memory.
+  EXPECT_EQ(meshckpt_save((path + "-first").c_str(), state, &saving), MESHCKPT_OK) << meshckpt_last_error();
   shard.fill(2);
   EXPECT_EQ(meshckpt_save(path.c_str(), state, &saving), MESHCKPT_OK) << meshckpt_last_error();
   shard.poison();

@@ -1,3 +1,4 @@
+#include "comm/mpi.hpp"
 #include "device/support.hpp"
 
 namespace meshckpt::test {
@@ -20,6 +21,9 @@ class DeviceCheckpointer : public GpuTest, public ::testing::WithParamInterface<
             .max_staging_bytes = GetParam().max_staging_bytes,
             .storage = small_rounds()};
   }
+
+  /// Whether `save` itself gathers all shards.
+  static bool gathers_in_save() { return !GetParam().background || !internal::mpi_allows_threads(); }
 
   /// Trains and saves without ever waiting for the stream, then checks every step.
   static void check_run(const DeviceOptions& device, const std::string& transport) {
@@ -46,7 +50,9 @@ class DeviceCheckpointer : public GpuTest, public ::testing::WithParamInterface<
 
 // The double also refuses any NCCL call from the background thread.
 TEST_P(DeviceCheckpointer, SavesTheValuesOfItsStep) {
-  check_run({}, device_transport());
+  const bool is_capped = GetParam().max_staging_bytes.has_value();
+  const char* with_nccl = gathers_in_save() ? "nccl" : is_capped ? "mpi+nccl" : "mpi";
+  check_run({}, device_transport() == "nccl" ? with_nccl : "mpi");
 }
 
 TEST_P(DeviceCheckpointer, SavesTheValuesOfItsStepWithoutNccl) {
@@ -91,10 +97,83 @@ TEST_P(DeviceCheckpointer, CopiesEachByteToPinnedMemoryOnce) {
     checkpointer.save(step, state, {.force = true, .stream = job_stream()});
     checkpointer.wait();
   }
-  EXPECT_EQ(emulator()->usage().pinned_copy_bytes, checkpointer.last_report()->storage_bytes);
+  EXPECT_EQ(sum_of(emulator()->usage().pinned_copy_bytes), checkpointer.last_report()->bytes);
   EXPECT_EQ(emulator()->usage().pageable_copy_bytes, 0);
   EXPECT_EQ(emulator()->usage().allocations, 0);
   checkpointer.close();
+}
+
+TEST_P(DeviceCheckpointer, APreparedSaveAllocatesPinsAndConnectsNothing) {
+  const Mesh mesh = make_mesh();
+  DeviceModel model(mesh, 1);
+  Checkpointer checkpointer(mesh, options());
+  checkpointer.prepare(model.state());
+  EXPECT_EQ(checkpointer.steps(), std::vector<std::int64_t>{});
+  const std::int64_t connections = emulator() != nullptr ? emulator()->usage().nccl_bytes : 0;
+  model.fill(2);
+  if (emulator() != nullptr) emulator()->reset();
+  checkpointer.save(1, model.state(), {.force = true, .stream = job_stream()});
+  checkpointer.wait();
+  if (emulator() != nullptr) {
+    EXPECT_EQ(emulator()->usage().allocations, 0);
+    EXPECT_EQ(emulator()->usage().communicators_made, 0);
+    EXPECT_EQ(emulator()->usage().nccl_bytes, connections);
+    EXPECT_EQ(emulator()->usage().pageable_copy_bytes, 0);
+  }
+  EXPECT_TRUE(model.restores(checkpointer.path(1), 2));
+}
+
+TEST_P(DeviceCheckpointer, ABackgroundSaveGathersColumnsOnTheHostAndTakesNoDeviceMemory) {
+  if (gathers_in_save() || GetParam().max_staging_bytes) GTEST_SKIP() << "This mode gathers inside save.";
+  const Mesh mesh = make_mesh({.transport = DeviceTransport::nccl});
+  const DeviceShard columns(mesh, DType::float32, {300, 400}, "-, model");
+  State state(mesh);
+  state.add("w", columns.tensor());
+  Checkpointer checkpointer(mesh, options());
+  checkpointer.save(1, state, {.force = true, .stream = job_stream()});
+  checkpointer.wait();
+  EXPECT_GT(checkpointer.last_report()->sent_bytes, 0);
+  EXPECT_EQ(checkpointer.last_report()->device_bytes, 0);
+  EXPECT_TRUE(emulator() == nullptr || emulator()->usage().communicators_made == 0);
+}
+
+TEST_P(DeviceCheckpointer, FindsOneChangedByteAmongManyFrozenOnes) {
+  const Mesh mesh = make_mesh();
+  Bytes content(41 << 20, std::byte{1});
+  DeviceBytes device(content);
+  State state(mesh);
+  const Shape shape = {ranks() * std::ssize(content)};
+  state.add("w", Tensor::sharded(DType::uint8, device.buffer(), shape, Layout::parse("data+model")).frozen());
+  CheckpointerOptions usual_blocks = options();
+  usual_blocks.keep_last_n = 1;
+  usual_blocks.storage = {};
+  Checkpointer checkpointer(mesh, usual_blocks);
+  for (int step = 1; step <= 3; ++step) {
+    if (step == 3 && rank() == 1) content[2 << 20] = std::byte{2};
+    device.write(content);
+    checkpointer.save(step, state, {.force = true, .stream = job_stream()});
+    checkpointer.wait();
+    EXPECT_EQ(checkpointer.last_report()->linked_bytes, step == 2 ? shape[0] : 0) << "step " << step;
+  }
+}
+
+TEST_P(DeviceCheckpointer, ASmallTensorCostsLittleMoreThanTheCallThatLocatesIt) {
+  if (emulator() == nullptr || cuda_version() < "13") GTEST_SKIP() << "This test needs the double, and CUDA 13.";
+  constexpr std::int64_t tensors = 1000;
+  const Mesh mesh = make_mesh();
+  const DeviceBytes device(Bytes(tensors * 32));
+  State state(mesh);
+  for (std::int64_t i = 0; i < tensors; ++i) {
+    state.add(std::to_string(rank() * tensors + i),
+              Tensor::sharded(DType::uint8, {device.data() + i * 32, 16, Memory::device}, {16}, Layout::parse("-")));
+  }
+  Checkpointer checkpointer(mesh, options());
+  checkpointer.prepare(state);
+  emulator()->reset();
+  checkpointer.save(1, state, {.force = true, .stream = job_stream()});
+  checkpointer.wait();
+  EXPECT_EQ(emulator()->usage().copies, tensors);
+  EXPECT_LT(emulator()->usage().runtime_and_driver_calls, tensors * 5 / 4);
 }
 
 TEST_P(DeviceCheckpointer, AFailedCopyCommitsNothingAndTheNextSaveWorks) {
@@ -108,6 +187,7 @@ TEST_P(DeviceCheckpointer, AFailedCopyCommitsNothingAndTheNextSaveWorks) {
     checkpointer.save(1, state, {.force = true, .stream = job_stream()});
     checkpointer.wait();
   };
+  emulator()->set_quirks({.refuses_batches = true});
   if (rank() == 1) emulator()->inject("cudaMemcpyAsync", 5, cuda_double::Fault::error);
   EXPECT_TRUE(fails_everywhere(ErrorCode::device, save_step, {"cudaMemcpyAsync", "on rank 1"}));
   EXPECT_EQ(checkpointer.latest_step(), std::nullopt);

@@ -50,7 +50,8 @@ class Copies : public GpuTest {
  protected:
   /// Compares all of the target's memory, the gaps too, with what the host's copy gives.
   void check_random_copies(Memory from_memory, Memory to_memory, DType from_dtype, DType to_dtype) {
-    CopyStream stream(gpu(), 256);
+    CopyStream stream(gpu());
+    stream.bounce_through(internal::HostBuffer(64 * CopyStream::bounce_buffers));
     for (int round = 0; round < 150 && !HasFailure(); ++round) {
       const Shape shape = random_shape(random_);
       Strided from(random_, from_dtype, shape, true);
@@ -85,6 +86,14 @@ TEST_F(Copies, CastOnTheWayToTheHost) {
 }
 TEST_F(Copies, CastOnTheWayToTheDevice) {
   check_random_copies(Memory::host, Memory::device, DType::bfloat16, DType::float64);
+}
+
+TEST_F(Copies, GoOneByOneWhereCudaRefusesPitchesAndBatches) {
+  if (emulator() == nullptr) GTEST_SKIP() << "This test needs the double.";
+  emulator()->set_quirks({.refuses_pitches = true, .refuses_batches = true});
+  check_random_copies(Memory::device, Memory::device, DType::uint8, DType::uint8);
+  check_random_copies(Memory::device, Memory::host, DType::int16, DType::int16);
+  check_random_copies(Memory::host, Memory::device, DType::int16, DType::int16);
 }
 
 TEST_F(Copies, ZeroTheElementsAndNotTheGaps) {

@@ -4,6 +4,8 @@ namespace meshckpt::test {
 namespace {
 
 using cuda_double::Fault;
+using Seconds = std::chrono::duration<double>;
+using namespace std::chrono_literals;
 
 class DeviceFailures : public EmulatedGpuTest {
  protected:
@@ -26,13 +28,35 @@ class DeviceFailures : public EmulatedGpuTest {
     return was_met;
   }
 
-  /// Every call but those that free, whose failure is only printed.
+  /// One on which MPI does not take over.
+  static Mesh nccl_mesh() { return make_mesh({.transport = DeviceTransport::nccl}); }
+
+  /// Collective. After `spoil` on rank 1, saves and restores must work through MPI, and say why.
+  void expect_mpi_takes_over(const std::function<void()>& spoil, const std::string& cause, Seconds deadline = 2min) {
+    SCOPED_TRACE(cause);
+    std::string warnings;
+    const auto log = [&](LogLevel level, std::string_view text) { warnings += level == LogLevel::warning ? text : ""; };
+    DeviceModel model(Mesh(MPI_COMM_WORLD, {{"data", 1}, {"model", -1}}, {deadline, log, for_any_size()}));
+    emulator()->reset();
+    if (rank() == 1) spoil();
+    const SaveReport report = save(path_, model.state(), save_options());
+    EXPECT_EQ(report.transport, "mpi");
+    EXPECT_EQ(report.device_bytes, 0);
+    EXPECT_NE(report.settings.at("transport").reason.find(cause), std::string::npos);
+    EXPECT_TRUE(rank() != 0 || warnings.find(cause) != std::string::npos) << warnings;
+    EXPECT_EQ(emulator()->usage().communicators, 0);
+    emulator()->reset();
+    EXPECT_TRUE(model.restores(path_));
+    EXPECT_EQ(emulator()->usage().communicators_made, 0);
+  }
+
+  /// Every call but those that pin or free, whose failure is only printed.
   static std::vector<std::string> checked_calls() {
     return {"cuPointerGetAttributes",
             "cudaDeviceSynchronize",
             "cudaDeviceGetPCIBusId",
             "cudaMalloc",
-            "cudaHostAlloc",
+            "cudaMemGetInfo",
             "cudaStreamCreateWithFlags",
             "cudaEventCreateWithFlags",
             "cudaEventRecord",
@@ -56,7 +80,7 @@ class DeviceFailures : public EmulatedGpuTest {
 TEST_F(DeviceFailures, AnyFailedCallOfASaveFailsAllRanksAndTheNextSaveWorks) {
   MESHCKPT_SKIP_WITHOUT_NCCL();
   for (const std::string& function : checked_calls()) {
-    DeviceModel model(make_mesh());
+    DeviceModel model(nccl_mesh());
     const auto work = [&] { save(path_, model.state(), save_options()); };
     EXPECT_TRUE(meets(function, 0, Fault::error, work)) << function;
     EXPECT_EQ(list_directory(scratch()), std::vector<std::string>{});
@@ -71,7 +95,7 @@ TEST_F(DeviceFailures, AnyFailedCallOfARestoreFailsAllRanksAndTheNextRestoreWork
   MESHCKPT_SKIP_WITHOUT_NCCL();
   save(path_, DeviceModel(make_mesh()).state(), save_options());
   for (const std::string& function : checked_calls()) {
-    DeviceModel model(make_mesh());
+    DeviceModel model(nccl_mesh());
     for (const int successes : {0, 2}) {
       meets(function, successes, Fault::error, [&] { restore(path_, model.state(), restore_options()); });
     }
@@ -83,10 +107,13 @@ TEST_F(DeviceFailures, AFailedCopyFailsAllRanksWithoutNcclToo) {
   DeviceModel model(make_mesh({.transport = DeviceTransport::mpi}));
   save(path_, model.state(), save_options());
   for (const char* function : {"cudaMemcpyAsync", "cudaEventSynchronize"}) {
+    emulator()->set_quirks({.refuses_batches = true});
     EXPECT_TRUE(meets(function, 4, Fault::error, [&] { save(path_, model.state(), save_options()); }));
     EXPECT_TRUE(meets(function, 1, Fault::error, [&] { restore(path_, model.state(), restore_options()); }));
     EXPECT_TRUE(model.restores(path_));
   }
+  EXPECT_EQ(meets("cuMemcpyBatchAsync", 0, Fault::error, [&] { save(path_, model.state(), save_options()); }),
+            cuda_version() >= "13");
 }
 
 TEST_F(DeviceFailures, ALostContextFailsAllRanksAndKeepsTheOldCheckpoint) {
@@ -107,9 +134,60 @@ TEST_F(DeviceFailures, HostTensorsAreSavedThoughTheGpuHasFailed) {
   EXPECT_TRUE(emulator()->fault_was_met());
 }
 
-TEST_F(DeviceFailures, AFullDeviceFailsAllRanksAndSaysWhatToDo) {
+TEST_F(DeviceFailures, MpiTakesOverWhereNcclCannotStart) {
   MESHCKPT_SKIP_WITHOUT_NCCL();
-  const DeviceModel model(make_mesh());
+  expect_mpi_takes_over([] { emulator()->set_free_device_bytes(0); }, "cudaMalloc");
+  expect_mpi_takes_over([] { emulator()->set_free_device_bytes(13 << 20); }, "out of memory");
+  expect_mpi_takes_over([] { emulator()->inject("ncclCommInitRankConfig", 0, Fault::error); }, "ncclCommInit");
+  expect_mpi_takes_over([] { emulator()->inject("connect", 0, Fault::error); }, "ncclGroupEnd");
+  expect_mpi_takes_over([] { emulator()->inject("transfer", 0, Fault::error); }, "on rank 1");
+  expect_mpi_takes_over([] { emulator()->inject("join", 0, Fault::hang); }, "has not answered", 12s);
+}
+
+TEST_F(DeviceFailures, MemoryThatCannotBePinnedServesUnpinned) {
+  std::string warnings;
+  const Mesh mesh = make_mesh({}, [&](LogLevel, std::string_view text) { warnings += text; });
+  DeviceModel model(mesh);
+  for (const int successes : {0, 1, 2}) {
+    Checkpointer checkpointer(mesh, {.dir = scratch() / std::to_string(successes)});
+    emulator()->inject("cudaHostRegister", successes, Fault::error);
+    checkpointer.save(1, model.state(), {.force = true, .stream = job_stream()});
+    checkpointer.wait();
+    EXPECT_TRUE(model.restores(checkpointer.path(1)));
+  }
+  EXPECT_NE(warnings.find("cannot be pinned: cudaHostRegister failed"), std::string::npos) << warnings;
+}
+
+// What is queued behind the failed transfer never runs, and the host tensor's rounds go on after it.
+TEST_F(DeviceFailures, AFailedTransferHangsNoRankThatHasOneHardwareQueue) {
+  MESHCKPT_SKIP_WITHOUT_NCCL();
+  const Mesh mesh = nccl_mesh();
+  DeviceModel model(mesh);
+  const DeviceShard cast(mesh, DType::float32, {100, 90}, "-, model");
+  const DeviceShard narrow_rows(mesh, DType::uint8, {3000, 12}, "-, model");
+  State state = model.state();
+  state.add("narrow", narrow_rows.tensor());
+  state.add("with a cast", cast.tensor().stored_as(DType::bfloat16));
+  save(path_, state, save_options());
+  const std::vector<std::function<void()>> calls = {
+      [&] { save(path_, state, save_options()); },
+      [&] { restore(path_, state, {.validation = Validation::exact_up_to_dtype, .stream = job_stream()}); }};
+  for (const auto& call : calls) {
+    for (const char* function : {"transfer", "ncclSend"}) {
+      for (const int successes : {1, 2, 3}) {
+        emulator()->set_quirks({.one_queue = true, .allocations_wait = true});
+        EXPECT_TRUE(meets(function, successes, Fault::error, call));
+      }
+    }
+  }
+  model.poison();
+  calls.back()();
+  EXPECT_TRUE(model.holds_pattern());
+}
+
+TEST_F(DeviceFailures, AFullDeviceFailsAllRanksThatMustUseNcclAndSaysWhatToDo) {
+  MESHCKPT_SKIP_WITHOUT_NCCL();
+  const DeviceModel model(nccl_mesh());
   const DeviceModel frugal(make_mesh({.transport = DeviceTransport::mpi}));
   if (rank() == 2) emulator()->set_free_device_bytes(0);
   EXPECT_TRUE(fails_everywhere(ErrorCode::out_of_memory, [&] { save(path_, model.state(), save_options()); },
@@ -131,7 +209,9 @@ TEST_F(DeviceFailures, ADamagedBlockLeavesTheCommunicatorInUse) {
 
 TEST_F(DeviceFailures, TheDoubleTurnsAMissingSynchronisationIntoWrongBytes) {
   DeviceModel model(make_mesh({.transport = DeviceTransport::mpi}, [](LogLevel, std::string_view) {}));
+  save(path_, model.state(), save_options());  // which pins memory, and so waits for the whole device
   for (const char* function : {"cudaStreamWaitEvent", "cudaEventSynchronize"}) {
+    emulator()->set_quirks({});
     model.poison();
     gpu().wait(job_stream());
     model.fill(0);
@@ -145,7 +225,8 @@ TEST_F(DeviceFailures, TheDoubleTurnsAMissingSynchronisationIntoWrongBytes) {
 
 // It ends the process, so it runs alone.
 TEST_F(DeviceFailures, DISABLED_AStuckTransferEndsTheJobAtTheDeadline) {
-  const DeviceModel model(Mesh(MPI_COMM_WORLD, {{"data", 1}, {"model", -1}}, {.deadline = std::chrono::seconds(3)}));
+  const DeviceModel model(
+      Mesh(MPI_COMM_WORLD, {{"data", 1}, {"model", -1}}, {.deadline = 3s, .device = for_any_size()}));
   if (rank() == 1) emulator()->inject("transfer", 3, Fault::hang);
   save(path_, model.state(), save_options());
   FAIL() << "the save returned";

@@ -1,3 +1,4 @@
+#include <list>
 #include <thread>
 
 #include "device/nccl.hpp"
@@ -74,8 +75,57 @@ TEST_F(Placement, RefusesTensorsOnAnotherDevice) {
   const Gpu::Owned<std::byte> first = Gpu::at(0).allocate(8);
   const Gpu::Owned<std::byte> second = Gpu::at(1).allocate(8);
   const std::vector<Tensor> both = {vector_at(first.get(), Memory::device), vector_at(second.get(), Memory::device)};
-  EXPECT_TRUE(is_refused(make_mesh(), both, ErrorCode::invalid_argument, {"w1", "one rank per device"}));
   EXPECT_TRUE(is_refused(make_mesh({.device = 1}), both, ErrorCode::invalid_argument, {"w0", "name device 1"}));
+
+  State state(make_mesh());
+  state.add("w0", both[0]);
+  state.add("w1", both[1]);
+  EXPECT_TRUE(fails_everywhere(ErrorCode::invalid_argument, [&] { save(scratch() / "saved", state, save_options()); },
+                               {"a stream belongs to one CUDA device"}));
+}
+
+// As a JAX process has them: each rank holds some columns on each of its devices.
+TEST_F(Placement, ARankCopiesFromAllItsGpusAtOnceAndEachByteOnce) {
+  constexpr int gpus = 3;
+  if (device_count() < gpus) GTEST_SKIP() << "This test needs three GPUs.";
+  const Shape shape = {100, std::int64_t{128} * gpus * ranks()};
+  const std::int64_t bytes = 100 * 128 * 4L;
+  std::vector<Gpu::Owned<std::byte>> memory;
+  std::vector<Piece> pieces;
+  for (int device = 0; device < gpus; ++device) {
+    std::byte* data = memory.emplace_back(Gpu::at(device).allocate(bytes)).get();
+    pieces.push_back({{{0, 128L * (rank() * gpus + device)}, {100, 128}}, {data, bytes, Memory::device}});
+  }
+  std::list<Bytes> uploads;
+  const auto queue_fill = [&](std::uint64_t seed) {
+    for (int device = 0; device < gpus; ++device) {
+      Bytes& content = uploads.emplace_back(pattern(DType::float32, shape, pieces[device].box, seed));
+      Gpu::at(device).copy({content.data(), Memory::host}, {memory[device].get()}, {bytes}, nullptr);
+    }
+  };
+  const Mesh mesh = make_mesh();
+  State state(mesh);
+  state.add("w", Tensor::pieces(DType::float32, shape, pieces));
+  Checkpointer checkpointer(mesh, {.dir = scratch(), .keep_last_n = 2, .storage = small_rounds()});
+  checkpointer.prepare(state);
+  queue_fill(1);
+  if (emulator() != nullptr) emulator()->reset();
+  checkpointer.save(1, state, {.force = true});
+  if (emulator() != nullptr) {
+    EXPECT_EQ(emulator()->usage().devices_copying, gpus);
+    EXPECT_EQ(emulator()->usage().pinned_copy_bytes, gpus * bytes);
+    EXPECT_EQ(emulator()->usage().pageable_copy_bytes, 0);
+  }
+
+  queue_fill(2);
+  checkpointer.restore(state);
+  EXPECT_EQ(checkpointer.last_restore_report()->transport, "mpi");
+  for (int device = 0; device < gpus; ++device) {
+    Bytes held(bytes);
+    Gpu::at(device).copy({memory[device].get()}, {held.data(), Memory::host}, {bytes}, nullptr);
+    Gpu::at(device).wait(Gpu::Stream{});
+    EXPECT_TRUE(same_bits(held, pattern(DType::float32, shape, pieces[device].box, 1))) << "device " << device;
+  }
 }
 
 TEST(WithoutGpu, ADeviceTensorIsAClearError) {

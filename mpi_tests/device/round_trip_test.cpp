@@ -48,7 +48,7 @@ TEST_F(DeviceRoundTrip, ShardsOfTwoByTwoDevicesRestoreOntoThree) {
   MPI_Comm three = MPI_COMM_NULL;
   MPI_Comm_split(MPI_COMM_WORLD, rank() < 3 ? 0 : MPI_UNDEFINED, 0, &three);
   if (three == MPI_COMM_NULL) return;
-  const Mesh mesh(three, {{"model", 3}});
+  const Mesh mesh(three, {{"model", 3}}, {.device = for_any_size()});
   MPI_Comm_free(&three);
   const Layout columns = Layout::parse("-, model");
   const Bytes expected = positions(shape, mesh.local_box(shape, columns));
@@ -67,6 +67,18 @@ TEST_F(DeviceRoundTrip, BothWritersWaitForTheCallersStream) {
     save(scratch() / "saved", model.state(), save_options(writer));
     EXPECT_TRUE(model.restores(scratch() / "saved", seed));
   }
+}
+
+TEST_F(DeviceRoundTrip, TheTestsStreamIsHeldLongEnoughToShowAMissingWait) {
+  DeviceBytes device(Bytes(8, std::byte{1}));
+  const Gpu::Owned<std::byte> seen = gpu().allocate_pinned(8);
+  const Gpu::Owned<CUstream_st> other_stream = gpu().create_stream();
+  if (emulator() != nullptr) emulator()->set_quirks({});
+  gpu().wait(job_stream());
+  device.write(Bytes(8, std::byte{2}));
+  gpu().copy({device.data()}, {seen.get(), Memory::host}, {8}, other_stream.get());
+  gpu().wait(other_stream.get());
+  EXPECT_EQ(*seen, std::byte{1});
 }
 
 TEST_F(DeviceRoundTrip, AMixedStateRestoresWithHostAndDeviceSwapped) {
@@ -101,7 +113,7 @@ TEST_F(DeviceRoundTrip, OneTensorMayBeOnADeviceOnSomeRanksOnly) {
 }
 
 TEST_F(DeviceRoundTrip, NcclCarriesWhatOneReplicaGroupReadToTheOthers) {
-  const Mesh mesh(MPI_COMM_WORLD, {{"data", -1}, {"model", 1}});
+  const Mesh mesh(MPI_COMM_WORLD, {{"data", -1}, {"model", 1}}, {.device = for_any_size()});
   DeviceModel model(mesh);
   save(scratch() / "saved", model.state(), save_options());
   for (const Readers readers : {Readers::shared, Readers::first_group}) {
@@ -112,6 +124,28 @@ TEST_F(DeviceRoundTrip, NcclCarriesWhatOneReplicaGroupReadToTheOthers) {
     EXPECT_EQ(report.transport, device_transport());
     EXPECT_EQ(sum_of(report.storage_bytes), report.bytes);
     EXPECT_TRUE(readers == Readers::shared || rank() == 0 || report.storage_bytes == 0);
+  }
+}
+
+// Also run on 20 ranks, which are more than a rank may have peers.
+TEST_F(DeviceRoundTrip, NcclRestoresAnyNumberOfTwins) {
+  MESHCKPT_SKIP_WITHOUT_NCCL();
+  for (const int model_size : {1, ranks() % 2 == 0 ? 2 : 1}) {
+    const DeviceOptions few_peers = {.transport = DeviceTransport::nccl, .max_nccl_peers = model_size == 1 ? 3 : 7};
+    const Mesh mesh(MPI_COMM_WORLD, {{"data", -1}, {"model", model_size}}, {.device = few_peers});
+    DeviceShard whole(mesh, DType::float32, {400, 300}, "-, -");
+    DeviceShard columns(mesh, DType::float32, {400, 300}, "-, model");
+    State state(mesh);
+    state.add("whole", whole.tensor());
+    state.add("columns", columns.tensor());
+    save(scratch() / "saved", state, save_options());
+    whole.poison();
+    columns.poison();
+    const RestoreReport report = restore(scratch() / "saved", state, restore_options());
+    EXPECT_EQ(report.transport, "nccl");
+    EXPECT_EQ(sum_of(report.storage_bytes), report.bytes);
+    EXPECT_TRUE(whole.holds_pattern());
+    EXPECT_TRUE(columns.holds_pattern());
   }
 }
 
@@ -144,7 +178,7 @@ class DeviceProperty : public GpuTest {
       uploads_.clear();
     };
     const auto allocate = [](std::size_t bytes) { return gpu().allocate(static_cast<std::int64_t>(bytes)); };
-    return check_round_trips(writer, 30, {Memory::device, allocate, copy});
+    return check_round_trips(writer, 30, {Memory::device, allocate, copy, for_any_size()});
   }
 
   static void expect_nccl_was_used() {

@@ -1,10 +1,18 @@
 #include "device/support.hpp"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <cstdlib>
+#include <iostream>
 #include <set>
+#include <thread>
+
+#include "device/nccl.hpp"
+#include "device/shared_library.hpp"
 
 namespace meshckpt::test {
 namespace {
@@ -30,12 +38,34 @@ bool ranks_share_gpus() {
   return std::set(ids.begin(), ids.end()).size() < ids.size();
 }
 
-/// Keeps a real GPU busy for a while, so that work which is not ordered after `job_stream` overtakes it.
-void delay_job_stream() {
-  constexpr std::int64_t bytes = std::int64_t{256} << 20;
-  if (emulator() != nullptr) return;
-  static const auto* const ballast = new Gpu::Owned<std::byte>(gpu().allocate(bytes));
-  for (int pass = 0; pass < 8; ++pass) gpu().zero({ballast->get()}, {bytes}, job_stream());
+/// Holds `job_stream` back on a real GPU, so that work which is not ordered after it overtakes it.
+void hold_job_stream() {
+  static std::atomic<bool> is_held = false;
+  if (emulator() != nullptr || is_held.exchange(true)) return;
+  using HostFunction = void (*)(void*);
+  const HostFunction hold = [](void* /*nothing*/) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    is_held = false;
+  };
+  void* launch = internal::SharedLibrary::open({"libcuda.so.1"}).symbol("cuLaunchHostFunc");
+  const Gpu::Scope scope(gpu());
+  EXPECT_EQ(reinterpret_cast<int (*)(Gpu::Stream, HostFunction, void*)>(launch)(job_stream(), hold, nullptr), 0);
+}
+
+void* nccl_symbol(const char* name) {
+  return internal::SharedLibrary::open({"libnccl.so.2"}).symbol(name);
+}
+
+/// So that a log tells what was tested.
+bool print_libraries() {
+  static_cast<void>(error_of(internal::Nccl::load));
+  const auto print = [](dl_phdr_info* library, std::size_t /*size*/, void* /*nothing*/) {
+    const std::string name = std::filesystem::path(library->dlpi_name).filename();
+    if (name.starts_with("libcuda") || name.starts_with("libnccl"))
+      std::cout << "Loaded " << library->dlpi_name << "\n";
+    return 0;
+  };
+  return rank() == 0 && dl_iterate_phdr(print, nullptr) == 0;
 }
 
 Bytes poison_of(std::size_t size) {
@@ -55,6 +85,7 @@ void GpuTest::SetUp() {
   ASSERT_EQ(emulator() != nullptr, expects_the_double())
       << "the double must be loaded if, and only if, it is asked for";
   if (device_count() == 0) GTEST_SKIP() << "There is no GPU here.";
+  [[maybe_unused]] static const bool once = print_libraries();
   if (ranks_share_gpus()) let_ranks_share_gpus();
   if (emulator() != nullptr) emulator()->reset();
 }
@@ -79,10 +110,15 @@ Gpu::Stream job_stream() {
   return stream->get();
 }
 
+DeviceOptions for_any_size(DeviceOptions device) {
+  device.min_nccl_bytes = 0;
+  return device;
+}
+
 Mesh make_mesh(const DeviceOptions& device, const LogCallback& log) {
   return {MPI_COMM_WORLD,
           {{"data", -1}, {"model", ranks() % 2 == 0 ? 2 : ranks()}},
-          {.deadline = std::chrono::minutes(2), .log = log, .device = device}};
+          {.deadline = std::chrono::minutes(2), .log = log, .device = for_any_size(device)}};
 }
 
 StorageOptions small_rounds() {
@@ -109,7 +145,7 @@ std::string device_transport() {
 
 DeviceBytes::DeviceBytes(const Bytes& content, const Gpu& device)
     : gpu_(&device), size_(content.size()), memory_(size_ == 0 ? nullptr : device.allocate(std::ssize(content))) {
-  if (gpu_ == &gpu()) write(content);
+  if (gpu_ == &gpu()) queue(content);
 }
 
 DeviceBytes::~DeviceBytes() {
@@ -117,10 +153,14 @@ DeviceBytes::~DeviceBytes() {
 }
 
 void DeviceBytes::write(const Bytes& content) {
+  hold_job_stream();
+  queue(content);
+}
+
+void DeviceBytes::queue(const Bytes& content) {
   if (content.empty()) return;
   std::byte* source = sources_.emplace_back(gpu_->allocate_pinned(std::ssize(content))).get();
   std::ranges::copy(content, source);
-  delay_job_stream();
   gpu_->copy({source, Memory::host}, {data()}, {std::ssize(content)}, job_stream());
 }
 
@@ -130,6 +170,29 @@ Bytes DeviceBytes::read() const {
   gpu_->copy({data()}, {content.data(), Memory::host}, {std::ssize(content)}, job_stream());
   gpu_->wait(job_stream());
   return content;
+}
+
+JobCommunicator::JobCommunicator() {
+  internal::Nccl::load();
+  using Id = std::array<char, 128>;
+  Id id = {};
+  gather_all(rank() == 0 ? internal::Nccl::new_id() : "").front().copy(id.data(), id.size());
+  const Gpu::Scope scope(gpu());
+  const auto join = reinterpret_cast<int (*)(void**, int, Id, int)>(nccl_symbol("ncclCommInitRank"));
+  EXPECT_EQ(join(&handle_, ranks(), id, ranks() - 1 - rank()), 0);
+}
+
+JobCommunicator::~JobCommunicator() {
+  EXPECT_EQ(reinterpret_cast<int (*)(void*)>(nccl_symbol("ncclCommAbort"))(handle_), 0);
+}
+
+void JobCommunicator::pass_on(const DeviceBytes* from, const DeviceBytes* to, Gpu::Stream stream) const {
+  const auto nccl = internal::Nccl::borrow(handle_);
+  const auto message = [&](const DeviceBytes* bytes, int distance) -> std::vector<internal::NcclMessage> {
+    if (bytes == nullptr) return {};
+    return {{(nccl->rank() + distance) % ranks(), bytes->data(), static_cast<std::int64_t>(*bytes->buffer().bytes())}};
+  };
+  nccl->launch(message(from, ranks() - 1), message(to, 1), stream);
 }
 
 DeviceShard::DeviceShard(const Mesh& mesh, DType dtype, const Shape& shape, const std::string& layout,

@@ -38,7 +38,9 @@ class EmulatedGpuTest : public GpuTest {
 [[nodiscard]] const Gpu& gpu();
 [[nodiscard]] Gpu::Stream job_stream();
 
-/// All ranks, on the axes "data" and "model": 2×2 on four ranks, 1×3 on three.
+/// The options with which NCCL carries even the few bytes of a test.
+[[nodiscard]] DeviceOptions for_any_size(DeviceOptions device = {});
+/// All ranks, on the axes "data" and "model": 2×2 on four ranks, 1×3 on three. Its options are `for_any_size`.
 [[nodiscard]] Mesh make_mesh(const DeviceOptions& device = {}, const LogCallback& log = {});
 
 /// Saves and restores that follow `job_stream`. The saves have blocks so small that modest tensors take many rounds.
@@ -55,7 +57,7 @@ class EmulatedGpuTest : public GpuTest {
 /// Bytes in device memory.
 class DeviceBytes {
  public:
-  /// As `write`.
+  /// As `write`, but the stream is not held back.
   explicit DeviceBytes(const Bytes& content, const Gpu& device = gpu());
   ~DeviceBytes();
   DeviceBytes(DeviceBytes&&) = default;
@@ -70,11 +72,30 @@ class DeviceBytes {
   [[nodiscard]] Bytes read() const;
 
  private:
+  void queue(const Bytes& content);
+
   const Gpu* gpu_;
   std::size_t size_;
   Gpu::Owned<std::byte> memory_;
   /// What queued writes read from.
   std::vector<Gpu::Owned<std::byte>> sources_;
+};
+
+/// The job's own communicator, blocking as most are, with the ranks in reverse.
+class JobCommunicator {
+ public:
+  JobCommunicator();
+  ~JobCommunicator();
+  JobCommunicator(const JobCommunicator&) = delete;
+  JobCommunicator& operator=(const JobCommunicator&) = delete;
+
+  [[nodiscard]] void* handle() const { return handle_; }
+
+  /// Only queues it on `stream`: each rank's `from` goes to the next rank's `to`. A null one is left out.
+  void pass_on(const DeviceBytes* from, const DeviceBytes* to, Gpu::Stream stream) const;
+
+ private:
+  void* handle_ = nullptr;
 };
 
 /// A `Shard` in device memory.

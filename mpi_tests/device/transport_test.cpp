@@ -1,47 +1,9 @@
-#include <array>
 #include <cstdlib>
 
-#include "device/nccl.hpp"
-#include "device/shared_library.hpp"
 #include "device/support.hpp"
 
 namespace meshckpt::test {
 namespace {
-
-using internal::Nccl;
-
-/// The job's own communicator, blocking as most are, with the ranks in reverse.
-class JobCommunicator {
- public:
-  JobCommunicator() {
-    Nccl::load();
-    using Id = std::array<char, 128>;
-    Id id = {};
-    gather_all(rank() == 0 ? Nccl::new_id() : "").front().copy(id.data(), id.size());
-    const Gpu::Scope scope(gpu());
-    const auto join = reinterpret_cast<int (*)(void**, int, Id, int)>(symbol("ncclCommInitRank"));
-    EXPECT_EQ(join(&handle_, ranks(), id, ranks() - 1 - rank()), 0);
-  }
-  ~JobCommunicator() { EXPECT_EQ(reinterpret_cast<int (*)(void*)>(symbol("ncclCommAbort"))(handle_), 0); }
-  JobCommunicator(const JobCommunicator&) = delete;
-  JobCommunicator& operator=(const JobCommunicator&) = delete;
-
-  [[nodiscard]] void* handle() const { return handle_; }
-
-  /// Only queues it on `stream`: each rank's `from` goes to the next rank's `to`.
-  void pass_on(const DeviceBytes& from, const DeviceBytes& to, Gpu::Stream stream) const {
-    const std::unique_ptr<Nccl> nccl = Nccl::borrow(handle_);
-    const auto bytes = static_cast<std::int64_t>(*from.buffer().bytes());
-    const std::array<internal::NcclMessage, 1> send = {{{(nccl->rank() + ranks() - 1) % ranks(), from.data(), bytes}}};
-    const std::array<internal::NcclMessage, 1> receive = {{{(nccl->rank() + 1) % ranks(), to.data(), bytes}}};
-    nccl->launch(send, receive, stream);
-  }
-
- private:
-  static void* symbol(const char* name) { return internal::SharedLibrary::open({"libnccl.so.2"}).symbol(name); }
-
-  void* handle_ = nullptr;
-};
 
 class DeviceTransports : public GpuTest {
  protected:
@@ -91,6 +53,50 @@ TEST_F(DeviceTransports, OnlyTheTensorWithTooManyPeersGoesThroughMpi) {
   EXPECT_TRUE(wide.holds_pattern());
 }
 
+TEST_F(DeviceTransports, MpiServesASmallExchangeUnlessNcclIsAskedFor) {
+  MESHCKPT_SKIP_WITHOUT_NCCL();
+  const auto save_with = [](DeviceTransport transport) {
+    const DeviceModel model(Mesh(MPI_COMM_WORLD, {{"data", 1}, {"model", -1}}, {.device = {.transport = transport}}));
+    return save(scratch() / "saved", model.state(), save_options());
+  };
+  const SaveReport report = save_with(DeviceTransport::automatic);
+  EXPECT_EQ(report.transport, "mpi");
+  EXPECT_EQ(report.device_bytes, 0);
+  EXPECT_NE(report.settings.at("transport").reason.find("min_nccl_bytes"), std::string::npos);
+  EXPECT_TRUE(emulator() == nullptr || emulator()->usage().communicators_made == 0);
+  EXPECT_EQ(save_with(DeviceTransport::nccl).transport, "nccl");
+}
+
+// As a pipeline stage does. The send comes only after the calls, so the device is never idle in them.
+TEST_F(DeviceTransports, AReceiveThatTheJobHasPostedEarlyHoldsUpNoCall) {
+  MESHCKPT_SKIP_WITHOUT_NCCL();
+  const JobCommunicator job;
+  const Mesh mesh = make_mesh({}, [](LogLevel, std::string_view) {});
+  DeviceModel model(mesh, 1);
+  DeviceModel restored(mesh, 2);
+  const DeviceBytes own(Bytes(8, std::byte{7}));
+  const DeviceBytes passed(Bytes(8, poison_byte));
+  const Gpu::Owned<CUstream_st> side_stream = gpu().create_stream();
+  job.pass_on(&own, &passed, job_stream());  // which connects
+  gpu().wait(job_stream());
+  if (emulator() != nullptr) emulator()->set_quirks({.allocations_wait = true});
+
+  if (rank() == 1) job.pass_on(nullptr, &passed, side_stream.get());
+  const SaveReport report = save(scratch() / "saved", model.state(), save_options());
+  EXPECT_EQ(report.transport, "mpi");
+  EXPECT_NE(report.settings.at("transport").reason.find("posted a receive early"), std::string::npos);
+  Checkpointer checkpointer(mesh, {.dir = scratch() / "run"});
+  checkpointer.save(1, model.state(), {.force = true, .stream = job_stream()});
+  EXPECT_EQ(checkpointer.restore(restored.state(), restore_options()), 1);
+  if (rank() == 0) job.pass_on(&own, nullptr, side_stream.get());
+  gpu().wait(side_stream.get());
+  barrier();
+
+  EXPECT_TRUE(restored.holds_pattern(1));
+  EXPECT_TRUE(restored.restores(scratch() / "saved", 1));
+  EXPECT_EQ(save(scratch() / "saved", model.state(), save_options()).transport, "nccl");
+}
+
 TEST_F(DeviceTransports, MpiServesIfNoRoundFitsTheScratchMemory) {
   MESHCKPT_SKIP_WITHOUT_NCCL();
   expect_fallback({.scratch_bytes = 100}, "scratch_bytes");
@@ -128,7 +134,7 @@ TEST_F(DeviceTransports, ALentCommunicatorServesAndStaysUsable) {
 
   const DeviceBytes own(Bytes(8, std::byte(rank())));
   const DeviceBytes passed(Bytes(8, poison_byte));
-  job.pass_on(own, passed, job_stream());
+  job.pass_on(&own, &passed, job_stream());
   EXPECT_EQ(passed.read(), Bytes(8, std::byte((rank() + ranks() - 1) % ranks())));
 }
 
@@ -150,7 +156,7 @@ TEST_F(DeviceTransports, TheJobsCollectivesOnAnyStreamEndBeforeOursBegin) {
   const Gpu::Owned<CUstream_st> side_stream = gpu().create_stream();
   for (int pass = 0; pass < 2; ++pass) {
     gpu().wait(job_stream());
-    job.pass_on(own, passed, side_stream.get());
+    job.pass_on(&own, &passed, side_stream.get());
     EXPECT_EQ(save(scratch() / "saved", model.state(), save_options()).transport, "nccl");
   }
   EXPECT_TRUE(model.restores(scratch() / "saved"));
@@ -173,6 +179,20 @@ TEST_F(DeviceResources, ScratchMemoryStaysUnderItsLimit) {
   EXPECT_TRUE(large.holds_pattern());
   EXPECT_GT(emulator()->usage().peak_device_bytes, tensors);
   EXPECT_LE(emulator()->usage().peak_device_bytes, tensors + limit);
+}
+
+TEST_F(DeviceResources, TheReportGivesAllDeviceMemoryWhichStaysUnder512MiBWithTheMostPeers) {
+  MESHCKPT_SKIP_WITHOUT_NCCL();
+  const DeviceModel model(Mesh(MPI_COMM_WORLD, {{"data", 1}, {"model", -1}}, {.device = for_any_size()}));
+  const std::int64_t tensors = emulator()->usage().device_bytes;
+  const SaveReport report = save(scratch() / "saved", model.state(), save_options());
+  const cuda_double::Usage usage = emulator()->usage();
+  ASSERT_EQ(usage.nccl_peers, ranks() - 1);
+  EXPECT_EQ(report.device_bytes, usage.device_bytes - tensors + usage.nccl_bytes);
+  const RestoreReport restored = restore(scratch() / "saved", model.state(), restore_options());
+  EXPECT_EQ(restored.device_bytes, emulator()->usage().device_bytes - tensors + usage.nccl_bytes);
+  const DeviceOptions usual;
+  EXPECT_LT(usage.nccl_bytes / usage.nccl_peers * usual.max_nccl_peers + usual.scratch_bytes, 512 << 20);
 }
 
 TEST_F(DeviceResources, PeersOfEarlierCallsCountTowardsTheLimit) {

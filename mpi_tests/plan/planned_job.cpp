@@ -29,7 +29,7 @@ std::vector<Plan> PlannedJob::plan(const PlanRules& rules) const {
   shared.tensors = tensors_;
   std::vector<std::uint32_t> all(tensors_.size());
   std::iota(all.begin(), all.end(), 0);
-  add_units(shared, all, {}, rules.granule_bytes, rules.chunk_bytes / 2);
+  add_units(shared, all, {.on_device = rules.may_use_nccl}, rules.granule_bytes, rules.chunk_bytes / 2);
   std::int64_t bytes = 0;
   for (Unit& unit : shared.units) unit.bytes_before = std::exchange(bytes, bytes + unit_bytes(shared, unit));
 

@@ -90,7 +90,7 @@ TEST(Planner, TwinsGetOneMessagePackedOnce) {
   EXPECT_EQ(std::count_if(owning->holders.begin(), owning->holders.end(), [](const Link& l) { return !l.same_as; }), 2);
 }
 
-TEST(Planner, HundredsOfTwinsEachGetAllThatTheyWantFromARankThatSendsIt) {
+void expect_hundreds_of_twins_get_all_that_they_want(bool for_nccl) {
   PlannedJob job({{"data", 150}, {"model", 2}}, 300);
   job.add(square(), "-, model");
   job.add(square(), "model");
@@ -99,6 +99,7 @@ TEST(Planner, HundredsOfTwinsEachGetAllThatTheyWantFromARankThatSendsIt) {
   for (int rank = 0; rank < 300; ++rank) nodes[rank] = rank / 7;
   PlanRules rules = usual_rules(Direction::scatter);
   rules.nodes = nodes;
+  rules.may_use_nccl = for_nccl;
   const std::vector<Plan> plans = job.plan(rules);
 
   // By unit, round, sender, receiver and hops: the sizes, in the order in which MPI matches them.
@@ -123,6 +124,31 @@ TEST(Planner, HundredsOfTwinsEachGetAllThatTheyWantFromARankThatSendsIt) {
     EXPECT_EQ(bytes, 64 * mib + 40) << "rank " << rank;
   }
   EXPECT_TRUE(sent == received);
+}
+
+TEST(Planner, HundredsOfTwinsEachGetAllThatTheyWantFromARankThatSendsIt) {
+  expect_hundreds_of_twins_get_all_that_they_want(false);
+  expect_hundreds_of_twins_get_all_that_they_want(true);
+}
+
+TEST(Planner, ARestoreForNcclGivesEachRankFewPeersHoweverManyTwinsItHas) {
+  for (const auto& axes : {std::vector<Axis>{{"data", 128}, {"model", 8}}, {{"model", 8}, {"data", 128}}}) {
+    PlannedJob job(axes, 1024);
+    for (int layer = 0; layer < 4; ++layer) {
+      for (const char* layout : {"-, model", "model", ""}) job.add(square(), layout);
+    }
+    job.add({10}, "");
+    std::vector<int> nodes(1024);
+    for (int rank = 0; rank < 1024; ++rank) nodes[rank] = rank / 8;
+    PlanRules rules = usual_rules(Direction::scatter);
+    rules.nodes = nodes;
+    rules.may_use_nccl = true;
+    for (const Plan& plan : job.plan(rules)) {
+      std::set<int> peers;
+      for (const Round& round : plan.rounds) round.add_peers(peers);
+      ASSERT_LE(std::ssize(peers), DeviceOptions().max_nccl_peers);
+    }
+  }
 }
 
 TEST(Planner, GroupsThatReadForThemselvesEachReadAll) {

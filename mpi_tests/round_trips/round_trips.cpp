@@ -76,8 +76,9 @@ class RoundTrip {
     MPI_Comm comm = MPI_COMM_NULL;
     MPI_Comm_split(MPI_COMM_WORLD, rank() < job.ranks ? 0 : MPI_UNDEFINED, 0, &comm);
     if (comm != MPI_COMM_NULL) {
-      note_error(
-          error_of([&] { own = work(Mesh(comm, job.axes, {.deadline = std::chrono::minutes(2), .log = log})); }));
+      note_error(error_of([&] {
+        own = work(Mesh(comm, job.axes, {.deadline = std::chrono::minutes(2), .log = log, .device = memory_.options}));
+      }));
       MPI_Comm_free(&comm);
     }
     std::int64_t sum = 0;

@@ -17,6 +17,7 @@ struct TestMemory {
   std::function<std::shared_ptr<void>(std::size_t bytes)> allocate = {};
   /// Between it and host memory, either way. Done when it returns.
   std::function<void(void* to, const void* from, std::size_t bytes)> copy = {};
+  DeviceOptions options = {};
 
   [[nodiscard]] static TestMemory host();
 };

@@ -117,6 +117,11 @@ bool save_step(CheckpointerHandle& self, std::int64_t step, nb::object make_stat
   return blocking(self.ranks, [&] { return self.it->save(step, maker, options); });
 }
 
+void prepare_to_save(CheckpointerHandle& self, nb::object make_state) {
+  const auto maker = state_maker<>(std::move(make_state));
+  blocking(self.ranks, [&] { self.it->prepare(maker); });
+}
+
 Step restore_step(CheckpointerHandle& self, nb::object make_state, const RestoreOptions& options,
                   std::optional<double> next_within) {
   const auto maker = state_maker<std::filesystem::path>(std::move(make_state));
@@ -158,6 +163,7 @@ void bind_checkpointer(nb::module_& module) {
   nb::class_<CheckpointerOptions>(module, "CheckpointerOptions").def("__init__", &make_checkpointer_options);
   nb::class_<Self>(module, "Checkpointer")
       .def("__init__", &make_checkpointer)
+      .def("prepare", &prepare_to_save)
       .def("save", &save_step)
       .def("restore", &restore_step, nb::arg(), nb::arg(), nb::arg().none())
       .def("roll_back", waiting<std::int64_t>(&Checkpointer::roll_back))

@@ -25,6 +25,10 @@ struct MeshHandle {
 struct TensorHandle {
   Tensor tensor;
   std::vector<Export> exports;
+  /// Whether one of them is of an immutable array on a GPU, which cannot be donated while the export lasts.
+  bool prevents_donation = false;
+
+  [[nodiscard]] TensorHandle with(Tensor marked) const { return {std::move(marked), exports, prevents_donation}; }
 };
 
 /// Bytes that Python made before a save, or takes after a restore.
@@ -49,6 +53,7 @@ struct StateHandle {
 
   State state;
   std::vector<Export> exports;
+  bool prevents_donation = false;
   std::map<std::string, Value> values;
   /// By name and feed; per-rank state has no feed.
   std::map<std::pair<std::string, std::optional<std::int64_t>>, Slot> slots;

@@ -21,6 +21,7 @@ MeshOptions mesh_options(const nb::dict& given) {
   keywords.choose("transport", options.device.transport, {"automatic", "nccl", "mpi"});
   keywords.read("scratch_bytes", options.device.scratch_bytes);
   keywords.read("max_nccl_peers", options.device.max_nccl_peers);
+  keywords.read("min_nccl_bytes", options.device.min_nccl_bytes);
   keywords.finish();
   return options;
 }

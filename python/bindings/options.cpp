@@ -25,6 +25,7 @@ nb::dict common_fields(const Report& report) {
     slowest[phase.c_str()] = report_class("Slowest")(it.seconds, it.rank, lenient_text(it.host));
   }
   fields["slowest"] = slowest;
+  fields["device_bytes"] = report.device_bytes;
   fields["settings"] = settings_fields(report.settings);
   return fields;
 }

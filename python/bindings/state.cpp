@@ -10,6 +10,7 @@ using FeedId = std::optional<std::int64_t>;
 void add_tensor(StateHandle& self, std::string name, const TensorHandle& tensor) {
   self.state.add(std::move(name), tensor.tensor);
   self.exports.insert(self.exports.end(), tensor.exports.begin(), tensor.exports.end());
+  self.prevents_donation = self.prevents_donation || tensor.prevents_donation;
 }
 
 void add_value(StateHandle& self, const std::string& name, nb::handle object) {
@@ -40,6 +41,7 @@ nb::object restored_bytes(const StateHandle& self, const std::string& name, Feed
 void bind_state(nb::module_& module) {
   nb::class_<StateHandle>(module, "State")
       .def(nb::init<const MeshHandle&>())
+      .def_ro("prevents_donation", &StateHandle::prevents_donation)
       .def("add_tensor", &add_tensor)
       .def("add_value", &add_value, nb::arg(), nb::arg().none())
       .def("add_bytes", &add_bytes, nb::arg(), nb::arg().none(), nb::arg())

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -15,6 +16,8 @@ struct Borrowed {
 
   [[nodiscard]] Shape shape() const { return {memory.shape_ptr(), memory.shape_ptr() + memory.ndim()}; }
   [[nodiscard]] Shape strides() const { return {memory.stride_ptr(), memory.stride_ptr() + memory.ndim()}; }
+
+  [[nodiscard]] bool prevents_donation() const { return place == Memory::device && !writable; }
 
   [[nodiscard]] Buffer buffer(std::optional<std::size_t> bytes = std::nullopt) const {
     if (!writable) return {memory.data(), bytes, place};
@@ -74,7 +77,8 @@ TensorHandle from_pieces(const std::string& dtype, const Shape& shape,
     pieces.push_back({{start, array.shape()}, array.buffer(), array.strides()});
     exports.push_back(array.memory);
   }
-  return {Tensor::pieces(dtype_named(dtype), shape, std::move(pieces)), std::move(exports)};
+  return {Tensor::pieces(dtype_named(dtype), shape, std::move(pieces)), std::move(exports),
+          std::ranges::any_of(parts, [](const auto& part) { return part.second.prevents_donation(); })};
 }
 
 TensorHandle from_flat_range(const Borrowed& array, const Shape& shape, std::int64_t begin, std::int64_t end,
@@ -83,7 +87,9 @@ TensorHandle from_flat_range(const Borrowed& array, const Shape& shape, std::int
     throw Error(ErrorCode::invalid_argument, "a flat range needs a contiguous array of one dimension");
   }
   const auto box = within ? std::optional(Box{within->first, within->second}) : std::nullopt;
-  return {Tensor::flat_range(array.dtype, array.buffer(array.memory.nbytes()), shape, begin, end, box), {array.memory}};
+  return {Tensor::flat_range(array.dtype, array.buffer(array.memory.nbytes()), shape, begin, end, box),
+          {array.memory},
+          array.prevents_donation()};
 }
 
 }  // namespace
@@ -102,16 +108,11 @@ void bind_tensors(nb::module_& module) {
   nb::class_<TensorHandle>(module, "Tensor")
       .def_static("pieces", &from_pieces)
       .def_static("flat_range", &from_flat_range, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
-      .def("stored_as",
-           [](const TensorHandle& self, const std::string& dtype) {
-             return TensorHandle{self.tensor.stored_as(dtype_named(dtype)), self.exports};
-           })
-      .def("frozen",
-           [](const TensorHandle& self) {
-             return TensorHandle{self.tensor.frozen(), self.exports};
-           })
+      .def("stored_as", [](const TensorHandle& self,
+                           const std::string& dtype) { return self.with(self.tensor.stored_as(dtype_named(dtype))); })
+      .def("frozen", [](const TensorHandle& self) { return self.with(self.tensor.frozen()); })
       .def("annotated", [](const TensorHandle& self, const std::string& key, const std::string& value) {
-        return TensorHandle{self.tensor.annotated(key, value), self.exports};
+        return self.with(self.tensor.annotated(key, value));
       });
 }
 

@@ -2,7 +2,9 @@ from __future__ import annotations
 
 import math
 import os
+import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from datetime import datetime
@@ -68,6 +70,7 @@ class Checkpointer:
     def __init__(self, dir: PathLike, *, mesh: Mesh | None = None, **options: Unpack[CheckpointerOptions]) -> None:
         """Collective. Without `mesh`, all ranks of the job take part."""
         self._open = False
+        self._waits_for_donation: deque[tuple[int, float]] = deque(maxlen=2)  # the save in flight, and the one before
         self._mesh = mesh or world_mesh()
         native_options = self._mesh.together("open the run folder", lambda: self._native_options(dir, options))
         self._native = _core.Checkpointer(self._mesh._native, native_options)
@@ -76,6 +79,22 @@ class Checkpointer:
         self._open = True
         if options.get("handle_signals"):
             shield_forks(self._session)
+
+    def prepare(self, state: Any) -> None:
+        """Collective, and optional. Does now what the first save of a state with these arrays would do in its stall.
+
+        It plans, takes and pins the buffers, and starts NCCL if the save needs it. It stores nothing.
+        """
+        made: list[_core.State] = []
+
+        def make_state() -> _core.State:
+            made.append(Walk.for_save(self._mesh, "prepare to save", state).native)
+            return made[0]
+
+        try:
+            self._native.prepare(make_state)
+        finally:
+            self._session.release_if_staged()
 
     def save(
         self,
@@ -108,6 +127,8 @@ class Checkpointer:
             saved = self._native.save(step, make_state, {"force": force, "progress": progress, **metadata})
         finally:
             self._session.release_if_staged()
+        if saved:
+            self._allow_donation(step)
         if mistake:
             warnings.warn(f"{mistake}: a save would fail", RuntimeWarning, stacklevel=2)
         return saved
@@ -184,7 +205,10 @@ class Checkpointer:
     def last_report(self) -> StepReport | None:
         """Local. The last save that all ranks know to be durable."""
         fields = self._native.last_report()
-        return None if fields is None else StepReport(**fields)
+        if fields is None:
+            return None
+        fields["stall_seconds"] += dict(self._waits_for_donation).get(fields["step"], 0.0)
+        return StepReport(**fields)
 
     def last_restore_report(self) -> RestoreReport | None:
         """Local."""
@@ -223,6 +247,13 @@ class Checkpointer:
         # Ranks collect garbage at different times, so only a lone rank can close here. Otherwise MPI_Finalize does.
         if self._open and self._mesh.size == 1 and self._process == os.getpid():
             self.close()
+
+    def _allow_donation(self, step: int) -> None:
+        """On a GPU, a JAX step that donates a borrowed array raises. So such a save does not return before its copy."""
+        if any(state.prevents_donation for state in self._session.borrowed):
+            began = time.perf_counter()
+            self._session.wait_until_staged()
+            self._waits_for_donation.append((step, time.perf_counter() - began))
 
     def _native_options(self, dir: PathLike, options: CheckpointerOptions) -> _core.CheckpointerOptions:
         self._mesh._require_one_job()

@@ -30,6 +30,7 @@ class DeviceOptions(TypedDict, total=False):
     transport: Literal["automatic", "mpi", "nccl"]
     scratch_bytes: int
     max_nccl_peers: int
+    min_nccl_bytes: int
 
 
 class StorageOptions(TypedDict, total=False):

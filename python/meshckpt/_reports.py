@@ -39,6 +39,8 @@ class Report:
     """For each phase of any rank, and for the "stall" of a `Checkpointer`'s save. Equal on all ranks."""
     settings: dict[str, Setting] = field(default_factory=dict, kw_only=True)
     """By the name of the option, such as "alignment"."""
+    device_bytes: int = field(default=0, kw_only=True)
+    """The GPU memory that the mesh holds on this rank: for packing, and what NCCL took."""
 
 
 @dataclass(frozen=True)

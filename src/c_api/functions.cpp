@@ -218,6 +218,12 @@ int meshckpt_checkpointer_save(meshckpt_checkpointer* checkpointer, int64_t step
   });
 }
 
+int meshckpt_checkpointer_prepare(meshckpt_checkpointer* checkpointer, meshckpt_state* state) {
+  return status_of([&] {
+    objects().runs.get(checkpointer)->checkpointer.prepare([&] { return objects().states.get(state)->whole(); });
+  });
+}
+
 int meshckpt_checkpointer_wait(meshckpt_checkpointer* checkpointer) {
   return status_of([&] { objects().runs.get(checkpointer)->checkpointer.wait(); });
 }

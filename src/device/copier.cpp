@@ -4,21 +4,14 @@
 
 namespace meshckpt::internal {
 
-Copier::Copier(MeshContext& mesh, void* stream) : pools_(RankDevice::of(mesh).pools()) {
-  if (!pools_) return;
-  stream_ = pools_->borrow_stream();
-  try {
-    stream_->follow(static_cast<Gpu::Stream>(stream));
-  } catch (const Error& error) {
-    fail(error.code(), "cannot wait for the stream, which must be one of CUDA device {}: {}", pools_->gpu().index(),
-         error.cause());
-  }
+Copier::Copier(MeshContext& mesh) : device_(&RankDevice::of(mesh)) {
+  for (const Gpu* gpu : device_->gpus()) streams_.push_back(device_->borrow_stream(*gpu));
 }
 
 template <class Work>
-auto Copier::on_device(Work work) {
+void Copier::on_device(Work work) {
   try {
-    return work(stream());
+    if (!is_stopped_) work();
   } catch (...) {
     abandon();
     throw;
@@ -27,33 +20,48 @@ auto Copier::on_device(Work work) {
 
 void Copier::copy(const View& from, const View& to, NextRead next_read) {
   if (from.memory == Memory::host && to.memory == Memory::host) return copy_elements(from, to, next_read);
-  on_device([&](CopyStream& stream) { stream.copy(from, to); });
+  if (from.bytes() > 0) on_device([&] { stream_for(from.memory == Memory::device ? from : to).copy(from, to); });
 }
 
 void Copier::zero(const View& view) {
   if (view.memory == Memory::host) return zero_elements(view);
-  on_device([&](CopyStream& stream) { stream.zero(view); });
+  if (view.bytes() > 0) on_device([&] { stream_for(view).zero(view); });
 }
 
 Copier::Ticket Copier::mark() {
-  return stream_ ? on_device([](CopyStream& stream) { return stream.mark(); }) : 0;
+  Ticket ticket;
+  on_device([&] {
+    for (const auto& stream : streams_) ticket.push_back(stream->mark());
+  });
+  return ticket;
 }
 
-void Copier::wait(Ticket ticket) {
-  if (stream_) on_device([&](CopyStream& stream) { stream.wait(ticket); });
+void Copier::wait(const Ticket& ticket) {
+  on_device([&] {
+    for (std::size_t i = 0; i < ticket.size(); ++i) streams_[i]->wait(ticket[i]);
+  });
+}
+
+void Copier::stop() noexcept {
+  abandon();
+  is_stopped_ = true;
 }
 
 void Copier::abandon() noexcept {
-  if (stream_) stream_->abandon();
+  for (const auto& stream : streams_) stream->abandon();
 }
 
 HostBuffer Copier::host_buffer(std::int64_t bytes) const {
-  return pools_ ? pools_->borrow_pinned(bytes) : HostBuffer(bytes);
+  return device_ != nullptr ? device_->borrow_buffer(bytes) : HostBuffer(bytes);
 }
 
-CopyStream& Copier::stream() const {
-  if (!stream_) fail(ErrorCode::internal, "device memory was not located before it was copied");
-  return *stream_;
+CopyStream& Copier::stream_for(const View& view) const {
+  if (streams_.size() == 1) return *streams_.front();
+  const std::optional<DeviceAddress> address = Gpu::locate(view.data);
+  for (const auto& stream : streams_) {
+    if (address && address->device == stream->gpu().index()) return *stream;
+  }
+  fail(ErrorCode::internal, "device memory was not located before it was copied");
 }
 
 }  // namespace meshckpt::internal

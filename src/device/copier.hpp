@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "comm/mesh_context.hpp"
 #include "device/copy_stream.hpp"
@@ -10,42 +11,44 @@
 
 namespace meshckpt::internal {
 
-class DevicePools;
-
-/// Copies between views wherever they live, for one operation and one thread at a time. Work on device memory may still
-/// run when a call returns, but not once a call has thrown or the copier has ended.
+/// Copies between views wherever they live, for one operation and one thread at a time. Each device works by itself.
+/// That work may still run when a call returns, but not once a call has thrown or the copier has ended.
 class Copier {
  public:
-  using Ticket = CopyStream::Ticket;
+  /// One for each device.
+  using Ticket = std::vector<CopyStream::Ticket>;
 
   /// For host memory only.
   Copier() = default;
-  /// On the caller's thread, for the state that `RankDevice` was last told of. Work on the device starts after all that
-  /// `stream`, the caller's `cudaStream_t`, holds now.
-  Copier(MeshContext& mesh, void* stream);
+  /// On the caller's thread, for the state that `RankDevice` was last told of. Work on a device starts after all that
+  /// the caller's stream holds now.
+  explicit Copier(MeshContext& mesh);
 
-  /// Casts if the dtypes differ, except within a device.
+  /// Casts if the dtypes differ, except within a device. Never from one device to another.
   void copy(const View& from, const View& to, NextRead next_read = NextRead::soon);
   void zero(const View& view);
 
   /// Stands for all work so far.
   [[nodiscard]] Ticket mark();
-  void wait(Ticket ticket);
+  void wait(const Ticket& ticket);
   void finish() { wait(mark()); }
-  /// After a failure: returns once no work is running, whatever has become of it.
-  void abandon() noexcept;
+  /// For an operation that is bound to fail: returns once no work is running, and drops all later work on a device.
+  void stop() noexcept;
 
-  /// Scratch memory, which is pinned if the state has device tensors.
+  /// Scratch memory, which is pinned if the state has device tensors. On the thread that made the copier.
   [[nodiscard]] HostBuffer host_buffer(std::int64_t bytes) const;
-  /// For a state with device tensors.
-  [[nodiscard]] CopyStream& stream() const;
+  /// For a state on one device.
+  [[nodiscard]] CopyStream& stream() const { return *streams_.at(0); }
 
  private:
   template <class Work>
-  auto on_device(Work work);
+  void on_device(Work work);
+  [[nodiscard]] CopyStream& stream_for(const View& view) const;
+  void abandon() noexcept;
 
-  std::shared_ptr<DevicePools> pools_;
-  std::shared_ptr<CopyStream> stream_;
+  RankDevice* device_ = nullptr;
+  std::vector<std::shared_ptr<CopyStream>> streams_;
+  bool is_stopped_ = false;
 };
 
 }  // namespace meshckpt::internal

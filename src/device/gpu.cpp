@@ -8,11 +8,13 @@
 #include <cuda_runtime_api.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <map>
 #include <mutex>
 #include <string_view>
+#include <vector>
 
 #include "base/logger.hpp"
 #include "base/text.hpp"
@@ -35,10 +37,13 @@ struct Runtime {
   MESHCKPT_BIND(library, cudaDeviceGetPCIBusId);
   MESHCKPT_BIND(library, cudaDeviceSynchronize);
   MESHCKPT_BIND(library, cudaThreadExchangeStreamCaptureMode);
+  MESHCKPT_BIND(library, cudaMemGetInfo);
   MESHCKPT_BIND(library, cudaMalloc);
   MESHCKPT_BIND(library, cudaFree);
   MESHCKPT_BIND(library, cudaHostAlloc);
   MESHCKPT_BIND(library, cudaFreeHost);
+  MESHCKPT_BIND(library, cudaHostRegister);
+  MESHCKPT_BIND(library, cudaHostUnregister);
   MESHCKPT_BIND(library, cudaStreamCreateWithFlags);
   MESHCKPT_BIND(library, cudaStreamDestroy);
   MESHCKPT_BIND(library, cudaStreamSynchronize);
@@ -73,6 +78,9 @@ struct Driver {
   MESHCKPT_BIND(library, cuCtxPushCurrent);
   MESHCKPT_BIND(library, cuCtxPopCurrent);
   MESHCKPT_BIND(library, cuPointerGetAttributes);
+#if CUDA_VERSION >= 13000
+  MESHCKPT_BIND_IF_PRESENT(library, cuMemcpyBatchAsync);
+#endif
 
   void check(CUresult result, std::string_view call) const {
     if (result == CUDA_SUCCESS) return;
@@ -108,6 +116,10 @@ cudaMemcpyKind direction(const Pitched& from, const Pitched& to) {
   return to.memory == Memory::host ? cudaMemcpyDeviceToHost : cudaMemcpyDeviceToDevice;
 }
 
+bool is_one_row_to_host(const DeviceCopy& copy) {
+  return copy.to.memory == Memory::host && copy.extent.height == 1 && copy.extent.depth == 1;
+}
+
 cudaPitchedPtr pitched_pointer(const Pitched& place) {
   const auto pitch = static_cast<std::size_t>(place.pitch);
   return {place.data, pitch, pitch, static_cast<std::size_t>(place.rows)};
@@ -133,6 +145,13 @@ class CudaGpu final : public Gpu {
     return id.data();
   }
 
+  [[nodiscard]] std::int64_t free_bytes() const override {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    MESHCKPT_CUDA_CALL(cudaMemGetInfo, &free, &total);
+    return static_cast<std::int64_t>(free);
+  }
+
   [[nodiscard]] Owned<std::byte> allocate(std::int64_t bytes) const override {
     const Scope scope(*this);
     void* data = nullptr;
@@ -149,6 +168,17 @@ class CudaGpu final : public Gpu {
     return own(static_cast<std::byte*>(data), runtime_.cudaFreeHost, "cudaFreeHost");
   }
 
+  [[nodiscard]] Owned<std::byte> pin(const Owned<std::byte>& memory, std::int64_t bytes) const override {
+    MESHCKPT_CUDA_CALL(cudaHostRegister, memory.get(), bytes, cudaHostRegisterPortable);
+    // Pages that stay registered must stay mapped, or copies to whatever is mapped there next would miss it.
+    const auto unpin = [this, mapping = new Owned<std::byte>(memory)](std::byte* data) {
+      const cudaError_t result = runtime_.cudaHostUnregister(data);
+      if (result == cudaSuccess) delete mapping;
+      return result;
+    };
+    return own(memory.get(), unpin, "cudaHostUnregister");
+  }
+
   [[nodiscard]] Owned<CUstream_st> create_stream() const override {
     Stream stream = nullptr;
     MESHCKPT_CUDA_CALL(cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking);
@@ -163,21 +193,17 @@ class CudaGpu final : public Gpu {
 
   void stop_freeing() const noexcept override { frees_ = false; }
 
-  void copy(const Pitched& from, const Pitched& to, const Extent& extent, Stream stream) const override {
-    const cudaMemcpyKind kind = direction(from, to);
-    if (extent.depth > 1) {
-      cudaMemcpy3DParms parameters = {};
-      parameters.srcPtr = pitched_pointer(from);
-      parameters.dstPtr = pitched_pointer(to);
-      parameters.extent = {static_cast<std::size_t>(extent.width), static_cast<std::size_t>(extent.height),
-                           static_cast<std::size_t>(extent.depth)};
-      parameters.kind = kind;
-      MESHCKPT_CUDA_CALL(cudaMemcpy3DAsync, &parameters, stream);
-    } else if (extent.height > 1) {
-      MESHCKPT_CUDA_CALL(cudaMemcpy2DAsync, to.data, to.pitch, from.data, from.pitch, extent.width, extent.height, kind,
-                         stream);
-    } else {
-      MESHCKPT_CUDA_CALL(cudaMemcpyAsync, to.data, from.data, extent.width, kind, stream);
+  void copy_all(std::span<const DeviceCopy> copies, Stream stream) const override {
+    const Scope scope(*this);
+    while (!copies.empty()) {
+      const std::span<const DeviceCopy> run(copies.begin(),
+                                            std::find_if_not(copies.begin() + 1, copies.end(), [&](const auto& next) {
+                                              return is_one_row_to_host(copies.front()) && is_one_row_to_host(next);
+                                            }));
+      if (run.size() == 1 || !queue_as_batch(run, stream)) {
+        for (const DeviceCopy& one : run) queue(one, stream);
+      }
+      copies = copies.subspan(run.size());
     }
   }
 
@@ -211,6 +237,62 @@ class CudaGpu final : public Gpu {
   void wait_until_idle() const override { MESHCKPT_CUDA_CALL(cudaDeviceSynchronize); }
 
  private:
+  /// Within a scope. CUDA may refuse a pitch that it did not choose: then the slices or the rows go one by one.
+  void queue(const DeviceCopy& copy, Stream stream) const {  // NOLINT(misc-no-recursion): twice at most
+    const auto& [from, to, extent] = copy;
+    const cudaMemcpyKind kind = direction(from, to);
+    const bool has_slices = extent.depth > 1;
+    if (!has_slices && extent.height == 1) {
+      return runtime_.check(runtime_.cudaMemcpyAsync(to.data, from.data, extent.width, kind, stream),
+                            "cudaMemcpyAsync");
+    }
+    cudaMemcpy3DParms box = {};
+    box.srcPtr = pitched_pointer(from);
+    box.dstPtr = pitched_pointer(to);
+    box.extent = {static_cast<std::size_t>(extent.width), static_cast<std::size_t>(extent.height),
+                  static_cast<std::size_t>(extent.depth)};
+    box.kind = kind;
+    const cudaError_t result = has_slices ? runtime_.cudaMemcpy3DAsync(&box, stream)
+                                          : runtime_.cudaMemcpy2DAsync(to.data, to.pitch, from.data, from.pitch,
+                                                                       extent.width, extent.height, kind, stream);
+    if (result != cudaErrorInvalidPitchValue && result != cudaErrorInvalidValue) {
+      return runtime_.check(result, has_slices ? "cudaMemcpy3DAsync" : "cudaMemcpy2DAsync");
+    }
+    static_cast<void>(runtime_.cudaGetLastError());
+    DeviceCopy part{from, to, {extent.width, has_slices ? extent.height : 1}};
+    for (std::int64_t left = has_slices ? extent.depth : extent.height; left > 0; --left) {
+      queue(part, stream);
+      part.from.data += from.pitch * (has_slices ? from.rows : 1);
+      part.to.data += to.pitch * (has_slices ? to.rows : 1);
+    }
+  }
+
+  /// Within a scope: one call for many rows. False before CUDA 13, or if the driver lacks it.
+  [[nodiscard]] bool queue_as_batch([[maybe_unused]] std::span<const DeviceCopy> rows,
+                                    [[maybe_unused]] Stream stream) const {
+#if CUDA_VERSION >= 13000
+    if (driver_.cuMemcpyBatchAsync == nullptr) return false;
+    std::vector<CUdeviceptr> targets;
+    std::vector<CUdeviceptr> sources;
+    std::vector<std::size_t> sizes;
+    for (const DeviceCopy& row : rows) {
+      targets.push_back(reinterpret_cast<CUdeviceptr>(row.to.data));
+      sources.push_back(reinterpret_cast<CUdeviceptr>(row.from.data));
+      sizes.push_back(row.extent.width);
+    }
+    CUmemcpyAttributes in_stream_order = {};
+    in_stream_order.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+    std::size_t from_first = 0;
+    const CUresult result = driver_.cuMemcpyBatchAsync(targets.data(), sources.data(), sizes.data(), rows.size(),
+                                                       &in_stream_order, &from_first, 1, stream);
+    if (result == CUDA_ERROR_NOT_SUPPORTED) return false;
+    driver_.check(result, "cuMemcpyBatchAsync");
+    return true;
+#else
+    return false;
+#endif
+  }
+
   /// In the relaxed mode, a background save does not spoil a CUDA graph that the training thread is capturing.
   [[nodiscard]] int enter() const override {
     driver_.check(driver_.cuCtxPushCurrent(context_), "cuCtxPushCurrent");

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "meshckpt/device.hpp"
@@ -26,6 +27,12 @@ struct Pitched {
   Memory memory = Memory::device;
   std::int64_t pitch = 0;
   std::int64_t rows = 0;
+};
+
+struct DeviceCopy {
+  Pitched from;
+  Pitched to;
+  Extent extent;
 };
 
 /// The largest pitch that every CUDA device takes.
@@ -82,10 +89,15 @@ class Gpu {
   /// The PCI address, which names the GPU within its node whatever `CUDA_VISIBLE_DEVICES` says.
   [[nodiscard]] virtual std::string bus_id() const = 0;
 
-  /// Allocating and freeing may wait for all work on the device.
+  /// Of the whole device, whichever process uses the rest.
+  [[nodiscard]] virtual std::int64_t free_bytes() const = 0;
+
+  /// Allocating, pinning and freeing may wait for all work on the device.
   [[nodiscard]] virtual Owned<std::byte> allocate(std::int64_t bytes) const = 0;
   /// Host memory that copies reach without staging, aligned to a page.
   [[nodiscard]] virtual Owned<std::byte> allocate_pinned(std::int64_t bytes) const = 0;
+  /// The same for pages that are mapped already, for all devices. The result keeps `memory` alive.
+  [[nodiscard]] virtual Owned<std::byte> pin(const Owned<std::byte>& memory, std::int64_t bytes) const = 0;
   /// A stream that is not ordered with the default stream.
   [[nodiscard]] virtual Owned<CUstream_st> create_stream() const = 0;
   /// An event whose waiters sleep.
@@ -94,8 +106,12 @@ class Gpu {
   /// From now on, what is `Owned` is leaked and not freed.
   virtual void stop_freeing() const noexcept = 0;
 
-  /// These four only queue work. `zero` takes a depth of 1.
-  virtual void copy(const Pitched& from, const Pitched& to, const Extent& extent, Stream stream) const = 0;
+  /// These only queue work. Copies to the host must not write the same bytes. `zero` takes a depth of 1.
+  virtual void copy_all(std::span<const DeviceCopy> copies, Stream stream) const = 0;
+  void copy(const Pitched& from, const Pitched& to, const Extent& extent, Stream stream) const {
+    const DeviceCopy only{from, to, extent};
+    copy_all({&only, 1}, stream);
+  }
   virtual void zero(const Pitched& to, const Extent& extent, Stream stream) const = 0;
   virtual void record(Event event, Stream stream) const = 0;
   virtual void order_after(Event event, Stream stream) const = 0;

@@ -3,7 +3,9 @@
 #include <sys/mman.h>
 
 #include "base/errors.hpp"
+#include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "device/gpu.hpp"
 
 namespace meshckpt::internal {
 
@@ -15,6 +17,15 @@ HostBuffer::HostBuffer(std::int64_t bytes) : size_(bytes) {
   (void)::madvise(pages, bytes, MADV_HUGEPAGE);
   // Or every page would be copied on its next write after the job forks a data loader.
   (void)::madvise(pages, bytes, MADV_DONTFORK);
+}
+
+void HostBuffer::pin(const Gpu& gpu) {
+  memory_ = gpu.pin(memory_, size_);
+  is_pinned_ = true;
+}
+
+void HostBuffer::touch() const noexcept {
+  for (std::int64_t at = 0; at < size() && !is_pinned_; at += 4 * kib) data()[at] = {};
 }
 
 }  // namespace meshckpt::internal

@@ -7,14 +7,16 @@
 
 namespace meshckpt::internal {
 
+class Gpu;
+
 /// Page-aligned host memory.
 class HostBuffer {
  public:
   HostBuffer() = default;
   /// In huge pages where the system allows. A page costs nothing until it is touched. Throws `out_of_memory`.
   explicit HostBuffer(std::int64_t bytes);
-  HostBuffer(std::shared_ptr<std::byte> pinned, std::int64_t bytes)
-      : memory_(std::move(pinned)), size_(bytes), is_pinned_(true) {}
+  /// Memory that has another owner.
+  HostBuffer(std::shared_ptr<std::byte> lent, std::int64_t bytes) : memory_(std::move(lent)), size_(bytes) {}
   HostBuffer(HostBuffer&&) = default;
   HostBuffer& operator=(HostBuffer&&) = default;
   ~HostBuffer() = default;
@@ -22,6 +24,11 @@ class HostBuffer {
   [[nodiscard]] std::byte* data() const noexcept { return memory_.get(); }
   [[nodiscard]] std::int64_t size() const noexcept { return memory_ ? size_ : 0; }
   [[nodiscard]] bool is_pinned() const noexcept { return is_pinned_; }
+
+  /// For all GPUs, until the buffer ends. If it throws, the buffer stays as it was.
+  void pin(const Gpu& gpu);
+  /// Has the system provide all pages now, and spoils the contents.
+  void touch() const noexcept;
 
  private:
   std::shared_ptr<std::byte> memory_;

@@ -75,6 +75,10 @@ class Communicator final : public Nccl {
   void join(const ncclUniqueId& id, int size, int rank) {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 17, 0)
+    // Each channel takes 12 MiB for each peer, and NVLink would get 32. One is faster than any storage.
+    config.maxCTAs = 1;
+#endif
     const Gpu::Scope scope(gpu_);
     MESHCKPT_NCCL_CALL(ncclCommInitRankConfig, &comm_, size, id, rank, &config);
   }
@@ -87,8 +91,12 @@ class Communicator final : public Nccl {
     return state == ncclSuccess;
   }
 
-  [[nodiscard]] void* handle() const noexcept override { return comm_; }
-  [[nodiscard]] const Gpu& gpu() const noexcept override { return gpu_; }
+  [[nodiscard]] void* handle() const noexcept override {
+    return comm_;
+  }
+  [[nodiscard]] const Gpu& gpu() const noexcept override {
+    return gpu_;
+  }
 
   [[nodiscard]] int size() const override {
     int size = 0;

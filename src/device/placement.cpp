@@ -46,11 +46,14 @@ void GpuFinder::check(const View& view) {
     fail(ErrorCode::invalid_argument, "it is on CUDA device {}, but the mesh's options name device {}", address->device,
          wanted_);
   }
-  if (found_ >= 0 && address->device != found_) {
-    fail(ErrorCode::invalid_argument, "it is on CUDA device {} and other tensors on {}  (run one rank per device)",
-         address->device, found_);
-  }
-  found_ = address->device;
+  found_.insert(address->device);
+}
+
+std::vector<const Gpu*> GpuFinder::gpus() const {
+  std::vector<const Gpu*> gpus;
+  gpus.reserve(found_.size());
+  for (const int device : found_) gpus.push_back(&Gpu::at(device));
+  return gpus;
 }
 
 }  // namespace meshckpt::internal

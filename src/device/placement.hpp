@@ -1,6 +1,8 @@
 #pragma once
 
+#include <set>
 #include <string_view>
+#include <vector>
 
 #include "device/gpu.hpp"
 #include "geometry/view.hpp"
@@ -12,21 +14,21 @@ namespace meshckpt::internal {
 /// the launcher does not give that.
 [[nodiscard]] int choose_device(const DeviceOptions& options, int rank);
 
-/// Finds the one GPU that holds a rank's device tensors, and refuses memory that is not of the kind it is said to be.
+/// Finds the GPUs that hold a rank's device tensors, and refuses memory that is not of the kind it is said to be.
 class GpuFinder {
  public:
   explicit GpuFinder(const DeviceOptions& options) : wanted_(options.device) {}
 
   /// For a view that is not empty. Throws `invalid_argument` about `name`, or `unsupported` where CUDA is missing.
   void add(std::string_view name, const View& view);
-  /// Null if no view was in device memory.
-  [[nodiscard]] const Gpu* gpu() const { return found_ < 0 ? nullptr : &Gpu::at(found_); }
+  /// None if no view was in device memory.
+  [[nodiscard]] std::vector<const Gpu*> gpus() const;
 
  private:
   void check(const View& view);
 
   int wanted_;
-  int found_ = -1;
+  std::set<int> found_;
   bool cuda_in_use_ = Gpu::in_use();
 };
 

@@ -1,54 +1,129 @@
 #include "device/rank_device.hpp"
 
+#include <algorithm>
 #include <bit>
+#include <mutex>
+
+#include "base/text.hpp"
 
 namespace meshckpt::internal {
+namespace {
 
-HostBuffer DevicePools::borrow_pinned(std::int64_t bytes) {
-  if (bytes == 0) return {};
-  const std::scoped_lock lock(mutex_);
-  auto found = pinned_.lower_bound(bytes);
-  if (found == pinned_.end()) {
-    // The new buffer replaces one that is too small, so the pool never holds more than were in use at once.
-    if (!pinned_.empty()) pinned_.erase(pinned_.begin());
-    const auto capacity = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(std::max(bytes, 64 * kib)));
-    found = pinned_.emplace(capacity, gpu_.allocate_pinned(capacity));
+/// A job that keeps a receive posted does so at every call, and should not pay the longer wait each time.
+constexpr Seconds first_patience{2};
+constexpr Seconds later_patience{0.1};
+
+template <class Work>
+void on_callers_stream(const Gpu& gpu, Work work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    fail(error.code(), "cannot wait for the stream, which must be one of CUDA device {}: {}", gpu.index(),
+         error.cause());
   }
-  auto entry = std::move(*found);
-  pinned_.erase(found);
-  std::byte* data = entry.second.get();
-  auto give_back = [pools = shared_from_this(), entry = std::move(entry)](std::byte* /*data*/) {
-    const std::scoped_lock again(pools->mutex_);
-    pools->pinned_.insert(entry);
-  };
-  return {std::shared_ptr<std::byte>(data, std::move(give_back)), bytes};
 }
 
-std::shared_ptr<CopyStream> DevicePools::borrow_stream() {
-  const std::scoped_lock lock(mutex_);
-  if (streams_.empty()) streams_.push_back(std::make_shared<CopyStream>(gpu_));
-  const std::shared_ptr<CopyStream> stream = std::move(streams_.back());
-  streams_.pop_back();
-  return {stream.get(), [pools = shared_from_this(), stream](CopyStream* /*same*/) {
-            stream->abandon();
-            const std::scoped_lock again(pools->mutex_);
-            pools->streams_.push_back(stream);
-          }};
-}
+}  // namespace
+
+struct RankDevice::Pools {
+  /// The smallest that is large enough, or else one to replace. So there are never more than were in use at once.
+  HostBuffer take_buffer(std::int64_t bytes) {
+    const std::scoped_lock lock(mutex);
+    if (buffers.empty()) return {};
+    const auto fitting = buffers.lower_bound(bytes);
+    return std::move(buffers.extract(fitting != buffers.end() ? fitting : buffers.begin()).mapped());
+  }
+
+  std::shared_ptr<CopyStream> take_stream(const Gpu& gpu) {
+    const std::scoped_lock lock(mutex);
+    const auto spare = streams.extract(&gpu);
+    return spare ? spare.mapped() : std::make_shared<CopyStream>(gpu);
+  }
+
+  std::mutex mutex;
+  std::multimap<std::int64_t, HostBuffer> buffers;
+  std::multimap<const Gpu*, std::shared_ptr<CopyStream>> streams;
+};
+
+RankDevice::RankDevice(Logger log) : log_(std::move(log)), pools_(std::make_shared<Pools>()) {}
 
 RankDevice& RankDevice::of(MeshContext& mesh) {
   std::shared_ptr<RankDevice>& device = mesh.kept().device;
-  if (!device) device = std::make_shared<RankDevice>();
+  if (!device) device = std::make_shared<RankDevice>(mesh.log());
   return *device;
 }
 
-void RankDevice::use(const Gpu* gpu) {
-  if (gpu != nullptr && (!pools_ || &pools_->gpu() != gpu)) pools_ = std::make_shared<DevicePools>(*gpu);
-  in_use_ = gpu != nullptr;
+void RankDevice::use(std::vector<const Gpu*> gpus, Gpu::Stream stream) {
+  if (gpus.size() > 1 && stream != nullptr) {
+    fail(ErrorCode::invalid_argument,
+         "a stream belongs to one CUDA device, but the tensors are on {}  (give no stream, and have each device's "
+         "default stream wait for your work)",
+         gpus.size());
+  }
+  gpus_ = std::move(gpus);
+  stream_ = stream;
+  if (is_idle_) was_busy_last_time_ = !*is_idle_;
+  is_idle_.reset();
 }
 
-HostBuffer RankDevice::staging_buffer(std::int64_t bytes) const {
-  return in_use_ && bytes > 0 ? HostBuffer(gpu()->allocate_pinned(bytes), bytes) : HostBuffer(bytes);
+bool RankDevice::falls_idle() {
+  return is_idle_ ? *is_idle_ : falls_idle_within(was_busy_last_time_ ? later_patience : first_patience);
+}
+
+bool RankDevice::falls_idle_within(Seconds patience) {
+  if (gpus_.empty() || is_idle_ == true) return true;
+  for (const Gpu* gpu : gpus_) on_callers_stream(*gpu, [&] { gpu->wait(stream_); });
+  const auto limit = Clock::now() + std::chrono::duration_cast<Clock::duration>(patience);
+  is_idle_ = std::ranges::all_of(
+      gpus_, [&](const Gpu* gpu) { return idle_watches_.try_emplace(gpu, *gpu).first->second.is_idle_by(limit); });
+  if (*is_idle_) outgrown_.clear();
+  return *is_idle_;
+}
+
+void RankDevice::fit(HostBuffer& buffer, std::int64_t bytes) {
+  if (buffer.size() < bytes) {
+    if (buffer.is_pinned() && !falls_idle()) outgrown_.push_back(std::exchange(buffer, {}));
+    buffer = HostBuffer();  // first, so that the two are never held at once
+    buffer = HostBuffer(bytes);
+  }
+  if (!gpus_.empty() && bytes > 0 && !buffer.is_pinned()) pin(buffer);
+}
+
+void RankDevice::pin(HostBuffer& buffer) {
+  FirstFailure failure;
+  if (falls_idle() && failure.attempt([&] { buffer.pin(*gpus_.front()); })) return;
+  if (std::exchange(has_warned_, true)) return;
+  log_.warning(fmt::format("copies from and to the GPU are slower, since {} of host memory cannot be pinned: {}",
+                           format_bytes(buffer.size()),
+                           failure.error()
+                               ? failure.error()->cause()
+                               : "the job's work on the GPU does not end  (call prepare while it is idle)"));
+}
+
+HostBuffer RankDevice::borrow_buffer(std::int64_t bytes) {
+  if (gpus_.empty() || bytes == 0) return HostBuffer(bytes);
+  const auto capacity = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(std::max(bytes, 64 * kib)));
+  const std::shared_ptr<HostBuffer> buffer(new HostBuffer(pools_->take_buffer(capacity)),
+                                           [pools = pools_](HostBuffer* back) {
+                                             const std::unique_ptr<HostBuffer> ended(back);
+                                             const std::scoped_lock lock(pools->mutex);
+                                             pools->buffers.emplace(ended->size(), std::move(*ended));
+                                           });
+  fit(*buffer, capacity);
+  return {std::shared_ptr<std::byte>(buffer, buffer->data()), bytes};
+}
+
+std::shared_ptr<CopyStream> RankDevice::borrow_stream(const Gpu& gpu) {
+  const std::shared_ptr<CopyStream> stream = pools_->take_stream(gpu);
+  std::shared_ptr<CopyStream> lent(stream.get(), [pools = pools_, stream](CopyStream* /*same*/) {
+    stream->abandon();
+    stream->bounce_through({});
+    const std::scoped_lock lock(pools->mutex);
+    pools->streams.emplace(&stream->gpu(), stream);
+  });
+  lent->bounce_through(borrow_buffer(CopyStream::usual_bounce_bytes));
+  on_callers_stream(gpu, [&] { lent->follow(stream_); });
+  return lent;
 }
 
 }  // namespace meshckpt::internal

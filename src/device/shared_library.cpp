@@ -31,8 +31,12 @@ SharedLibrary SharedLibrary::open(const std::vector<std::string>& sonames, const
   fail(ErrorCode::unsupported, "{}", first_reason);
 }
 
+void* SharedLibrary::find(const char* name) const noexcept {
+  return dlsym(handle_, name);
+}
+
 void* SharedLibrary::symbol(const char* name) const {
-  void* address = dlsym(handle_, name);
+  void* address = find(name);
   if (address == nullptr) fail(ErrorCode::unsupported, "{} is too old: it lacks {}", name_, name);
   return address;
 }

@@ -18,6 +18,8 @@ class SharedLibrary {
 
   /// Throws `unsupported` if the library lacks `name`.
   [[nodiscard]] void* symbol(const char* name) const;
+  /// Null if it does.
+  [[nodiscard]] void* find(const char* name) const noexcept;
 
  private:
   SharedLibrary(void* handle, std::string name);
@@ -33,3 +35,7 @@ class SharedLibrary {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name being declared
 #define MESHCKPT_BIND(library, function) \
   decltype(&::function) function = reinterpret_cast<decltype(&::function)>((library).symbol(MESHCKPT_QUOTE(function)))
+/// The same, but null if the library lacks it.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): as above
+#define MESHCKPT_BIND_IF_PRESENT(library, function) \
+  decltype(&::function) function = reinterpret_cast<decltype(&::function)>((library).find(MESHCKPT_QUOTE(function)))

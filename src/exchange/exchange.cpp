@@ -37,7 +37,7 @@ void Exchange::take_buffers() {
   RoundList host_rounds;
   RoundList device_rounds;
   for (const Round* round : setup_.rounds) (stays_on_device(*round) ? device_rounds : host_rounds).push_back(round);
-  copier_ = setup_.in_background ? std::make_unique<Copier>() : std::make_unique<Copier>(setup_.mesh, setup_.stream);
+  copier_ = setup_.in_background ? std::make_unique<Copier>() : std::make_unique<Copier>(setup_.mesh);
   mpi_ =
       std::make_unique<MpiTransport>(setup_.channel, setup_.plan, setup_.held_memory, host_rounds, *copier_, failure_);
   nccl_ =
@@ -60,9 +60,12 @@ void Exchange::open_nccl() {
   const std::vector<std::uint8_t> too_wide = units_with_too_many_peers(setup_.mesh, setup_.plan, rounds);
   std::erase_if(rounds, [&](const Round* round) { return too_wide[round->unit] != 0; });
 
-  NcclNeeds needs = NcclTransport::needs_of(rounds, RankDevice::of(setup_.mesh).gpu());
+  NcclNeeds needs = NcclTransport::needs_of(rounds, RankDevice::of(setup_.mesh).gpus());
   needs.leaves_units_out = std::ranges::count(too_wide, 1) > 0;
-  if (!NcclLinks::of(setup_.mesh).open(needs)) return;
+  if (const std::optional<std::string> why_not = NcclLinks::of(setup_.mesh).open(needs)) {
+    setup_.report.settings["transport"] = {"mpi", *why_not};
+    return;
+  }
   for (std::size_t unit = 0; unit < units.size(); ++unit)
     nccl_units_.push_back(units[unit].on_device && too_wide[unit] == 0);
 }
@@ -72,6 +75,7 @@ void Exchange::name_transport() {
   std::string& name = setup_.report.transport;
   if (!nccl_units_.empty()) name = std::ranges::count(nccl_units_, false) == 0 ? "nccl" : "mpi+nccl";
   if (name.empty()) name = "mpi";
+  if (!setup_.in_background) setup_.report.device_bytes = NcclLinks::device_bytes_of(setup_.mesh);
 }
 
 // In `active_`, the rounds that are being written come first, and then the `in_transport` that are being gathered.

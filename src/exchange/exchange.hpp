@@ -34,9 +34,7 @@ class Exchange {
     const Plan& plan;
     const HeldMemory& held_memory;
     RoundList rounds;
-    /// The caller's `cudaStream_t`.
-    void* stream = nullptr;
-    /// Gets the bytes sent, the transport, and the seconds of "exchange".
+    /// Gets the bytes sent, the transport, its device memory, and the seconds of "exchange".
     Report& report;
     ProgressMeter* meter = nullptr;
     /// On a thread of our own. `held_memory` is all in host memory, and neither CUDA nor NCCL is called.

@@ -19,6 +19,15 @@ Checkpointer::~Checkpointer() {
   if (manager_) manager_->end();
 }
 
+void Checkpointer::prepare(const State& state) {
+  manager_->prepare([&]() -> const State& { return state; });
+}
+
+void Checkpointer::prepare(const std::function<State()>& make_state) {
+  std::optional<State> state;
+  manager_->prepare([&]() -> const State& { return state.emplace(make_state()); });
+}
+
 bool Checkpointer::save(std::int64_t step, const State& state, const StepOptions& options) {
   return manager_->save(
       step, [&]() -> const State& { return state; }, options);

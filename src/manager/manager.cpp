@@ -32,6 +32,15 @@ bool Manager::save(std::int64_t step, const StateProvider& provider, const StepO
   return saves;
 }
 
+void Manager::prepare(const StateProvider& provider) {
+  require_writer("prepare");
+  wait();
+  doing("prepare to save in " + options_.dir.string(), [&] {
+    mesh_.channel().agree("prepare");
+    saver_->prepare(run_.path(marks_.latest.value_or(0)), callers_state(mesh_, provider));
+  });
+}
+
 bool Manager::poll() {
   require_open();
   vote({.call = Vote::Call::poll});

@@ -26,6 +26,7 @@ class Manager : public std::enable_shared_from_this<Manager> {
  public:
   Manager(const Mesh& mesh, const CheckpointerOptions& options);
 
+  void prepare(const StateProvider& provider);
   bool save(std::int64_t step, const StateProvider& provider, const StepOptions& options);
   std::optional<std::int64_t> restore(const MakeStateFor& make_state, const RestoreOptions& options);
   std::optional<std::int64_t> restore_next(const MakeStateFor& make_state, Seconds timeout,

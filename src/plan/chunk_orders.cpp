@@ -23,37 +23,27 @@ PartsByRank parts_of(const Partners& partners) {
   return parts;
 }
 
-std::int64_t count_peers(int owner, const PartsByRank& parts, Parties& parties) {
-  std::int64_t peers = 0;
-  for (const auto& entry : parts) {
-    const Party* party = parties.party_of(entry.first);
-    const std::span<const int> ranks = party != nullptr ? std::span(party->ranks) : std::span(&entry.first, 1);
-    peers += std::ssize(ranks) - (std::ranges::binary_search(ranks, owner) ? 1 : 0);
-  }
-  return peers;
-}
-
 /// The ranks of a party that the owner deals with, which include itself if it is one of them.
 std::vector<int> reached_by_owner(const Party& party, const HolderOrder& order) {
-  if (!order.is_relayed) return party.ranks;
-  std::vector<int> ranks = party.tree.receivers_from(order.owner, order.turn());
+  if (order.entry >= 0 && order.entry != order.owner) return {order.entry};
+  std::vector<int> ranks = order.entry >= 0 ? std::get<FixedTree>(party.tree).neighbours_of(order.owner)
+                                            : std::get<TwinTree>(party.tree).receivers_from(order.owner, order.turn());
   if (std::ranges::binary_search(party.ranks, order.owner)) ranks.push_back(order.owner);
   return ranks;
 }
 
 }  // namespace
 
-void order_chunk(const Plan& plan, std::uint32_t unit, std::uint32_t round, const Chunk& chunk,
-                 const Partners& partners, const PlanRules& rules, Parties& parties, std::map<int, Orders>& orders) {
+void order_chunk(std::uint32_t unit, std::uint32_t round, const Chunk& chunk, const Partners& partners,
+                 const PlanRules& rules, Parties& parties, std::map<int, Orders>& orders) {
   OwnerOrder for_owner{unit, round, chunk.spans};
   for (const Share& share : chunk.shares) for_owner.shards.push_back({share.shard->tensor, share.shard->region, {}});
-  const PartsByRank by_rank = parts_of(partners);
-  const bool is_for_nccl =
-      plan.units[unit].on_device && count_peers(chunk.owner, by_rank, parties) <= rules.most_nccl_peers;
-  for (const auto& [partner, parts] : by_rank) {
+  for (const auto& [partner, parts] : parts_of(partners)) {
     Party* const party = parties.party_of(partner);
     HolderOrder order{.unit = unit, .round = round, .owner = chunk.owner};
-    order.is_relayed = party != nullptr && !is_for_nccl;
+    if (party != nullptr && std::holds_alternative<FixedTree>(party->tree)) {
+      order.entry = parties.entry_to(*party, chunk.owner);
+    }
     const std::vector<int> reached = party != nullptr ? reached_by_owner(*party, order) : std::vector{partner};
     for (const Part& part : parts) {
       for (const int rank : reached) for_owner.shards[part.share].holders.push_back({rank, part.piece});

@@ -14,7 +14,7 @@ namespace meshckpt::internal {
 using Partners = std::vector<std::span<const Holder>>;
 
 /// Tells the owner of a chunk and its partners what to do in `round`.
-void order_chunk(const Plan& plan, std::uint32_t unit, std::uint32_t round, const Chunk& chunk,
-                 const Partners& partners, const PlanRules& rules, Parties& parties, std::map<int, Orders>& orders);
+void order_chunk(std::uint32_t unit, std::uint32_t round, const Chunk& chunk, const Partners& partners,
+                 const PlanRules& rules, Parties& parties, std::map<int, Orders>& orders);
 
 }  // namespace meshckpt::internal

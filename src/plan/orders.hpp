@@ -65,11 +65,11 @@ struct HolderOrder {
   Span span = {};
   /// Whether it is in one message with the order before it.
   bool continues = false;
-  /// Whether the message goes along the `TwinTree` of a party.
-  bool is_relayed = false;
+  /// For a party: the twin at which the message enters its `FixedTree`, or -1 if it goes along its `TwinTree`.
+  int entry = -1;
 
   [[nodiscard]] std::size_t turn() const noexcept { return static_cast<std::size_t>(owner) + unit + round; }
-  static auto fields(auto& s) { return std::tie(s.unit, s.round, s.owner, s.piece, s.span, s.continues, s.is_relayed); }
+  static auto fields(auto& s) { return std::tie(s.unit, s.round, s.owner, s.piece, s.span, s.continues, s.entry); }
 };
 
 /// Evenly spaced ranks, as along an axis of a mesh.

@@ -26,7 +26,7 @@ std::vector<RankRun> runs_of(std::span<const int> ranks) {
 
 }  // namespace
 
-Parties::Parties(std::span<const std::vector<TwinShard>> groups, std::span<const int> nodes) {
+Parties::Parties(std::span<const std::vector<TwinShard>> groups, std::span<const int> nodes, bool with_fixed_trees) {
   // Shards by their numbers, each with the rank's piece.
   using Wants = std::vector<std::pair<std::size_t, std::uint32_t>>;
   std::vector<const TwinShard*> shards;
@@ -41,7 +41,13 @@ Parties::Parties(std::span<const std::vector<TwinShard>> groups, std::span<const
   for (auto& [rank, wants] : by_rank) by_wants[std::move(wants)].push_back(rank);
   for (const auto& [wants, ranks] : by_wants) {
     for (const auto& [shard, piece] : wants) speakers_[shards[shard]].push_back({ranks.front(), piece});
-    if (ranks.size() > 1) by_speaker_.emplace(ranks.front(), Party{ranks, TwinTree(ranks, nodes)});
+    if (ranks.size() == 1) continue;
+    if (with_fixed_trees) {
+      by_speaker_.emplace(ranks.front(), Party{ranks, FixedTree(ranks, nodes)});
+      for (std::size_t place = 0; place < ranks.size(); ++place) places_[ranks[place]] = place;
+    } else {
+      by_speaker_.emplace(ranks.front(), Party{ranks, TwinTree(ranks, nodes)});
+    }
   }
   for (auto& [shard, speakers] : speakers_) std::sort(speakers.begin(), speakers.end());
 }
@@ -49,6 +55,11 @@ Parties::Parties(std::span<const std::vector<TwinShard>> groups, std::span<const
 Party* Parties::party_of(int speaker) {
   const auto found = by_speaker_.find(speaker);
   return found == by_speaker_.end() ? nullptr : &found->second;
+}
+
+int Parties::entry_to(const Party& party, int owner) const {
+  const auto found = places_.find(owner);
+  return party.ranks[(found != places_.end() ? found->second : owner) % party.ranks.size()];
 }
 
 void Parties::hand_over(std::uint32_t unit, std::map<int, Orders>& orders) const {

@@ -3,8 +3,10 @@
 #include <cstdint>
 #include <map>
 #include <span>
+#include <variant>
 #include <vector>
 
+#include "plan/fixed_tree.hpp"
 #include "plan/orders.hpp"
 #include "plan/twin_tree.hpp"
 
@@ -15,7 +17,7 @@ namespace meshckpt::internal {
 struct Party {
   /// Sorted, and at least two.
   std::vector<int> ranks;
-  TwinTree tree;
+  std::variant<TwinTree, FixedTree> tree;
   std::vector<HolderOrder> orders = {};
 };
 
@@ -24,12 +26,16 @@ class Parties {
   /// None, as in a save.
   Parties() = default;
   /// From all shards of one unit, in any groups. They and `nodes` must outlive it.
-  Parties(std::span<const std::vector<TwinShard>> groups, std::span<const int> nodes);
+  Parties(std::span<const std::vector<TwinShard>> groups, std::span<const int> nodes, bool with_fixed_trees);
 
   /// Those of the shard's holders that are speakers, or in no party.
   [[nodiscard]] std::span<const Holder> speakers_of(const TwinShard& shard) const { return speakers_.at(&shard); }
   /// Null for a rank that speaks for no other.
   [[nodiscard]] Party* party_of(int speaker);
+
+  /// The twin of `party` at which the messages of `owner` enter its `FixedTree`. It has the place in its party that the
+  /// owner has in its own, so no twin is the entry for many.
+  [[nodiscard]] int entry_to(const Party& party, int owner) const;
 
   /// Gives each party's orders to its messengers.
   void hand_over(std::uint32_t unit, std::map<int, Orders>& orders) const;
@@ -37,6 +43,8 @@ class Parties {
  private:
   std::map<const TwinShard*, std::vector<Holder>> speakers_;
   std::map<int, Party> by_speaker_;
+  /// With fixed trees: by rank, its position in its party.
+  std::map<int, std::size_t> places_;
 };
 
 /// All ranks of the party, sorted.

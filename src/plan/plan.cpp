@@ -11,6 +11,14 @@ std::int64_t PlanTensor::bytes() const {
   return element_count(shape) * element_bytes();
 }
 
+void Round::add_peers(std::set<int>& peers) const {
+  for (const Link& link : holders) peers.insert(link.peer);
+  for (const Link& link : owners) {
+    peers.insert(link.peer);
+    peers.insert(link.relays.begin(), link.relays.end());
+  }
+}
+
 std::int64_t Plan::position_of(const Round& round) const {
   const Unit& unit = units[round.unit];
   return unit.start + (round.number == 0 ? 0 : unit_bytes(*this, unit) / round_counts[round.unit] * round.number);

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -98,6 +99,8 @@ struct Round {
   std::vector<Link> owners;
 
   [[nodiscard]] bool has_links() const noexcept { return !holders.empty() || !owners.empty(); }
+  /// Adds the ranks that this one sends to or receives from.
+  void add_peers(std::set<int>& peers) const;
 };
 
 /// A piece that must equal one on an earlier twin.

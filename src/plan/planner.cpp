@@ -192,13 +192,13 @@ std::int64_t plan_unit(const Plan& plan, std::uint32_t unit, std::vector<Holding
     for (Chunk& chunk : cut_chunks(plan, planned, shards, rules)) chunks.push_back(std::move(chunk));
   }
   const bool is_save = rules.direction == Direction::gather;
-  Parties parties = is_save ? Parties() : Parties(groups, rules.nodes);
+  Parties parties = is_save ? Parties() : Parties(groups, rules.nodes, rules.may_use_nccl && planned.on_device);
   RoundScheduler scheduler(chunks_in_flight * rules.chunk_bytes);
   std::int64_t rounds = 0;
   for (const Chunk* chunk : interleave(chunks)) {
     const Partners partners = is_save ? suppliers_of(*chunk, is_small_but_cut) : receivers_of(*chunk, parties);
     const std::uint32_t round = scheduler.place(*chunk, partners, parties.party_of(chunk->owner) != nullptr);
-    order_chunk(plan, unit, round, *chunk, partners, rules, parties, orders);
+    order_chunk(unit, round, *chunk, partners, rules, parties, orders);
     rounds = std::max<std::int64_t>(rounds, round + 1);
   }
   parties.hand_over(unit, orders);

@@ -32,9 +32,10 @@ struct PlanRules {
   /// Restores: every replica group owns a copy of each block. By rank, its group; if empty, a tensor's own groups.
   bool plan_per_group = false;
   std::vector<int> group_of_rank = {};
-  /// Restores: by rank, its host. Twins pass messages on, unless a chunk on devices has no more peers than NCCL takes.
+  /// Restores: by rank, its host. Twins pass messages on.
   std::span<const int> nodes = {};
-  std::int64_t most_nccl_peers = 0;
+  /// Restores: whether NCCL may carry the units on devices, whose twins must then have few peers.
+  bool may_use_nccl = false;
   /// Restores: if set, the checksums of a span's blocks, for the units that this rank plans.
   std::function<std::span<const std::uint64_t>(const Span&)> checksums_of = {};
 };

@@ -71,12 +71,32 @@ void own_chunk(const Plan& plan, const OwnerOrder& order, int rank, Round& round
   }
 }
 
-/// `tree` is that of the rank's party, if it is in one.
-void join_chunk(const Plan& plan, const HolderOrder& order, const TwinTree* tree, const HeldRegions& held, int rank,
+/// How the messages for a party reach one of its ranks. It builds each kind of tree when it first needs it.
+class PartyRoutes {
+ public:
+  PartyRoutes(const std::vector<RankRun>& party, std::span<const int> nodes) : party_(party), nodes_(nodes) {}
+
+  [[nodiscard]] TwinRoute route_to(int twin, const HolderOrder& order) {
+    if (order.entry >= 0) {
+      if (!fixed_) fixed_.emplace(ranks_in(party_), nodes_);
+      return fixed_->route_to(twin, order.owner, order.entry);
+    }
+    if (!turning_) turning_.emplace(ranks_in(party_), nodes_);
+    return turning_->route_to(twin, order.owner, order.turn());
+  }
+
+ private:
+  const std::vector<RankRun>& party_;
+  std::span<const int> nodes_;
+  std::optional<TwinTree> turning_;
+  std::optional<FixedTree> fixed_;
+};
+
+/// `routes` are those of the rank's party, if it is in one.
+void join_chunk(const Plan& plan, const HolderOrder& order, PartyRoutes* routes, const HeldRegions& held, int rank,
                 Round& round) {
   if (!order.continues) {
-    const bool is_relayed = tree != nullptr && order.is_relayed;
-    TwinRoute route = is_relayed ? tree->route_to(rank, order.owner, order.turn()) : TwinRoute{.from = order.owner};
+    TwinRoute route = routes != nullptr ? routes->route_to(rank, order) : TwinRoute{.from = order.owner};
     round.owners.push_back({.peer = route.from, .hops = route.hops, .relays = std::move(route.relays)});
   }
   Link& link = round.owners.back();
@@ -105,18 +125,17 @@ std::map<int, std::vector<Holding>> holdings_by_planner(const Plan& plan, const 
 void build_rounds(Plan& plan, const std::vector<Orders>& orders, const HeldRegions& held, int rank,
                   std::span<const int> nodes) {
   std::map<std::pair<std::uint32_t, std::uint32_t>, Round> rounds;
-  std::map<std::vector<RankRun>, TwinTree> trees;
-  const auto join = [&](const std::vector<HolderOrder>& list, const TwinTree* tree) {
+  std::map<std::vector<RankRun>, PartyRoutes> by_party;
+  const auto join = [&](const std::vector<HolderOrder>& list, PartyRoutes* routes) {
     for (const HolderOrder& order : list) {
-      if (order.owner != rank) join_chunk(plan, order, tree, held, rank, rounds[{order.unit, order.round}]);
+      if (order.owner != rank) join_chunk(plan, order, routes, held, rank, rounds[{order.unit, order.round}]);
     }
   };
   for (const Orders& batch : orders) {
     for (const OwnerOrder& order : batch.as_owner) own_chunk(plan, order, rank, rounds[{order.unit, order.round}]);
     join(batch.as_holder, nullptr);
     for (const auto& [party, list] : batch.as_party) {
-      if (!trees.contains(party)) trees.emplace(party, TwinTree(ranks_in(party), nodes));
-      join(list, &trees.at(party));
+      join(list, &by_party.try_emplace(party, party, nodes).first->second);
     }
     plan.twin_checks.insert(plan.twin_checks.end(), batch.twin_checks.begin(), batch.twin_checks.end());
   }

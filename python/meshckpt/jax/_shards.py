@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,9 +27,9 @@ _ALIGNMENT = 64
 def borrow_shard(shard: Any, dtype: str | None = None) -> _core.Borrowed:
     """The export keeps the buffer from being donated or freed."""
     device = next(iter(shard.devices()))
-    # The engine serves one GPU for each rank. Several in one process, or other accelerators, go through host memory.
-    if device.platform == "gpu" and "cuda" in device.client.platform_version.lower() and jax.local_device_count() == 1:
-        return borrow_exported(shard, dtype, writable=False)
+    on_cuda = device.platform == "gpu" and "cuda" in device.client.platform_version.lower()
+    if on_cuda and len(shard.devices()) == 1 and shard.sharding.memory_kind == "device":
+        return borrow_exported(shard.block_until_ready(), dtype, writable=False)
     return borrow_numpy(np.asarray(shard), dtype, writable=False)
 
 
@@ -94,9 +95,13 @@ class JaxArrayNode(ArrayNode):
                 buffer.fill(0)
 
     def _shards(self) -> dict[Box, Any]:
-        """One of each, where several local devices hold the same."""
+        """One of each, where several local devices hold the same. The name chooses, so that all devices get work."""
         data = jax.random.key_data(self.array) if self._is_key else self.array
-        return {self._box(shard.index): shard.data for shard in data.addressable_shards}
+        twins: dict[Box, list[Any]] = {}
+        for shard in data.addressable_shards:
+            twins.setdefault(self._box(shard.index), []).append(shard.data)
+        turn = zlib.crc32(ascii(self.name).encode())
+        return {box: shards[turn % len(shards)] for box, shards in twins.items()}
 
     def _pieces(self, memory: dict[Box, _core.Borrowed]) -> _core.Tensor:
         return _core.Tensor.pieces(self._dtype, self._data.shape, [(box.start, it) for box, it in memory.items()])

@@ -16,12 +16,12 @@ struct Resharding {
   bool may_cast = false;
   std::vector<Array> values = {};
 
-  void run(MeshContext& mesh, void* stream) {
+  void run(MeshContext& mesh) {
     try {
       Array result = callback->reshard(std::move(values), slice);
       check(result);
       const Phase timed(mesh.channel().watch(), "copy what a callback made");
-      Copier copier(mesh, stream);
+      Copier copier(mesh);
       copier.copy(view_of(result), target);
       copier.finish();
     } catch (...) {
@@ -113,8 +113,7 @@ void CustomCallbacks::plan_piece(const std::string& entry, const Assignment& ass
     context_.claims.claim(input.key, *offer);
     read_.insert(input.key);
   }
-  context_.work.final_actions.push_back(
-      {entry, [last, &mesh = context_.mesh, stream = context_.options.stream] { last->run(mesh, stream); }});
+  context_.work.final_actions.push_back({entry, [last, &mesh = context_.mesh] { last->run(mesh); }});
 }
 
 void CustomCallbacks::check_rivals() const {

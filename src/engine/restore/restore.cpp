@@ -16,7 +16,7 @@ void agree_to_restore(MeshContext& mesh, const std::filesystem::path& path, cons
   FirstFailure failure;
   failure.attempt([&] {
     if (state.problem) throw Error(*state.problem);
-    locate_tensors(mesh, state);
+    locate_tensors(mesh, state, options.stream);
     if (!options.replica_axis.empty()) (void)mesh.shape().axis_index(options.replica_axis);
     if (options.readers == Readers::first_group && options.replica_axis.empty()) {
       fail(ErrorCode::invalid_argument, "Readers::first_group needs a replica_axis");

@@ -126,8 +126,7 @@ void read_requests(MeshContext& mesh, const std::filesystem::path& path, Listing
     PlanRules rules = reading_rules(mesh.shape(), inventory, options);
     rules.chunk_bytes = chunk_bytes_for_devices(mesh, plan, rules.chunk_bytes);
     rules.nodes = mesh.nodes();
-    const DeviceOptions& device = mesh.options().device;
-    rules.most_nccl_peers = device.transport == DeviceTransport::mpi ? 0 : device.max_nccl_peers;
+    rules.may_use_nccl = mesh.options().device.transport != DeviceTransport::mpi;
     if (inventory.kind == SourceKind::checkpoint) rules.checksums_of = hand_out_checksums(channel, plan, listing);
     HeldRegions wanted_regions(work.requests.size());
     std::ranges::transform(work.requests, wanted_regions.begin(), regions_of);
@@ -140,7 +139,7 @@ void read_requests(MeshContext& mesh, const std::filesystem::path& path, Listing
   const Origin origin = settle(direct_io, RestoreOptions().direct_io, mesh.environment().direct_io);
   report.settings["direct_io"] = {direct_io ? "true" : "false", reason_for("direct_io", origin)};
   StoredChunks chunks(inventory, plan, direct_io);
-  Exchange exchange({mesh, channel, plan, held_memory, rounds, options.stream, report, &meter});
+  Exchange exchange({mesh, channel, plan, held_memory, rounds, report, &meter});
   FirstFailure failure;
   failure.attempt([&] {
     for (const View& view : work.zeros) exchange.copier().zero(view);

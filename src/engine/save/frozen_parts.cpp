@@ -9,17 +9,16 @@
 
 namespace meshckpt::internal {
 
-std::uint64_t fingerprint_frozen(MeshContext& mesh, const SavePlan& save, const HeldMemory& held_memory, void* stream) {
-  Copier copier(mesh, stream);
-  Fingerprinter fingerprint(mesh.channel(), copier);
-  std::vector<std::uint64_t> hashes;
+std::uint64_t fingerprint_frozen(MeshContext& mesh, const SavePlan& save, const HeldMemory& held_memory) {
+  std::vector<View> views;
   const auto add = [&](const std::vector<Fragment>& fragments) {
-    for (const Fragment& fragment : fragments) hashes.push_back(fingerprint.of(held_memory.view(fragment)));
+    for (const Fragment& fragment : fragments) views.push_back(held_memory.view(fragment));
   };
   for (const Round& round : std::span(save.plan.rounds).subspan(save.unfrozen_rounds)) {
     add(round.own);
     for (const Link& link : round.owners) add(link.fragments);
   }
+  const std::vector<std::uint64_t> hashes = Fingerprinter(mesh).of_each(views);
   return checksum(std::as_bytes(std::span(hashes)));
 }
 

@@ -20,8 +20,7 @@ struct FrozenParts {
 };
 
 /// Local. Hashes all that this rank gives to the frozen files.
-[[nodiscard]] std::uint64_t fingerprint_frozen(MeshContext& mesh, const SavePlan& save, const HeldMemory& held_memory,
-                                               void* stream);
+[[nodiscard]] std::uint64_t fingerprint_frozen(MeshContext& mesh, const SavePlan& save, const HeldMemory& held_memory);
 
 /// Those of `checksums` that belong to frozen tensors.
 [[nodiscard]] std::vector<BlockChecksum> frozen_checksums(const SavePlan& save, std::vector<BlockChecksum> checksums);

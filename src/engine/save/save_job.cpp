@@ -3,7 +3,9 @@
 #include <array>
 
 #include "base/stopwatch.hpp"
+#include "engine/save/fingerprint.hpp"
 #include "engine/save/twin_check.hpp"
+#include "exchange/nccl/nccl_links.hpp"
 #include "exchange/transport/device_setup.hpp"
 #include "plan/rounds.hpp"
 #include "storage/write/collective_file.hpp"
@@ -18,13 +20,10 @@ std::unique_ptr<SaveJob> SaveJob::begin(MeshContext& mesh, const std::filesystem
   const Phase phase(mesh.channel().watch(), "begin");
   if (series != nullptr) job->claim_ = Claim::next_step;
   std::vector<CapturedBlob> captured = job->agree_to_save(path, state, options);
-  job->choose_writer(series != nullptr && series->in_background);
-  job->settings_.writers_talk = series == nullptr || !series->without_mpi;
-  job->save_ = plan_save(mesh, state, job->settings_, series != nullptr ? series->plan : mesh.kept().save_plan);
-  job->held_memory_ = CallersMemory(job->save_->pieces_of(state));
+  job->plan_for(state, series);
   BlobLayout blobs = job->place_blobs(std::move(captured), options);
-  check_twins(mesh, job->plan(), job->held_memory_.pieces(), options.stream, options.check_replicas);
-  job->create_checkpoint(std::move(blobs), options, std::move(log), series);
+  check_twins(mesh, job->plan(), job->held_memory_.pieces(), options.check_replicas);
+  job->create_checkpoint(std::move(blobs), std::move(log), series);
   job->choose_rounds();
   return job;
 }
@@ -36,8 +35,23 @@ std::unique_ptr<SaveJob> SaveJob::begin(MeshContext& mesh, const std::filesystem
   (void)job->agree_to_save(path, {}, options);
   job->choose_writer(false);
   job->save_ = plan_save(mesh, std::move(outline), job->settings_);
-  job->create_checkpoint(job->place_blobs({}, options), options, mesh.log(), nullptr);
+  job->create_checkpoint(job->place_blobs({}, options), mesh.log(), nullptr);
   job->choose_rounds();
+  return job;
+}
+
+std::unique_ptr<SaveJob> SaveJob::rehearse(MeshContext& mesh, const std::filesystem::path& path,
+                                           const StateEntries& state, const SaveOptions& options, SaveSeries& series) {
+  std::unique_ptr<SaveJob> job(new SaveJob(mesh, options));
+  mesh.channel().together("check the state", [&] {
+    job->check_arguments(state, options);
+    job->target_ = resolve_target(path);
+  });
+  job->plan_for(state, &series);
+  job->rounds_ = list_rounds(job->plan().rounds);
+  mesh.channel().together("take buffers to hash in", [&] {
+    if (job->plan().checks_twins || job->save_->frozen_bytes > 0) const Fingerprinter unused(mesh);
+  });
   return job;
 }
 
@@ -46,15 +60,19 @@ SaveJob::SaveJob(MeshContext& mesh, const SaveOptions& options)
       settings_(PlanSettings::of(options, mesh.environment())),
       claim_(options.overwrite ? Claim::overwrite : Claim::new_name) {}
 
+void SaveJob::check_arguments(const StateEntries& state, const SaveOptions& options) {
+  if (state.problem) throw Error(*state.problem);
+  check_save_options(options);
+  locate_tensors(mesh_, state, options.stream);
+}
+
 std::vector<CapturedBlob> SaveJob::agree_to_save(const std::filesystem::path& path, const StateEntries& state,
                                                  const SaveOptions& options) {
   Channel& channel = mesh_.channel();
   std::vector<CapturedBlob> captured;
   FirstFailure failure;
   failure.attempt([&] {
-    if (state.problem) throw Error(*state.problem);
-    check_save_options(options);
-    locate_tensors(mesh_, state);
+    check_arguments(state, options);
     target_ = channel.is_root() ? checked_target(path, claim_) : resolve_target(path);
     captured = capture_blobs(state, channel);
   });
@@ -63,6 +81,13 @@ std::vector<CapturedBlob> SaveJob::agree_to_save(const std::filesystem::path& pa
       fmt::format("path {}, overwrite {}, step {}, {}", (path / "").lexically_normal().string(), options.overwrite,
                   options.step ? std::to_string(*options.step) : "none", settings_.describe()));
   return captured;
+}
+
+void SaveJob::plan_for(const StateEntries& state, SaveSeries* series) {
+  choose_writer(series != nullptr && series->in_background);
+  settings_.writers_talk = series == nullptr || !series->without_mpi;
+  save_ = plan_save(mesh_, state, settings_, series != nullptr ? series->plan : mesh_.kept().save_plan);
+  held_memory_ = CallersMemory(save_->pieces_of(state));
 }
 
 void SaveJob::choose_writer(bool in_background) {
@@ -96,10 +121,9 @@ BlobLayout SaveJob::place_blobs(std::vector<CapturedBlob> captured, const SaveOp
   return blobs;
 }
 
-void SaveJob::create_checkpoint(BlobLayout blobs, const SaveOptions& options, Logger log, const SaveSeries* series) {
+void SaveJob::create_checkpoint(BlobLayout blobs, Logger log, const SaveSeries* series) {
   Channel& channel = mesh_.channel();
-  const bool may_link =
-      series != nullptr && series->choose_frozen_copy && frozen_are_unchanged(series->frozen, options.stream);
+  const bool may_link = series != nullptr && series->choose_frozen_copy && frozen_are_unchanged(series->frozen);
   // Not only once the disk proves full: a quota may show in no call before a write, in which MPI-IO can hang. And
   // before this save has a directory, so that of two jobs at least one is left.
   if (series == nullptr && channel.is_root()) FirstFailure().attempt([&] { clear_leftovers(target_); });
@@ -118,16 +142,17 @@ void SaveJob::choose_rounds() {
     stagger_ = std::ranges::lower_bound(members, mesh_.rank()) - members.begin();
   }
   report_.bytes = save_->total_bytes;
+  report_.device_bytes = NcclLinks::device_bytes_of(mesh_);
   report_.linked_bytes = linked ? save_->frozen_bytes : 0;
   report_.settings = settings_.account(save_->layout);
   report_.settings["writer"] = {report_.writer, report_.writer_reason};
   report_.settings.insert(mesh_.settings().begin(), mesh_.settings().end());
 }
 
-bool SaveJob::frozen_are_unchanged(const FrozenParts& earlier, void* stream) {
+bool SaveJob::frozen_are_unchanged(const FrozenParts& earlier) {
   if (save_->frozen_bytes == 0) return false;
   mesh_.channel().together("hash frozen tensors",
-                           [&] { frozen_fingerprint_ = fingerprint_frozen(mesh_, *save_, held_memory_, stream); });
+                           [&] { frozen_fingerprint_ = fingerprint_frozen(mesh_, *save_, held_memory_); });
   std::uint8_t has_changed = earlier.plan == save_ && earlier.fingerprint == frozen_fingerprint_ ? 0 : 1;
   mesh_.channel().any({&has_changed, 1});
   return has_changed == 0;
@@ -147,8 +172,7 @@ void save_blocking(SaveJob& job, MeshContext& mesh, const SaveOptions& options, 
   const auto gather = [&](ChunkSink& sink) {
     ProgressMeter meter(options.progress, owned_bytes(job.rounds()), job.bytes_to_write());
     const RoundList rounds = job.in_writing_order(job.rounds());
-    return Exchange({mesh, channel, job.plan(), job.held_memory(), rounds, options.stream, job.report(), &meter})
-        .gather(sink);
+    return Exchange({mesh, channel, job.plan(), job.held_memory(), rounds, job.report(), &meter}).gather(sink);
   };
   job.driver().complete(channel, gather, check);
 }

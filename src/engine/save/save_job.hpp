@@ -39,6 +39,10 @@ class SaveJob {
   /// Collective. The same for tensors that are in no memory: the caller gives the driver each chunk that it owns.
   [[nodiscard]] static std::unique_ptr<SaveJob> begin(MeshContext& mesh, const std::filesystem::path& path,
                                                       Outline outline, const SaveOptions& options);
+  /// Collective. Only plans, for the next save of `series`. It has no checkpoint and no driver, and reads no tensor.
+  [[nodiscard]] static std::unique_ptr<SaveJob> rehearse(MeshContext& mesh, const std::filesystem::path& path,
+                                                         const StateEntries& state, const SaveOptions& options,
+                                                         SaveSeries& series);
 
   SaveJob(const SaveJob&) = delete;
   SaveJob& operator=(const SaveJob&) = delete;
@@ -65,13 +69,15 @@ class SaveJob {
  private:
   SaveJob(MeshContext& mesh, const SaveOptions& options);
 
+  void check_arguments(const StateEntries& state, const SaveOptions& options);
   /// Checks the arguments, and only then runs the caller's code for the blobs of `state`.
   [[nodiscard]] std::vector<CapturedBlob> agree_to_save(const std::filesystem::path& path, const StateEntries& state,
                                                         const SaveOptions& options);
+  void plan_for(const StateEntries& state, SaveSeries* series);
   void choose_writer(bool in_background);
   [[nodiscard]] BlobLayout place_blobs(std::vector<CapturedBlob> captured, const SaveOptions& options) const;
-  [[nodiscard]] bool frozen_are_unchanged(const FrozenParts& earlier, void* stream);
-  void create_checkpoint(BlobLayout blobs, const SaveOptions& options, Logger log, const SaveSeries* series);
+  [[nodiscard]] bool frozen_are_unchanged(const FrozenParts& earlier);
+  void create_checkpoint(BlobLayout blobs, Logger log, const SaveSeries* series);
   void choose_rounds();
 
   MeshContext& mesh_;

@@ -13,15 +13,14 @@ using PieceKey = std::pair<std::uint32_t, std::uint32_t>;
 /// By tensor, two ranks that differ.
 using TwinDifferences = std::map<std::uint32_t, std::pair<int, int>>;
 
-TwinDifferences find_differing_twins(MeshContext& mesh, const Plan& plan, const PiecesByTensor& pieces, void* stream) {
+TwinDifferences find_differing_twins(MeshContext& mesh, const Plan& plan, const PiecesByTensor& pieces) {
   Channel& channel = mesh.channel();
   std::map<PieceKey, std::uint64_t> own;
   const auto incoming = channel.deliver("hash replicas", [&] {
     std::map<int, wire::Writer> claims;
-    Copier copier(mesh, stream);
     std::vector<View> views;
     for (const TwinCheck& check : plan.twin_checks) views.push_back(pieces[check.tensor][check.piece].view);
-    const std::vector<std::uint64_t> hashes = Fingerprinter(channel, copier).of_each(views);
+    const std::vector<std::uint64_t> hashes = Fingerprinter(mesh).of_each(views);
     auto next_hash = hashes.begin();
     for (const TwinCheck& check : plan.twin_checks) {
       const std::uint64_t hash = own[{check.tensor, check.piece}] = *next_hash++;
@@ -59,9 +58,9 @@ std::string list_differing_twins(const Plan& plan, const TwinDifferences& differ
 
 }  // namespace
 
-void check_twins(MeshContext& mesh, const Plan& plan, const PiecesByTensor& pieces, void* stream, bool strict) {
+void check_twins(MeshContext& mesh, const Plan& plan, const PiecesByTensor& pieces, bool strict) {
   if (!plan.checks_twins) return;
-  TwinDifferences differences = find_differing_twins(mesh, plan, pieces, stream);
+  TwinDifferences differences = find_differing_twins(mesh, plan, pieces);
   if (differences.empty()) return;
   if (strict) {
     throw Error(ErrorCode::invalid_argument, list_differing_twins(plan, differences),

@@ -6,17 +6,23 @@
 #include <exception>
 
 #include "base/hash.hpp"
+#include "device/rank_device.hpp"
 
 namespace meshckpt::internal {
 
 /// Why NCCL cannot serve. Of several, the last is reported.
 enum class NcclLinks::Obstacle : std::int64_t {
   none,
+  no_links,
+  few_bytes,
+  busy_device,
   shared_gpu,
   scratch,
   peers,
   writer_without_gpu,
+  several_gpus,
   no_library,
+  failed_to_start,
   lent_has_failed,
   turned_off,
 };
@@ -25,9 +31,19 @@ enum class NcclLinks::Obstacle : std::int64_t {
 struct NcclLinks::Resources {
   explicit Resources(const Gpu& device) : gpu(device), packer(device) {}
 
+  /// Runs `work`, and returns what it returns.
+  bool count_memory_of(const std::function<bool()>& work) {
+    const std::int64_t free_before = gpu.free_bytes();
+    if (!work()) return false;
+    nccl_bytes += std::max<std::int64_t>(free_before - gpu.free_bytes(), 0);
+    return true;
+  }
+
   const Gpu& gpu;
   Gpu::Owned<std::byte> scratch;
   std::int64_t scratch_bytes = 0;
+  /// How much less was free on the device after joining and connecting. NCCL does not tell what it takes.
+  std::int64_t nccl_bytes = 0;
   CopyStream packer;
   std::unique_ptr<Nccl> nccl;
   /// By rank of the mesh; -1 for one that is not in the communicator.
@@ -39,11 +55,16 @@ namespace {
 
 constexpr std::array obstacle_reasons = {
     "",
+    "no data moves between the ranks' GPUs",
+    "no rank exchanges as much as DeviceOptions::min_nccl_bytes",
+    "the job's own work on a GPU does not end, as when it has posted a receive early",
     "several ranks share a GPU",
     "one round needs more than DeviceOptions::scratch_bytes",
     "a rank would have more peers than DeviceOptions::max_nccl_peers",
     "a rank without device tensors writes or reads for others",
+    "a rank has tensors on several GPUs",
     "this build or a node lacks NCCL",
+    "NCCL could not start",
     "the lent communicator has failed",
     "a rank's DeviceOptions::transport is mpi",
 };
@@ -72,44 +93,70 @@ NcclLinks& NcclLinks::of(MeshContext& mesh) {
   return *links;
 }
 
-bool NcclLinks::open(const NcclNeeds& needs) {
+std::int64_t NcclLinks::device_bytes_of(MeshContext& mesh) {
+  const std::shared_ptr<NcclLinks>& links = mesh.kept().nccl_links;
+  return links && links->resources_ ? links->resources_->scratch_bytes + links->resources_->nccl_bytes : 0;
+}
+
+std::optional<std::string> NcclLinks::open(const NcclNeeds& needs) {
   Channel& channel = mesh_.channel();
   const Phase phase(channel.watch(), "open NCCL");
   thread_ = std::this_thread::get_id();
-  const std::array flags = {!needs.peers.empty(), has_failed_ || !serves_as_it_is(needs), options_.nccl_comm != nullptr,
+  const std::array flags = {!needs.peers.empty(), needs.exchanged_bytes >= options_.min_nccl_bytes,
+                            has_failed_ || !serves_as_it_is(needs), options_.nccl_comm != nullptr,
                             options_.transport == DeviceTransport::nccl};
-  std::array<std::int64_t, 5> votes = {static_cast<std::int64_t>(own_obstacle(needs))};
+  std::array<std::int64_t, 6> votes = {static_cast<std::int64_t>(own_obstacle(needs))};
   std::ranges::copy(flags, votes.begin() + 1);
   channel.maximum(votes);
-  const auto [obstacle, has_links, must_renew, is_lent, is_required] = votes;
-  if (needs.leaves_units_out) decline(Obstacle::peers, is_required != 0);
-  if (has_links == 0) return false;
-  if (obstacle != 0) return decline(static_cast<Obstacle>(obstacle), is_required != 0);
+  const auto [worst, has_links, is_large, must_renew, is_lent, is_required] = votes;
+  is_required_ = is_required != 0;
+  const std::string units_left_out = needs.leaves_units_out ? decline(Obstacle::peers) : "";
+  if (has_links == 0) return needs.leaves_units_out ? units_left_out : reason_of(Obstacle::no_links);
 
-  // The kernels of two communicators can deadlock, so the job's collectives must end on all ranks before ours start.
+  auto obstacle = static_cast<Obstacle>(worst);
+  if (obstacle == Obstacle::none && is_large == 0 && !is_required_) return reason_of(Obstacle::few_bytes);
+  if (obstacle == Obstacle::none && !devices_fall_idle()) obstacle = Obstacle::busy_device;
+  if (obstacle == Obstacle::none) obstacle = start(needs, must_renew != 0, is_lent != 0);
+  return obstacle == Obstacle::none ? std::nullopt : std::optional(decline(obstacle));
+}
+
+// The kernels of two communicators can deadlock, so the job's collectives must end on all ranks before ours start.
+bool NcclLinks::devices_fall_idle() {
+  Channel& channel = mesh_.channel();
+  RankDevice& device = RankDevice::of(mesh_);
+  std::uint8_t is_busy = 0;
   channel.together("drain the devices", [&] {
-    if (!needs.peers.empty()) needs.gpu->wait_until_idle();
+    is_busy = (is_required_ ? device.falls_idle_within(channel.watch().deadline() / 2) : device.falls_idle()) ? 0 : 1;
   });
-  if (must_renew != 0) {
-    has_failed_ = false;
-    if (is_lent != 0) {
-      borrow_communicator(needs);
-    } else if (!make_communicator(needs)) {
-      return decline(Obstacle::shared_gpu, is_required != 0);
-    }
+  channel.any({&is_busy, 1});
+  return is_busy == 0;
+}
+
+NcclLinks::Obstacle NcclLinks::start(const NcclNeeds& needs, bool must_renew, bool is_lent) {
+  try {
+    if (must_renew) has_failed_ = false;
+    if (must_renew && is_lent) borrow_communicator(needs);
+    if (must_renew && !is_lent && !make_communicator(needs)) return Obstacle::shared_gpu;
+    mesh_.channel().together("allocate device scratch", [&] { reserve_scratch(needs); });
+    connect(needs.peers);
+    return Obstacle::none;
+  } catch (const Error& error) {
+    // The owner of a lent communicator must learn that it has to abort it.
+    if (is_required_ || error.code() == ErrorCode::invalid_argument || (is_lent && has_failed_)) throw;
+    failure_to_start_ = error;
+    resources_.reset();
+    return Obstacle::failed_to_start;
   }
-  channel.together("allocate device scratch", [&] { reserve_scratch(needs); });
-  connect(needs.peers);
-  return true;
 }
 
 NcclLinks::Obstacle NcclLinks::own_obstacle(const NcclNeeds& needs) const {
   const bool is_lent = options_.nccl_comm != nullptr;
   if (options_.transport == DeviceTransport::mpi) return Obstacle::turned_off;
   if (is_lent && has_failed_) return Obstacle::lent_has_failed;
+  if (failure_to_start_) return Obstacle::failed_to_start;
   if (needs.peers.empty()) return Obstacle::none;
   if (!FirstFailure().attempt(Nccl::load)) return Obstacle::no_library;
-  if (needs.gpu == nullptr) return Obstacle::writer_without_gpu;
+  if (needs.gpu() == nullptr) return needs.gpus.empty() ? Obstacle::writer_without_gpu : Obstacle::several_gpus;
   // A communicator of our own can be made anew, which drops the connections of earlier exchanges.
   if (std::cmp_greater(is_lent ? peers_with(needs) : needs.peers.size(), options_.max_nccl_peers))
     return Obstacle::peers;
@@ -124,25 +171,32 @@ std::size_t NcclLinks::peers_with(const NcclNeeds& needs) const {
 
 bool NcclLinks::serves_as_it_is(const NcclNeeds& needs) const {
   if (needs.peers.empty()) return true;
-  return resources_ && resources_->nccl && &resources_->gpu == needs.gpu &&
+  return resources_ && resources_->nccl && &resources_->gpu == needs.gpu() &&
          std::cmp_less_equal(peers_with(needs), options_.max_nccl_peers);
 }
 
-/// Says why, and returns false.
-bool NcclLinks::decline(Obstacle obstacle, bool is_required) {
+std::string NcclLinks::reason_of(Obstacle obstacle) const {
   const char* reason = obstacle_reasons.at(static_cast<std::size_t>(obstacle));
-  if (is_required) fail(ErrorCode::unsupported, "DeviceOptions::transport is nccl, but {}", reason);
+  return obstacle == Obstacle::failed_to_start ? fmt::format("{}: {}", reason, failure_to_start_->what()) : reason;
+}
+
+/// Logs the reason once, and returns it.
+std::string NcclLinks::decline(Obstacle obstacle) {
+  std::string reason = reason_of(obstacle);
+  if (is_required_) fail(ErrorCode::unsupported, "DeviceOptions::transport is nccl, but {}", reason);
   if (obstacle != Obstacle::turned_off && reported_.insert(obstacle).second && mesh_.rank() == 0) {
-    mesh_.log().info(fmt::format("MPI carries device tensors in place of NCCL where {}", reason));
+    const bool is_trouble = obstacle == Obstacle::failed_to_start || obstacle == Obstacle::busy_device;
+    mesh_.log().log({is_trouble ? LogLevel::warning : LogLevel::info,
+                     fmt::format("MPI carries device tensors in place of NCCL where {}", reason)});
   }
-  return false;
+  return reason;
 }
 
 /// Returns false if ranks share a GPU.
 bool NcclLinks::make_communicator(const NcclNeeds& needs) {
   Channel& channel = mesh_.channel();
   const int node = mesh_.nodes()[mesh_.rank()];
-  const Gpu* gpu = needs.peers.empty() ? nullptr : needs.gpu;
+  const Gpu* gpu = needs.peers.empty() ? nullptr : needs.gpu();
   std::int64_t identity = 0;
   channel.together("name the GPUs", [&] {
     resources_.reset();
@@ -178,10 +232,11 @@ void NcclLinks::join(const Gpu* gpu, const std::vector<int>& members) {
     std::vector<std::int64_t>& nccl_ranks = resources_->nccl_ranks;
     nccl_ranks.assign(channel.size(), -1);
     for (int i = 0; i < std::ssize(members); ++i) nccl_ranks[members[i]] = i;
-    resources_->nccl = Nccl::join(*gpu, id, narrow<int>(members.size()), narrow<int>(nccl_ranks[mesh_.rank()]));
-    channel.wait_until(
-        [&] { return alarm.is_ringing() || (resources_->nccl->ready() && (!leads || alarm.has_heard_all())); });
-    return !alarm.is_ringing();
+    return resources_->count_memory_of([&] {
+      resources_->nccl = Nccl::join(*gpu, id, narrow<int>(members.size()), narrow<int>(nccl_ranks[mesh_.rank()]));
+      await([&] { return alarm.is_ringing() || (resources_->nccl->ready() && (!leads || alarm.has_heard_all())); });
+      return !alarm.is_ringing();
+    });
   });
 }
 
@@ -194,9 +249,9 @@ void NcclLinks::borrow_communicator(const NcclNeeds& needs) {
       fail(ErrorCode::invalid_argument, "other ranks lend an NCCL communicator, but this one does not");
     }
     std::unique_ptr<Nccl> nccl = Nccl::borrow(options_.nccl_comm);
-    if (needs.gpu != nullptr && needs.gpu != &nccl->gpu()) {
+    if (needs.gpu() != nullptr && needs.gpu() != &nccl->gpu()) {
       fail(ErrorCode::invalid_argument, "the lent NCCL communicator is on CUDA device {}, but the tensors are on {}",
-           nccl->gpu().index(), needs.gpu->index());
+           nccl->gpu().index(), needs.gpu()->index());
     }
     nccl_rank = nccl->rank();
     resources = std::make_unique<Resources>(nccl->gpu());
@@ -238,13 +293,26 @@ void NcclLinks::connect(const std::set<int>& peers) {
       sends.push_back({peer, scratch(), 1});
       receives.push_back({peer, scratch() + 1, 1});
     }
-    if (!launch(sends, receives, alarm)) return false;
-    const CopyStream::Ticket sent = packer().mark();
-    mesh_.channel().wait_until([&] {
-      check();
-      return alarm.is_ringing() || packer().is_done(sent);
+    return resources_->count_memory_of([&] {
+      if (!launch(sends, receives, alarm)) return false;
+      const CopyStream::Ticket sent = packer().mark();
+      await([&] {
+        check();
+        return alarm.is_ringing() || packer().is_done(sent);
+      });
+      return !alarm.is_ringing();
     });
-    return !alarm.is_ringing();
+  });
+}
+
+/// Where MPI can take over, NCCL has only a part of the deadline to start in.
+void NcclLinks::await(const std::function<bool()>& has_ended) {
+  const Clock::time_point began = Clock::now();
+  const Seconds patience = mesh_.channel().watch().deadline() / 4;
+  mesh_.channel().wait_until([&] {
+    if (has_ended()) return true;
+    if (is_required_ || Clock::now() - began < patience) return false;
+    fail(ErrorCode::communication, "NCCL has not answered in {:.0f} s", patience.count());
   });
 }
 
@@ -282,7 +350,7 @@ bool NcclLinks::launch(std::vector<NcclMessage> sends, std::vector<NcclMessage> 
   for (NcclMessage& message : receives) message.peer = narrow<int>(resources_->nccl_ranks[message.peer]);
   Nccl& nccl = *resources_->nccl;
   nccl.launch(sends, receives, packer().for_other_work());
-  mesh_.channel().wait_until([&] { return nccl.ready() || alarm.is_ringing(); });
+  await([&] { return nccl.ready() || alarm.is_ringing(); });
   return !alarm.is_ringing();
 }
 

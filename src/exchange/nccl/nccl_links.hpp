@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <set>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -15,13 +17,16 @@ namespace meshckpt::internal {
 
 /// What one exchange asks of NCCL on this rank.
 struct NcclNeeds {
-  /// Null if this rank holds no device tensor.
-  const Gpu* gpu = nullptr;
+  /// Those that hold this rank's tensors.
+  std::vector<const Gpu*> gpus;
   /// Ranks of the mesh.
   std::set<int> peers;
   std::int64_t scratch_bytes = 0;
+  std::int64_t exchanged_bytes = 0;
   /// Equal on all ranks: whether some units are left to MPI, and out of the above, for having too many peers.
   bool leaves_units_out = false;
+
+  [[nodiscard]] const Gpu* gpu() const { return gpus.size() == 1 ? gpus.front() : nullptr; }
 };
 
 /// A mesh's NCCL communicator, its connections and its scratch memory. Each costs device memory and may wait for the
@@ -34,10 +39,12 @@ class NcclLinks {
   NcclLinks& operator=(const NcclLinks&) = delete;
 
   [[nodiscard]] static NcclLinks& of(MeshContext& mesh);
+  /// What the mesh holds on this rank's GPU. It makes nothing.
+  [[nodiscard]] static std::int64_t device_bytes_of(MeshContext& mesh);
 
-  /// Collective. Returns, on all ranks alike, whether NCCL serves. If so, the job's own work has ended on all devices
-  /// that take part, and each rank is connected to its peers, so that no later launch waits for another rank.
-  [[nodiscard]] bool open(const NcclNeeds& needs);
+  /// Collective. Returns, on all ranks alike, why NCCL does not serve. If it does, the job's own work has ended on all
+  /// devices, and each rank is connected to its peers, so that no later launch waits for another rank.
+  [[nodiscard]] std::optional<std::string> open(const NcclNeeds& needs);
 
   /// These are for a rank with peers, after `open`. Groups run on the stream of `packer`.
   [[nodiscard]] std::byte* scratch() const;
@@ -55,13 +62,17 @@ class NcclLinks {
 
   [[nodiscard]] Obstacle own_obstacle(const NcclNeeds& needs) const;
   [[nodiscard]] bool serves_as_it_is(const NcclNeeds& needs) const;
-  bool decline(Obstacle obstacle, bool is_required);
+  [[nodiscard]] std::string reason_of(Obstacle obstacle) const;
+  std::string decline(Obstacle obstacle);
+  [[nodiscard]] bool devices_fall_idle();
+  [[nodiscard]] Obstacle start(const NcclNeeds& needs, bool must_renew, bool is_lent);
   [[nodiscard]] bool make_communicator(const NcclNeeds& needs);
   void join(const Gpu* gpu, const std::vector<int>& members);
   void borrow_communicator(const NcclNeeds& needs);
   void reserve_scratch(const NcclNeeds& needs);
   void connect(const std::set<int>& peers);
   void watched(std::string_view name, const std::set<int>& peers, const std::function<bool(PeerAlarm&)>& work);
+  void await(const std::function<bool()>& has_ended);
   [[nodiscard]] std::size_t peers_with(const NcclNeeds& needs) const;
   void release() noexcept;
 
@@ -69,6 +80,9 @@ class NcclLinks {
   const DeviceOptions& options_;
   std::unique_ptr<Resources> resources_;
   bool has_failed_ = false;
+  /// Equal on all ranks: whether any has the transport `nccl`; and what kept NCCL from starting, which is not retried.
+  bool is_required_ = false;
+  std::optional<Error> failure_to_start_;
   std::set<Obstacle> reported_;
   std::thread::id thread_;
   std::optional<BeforeFinalize> release_;

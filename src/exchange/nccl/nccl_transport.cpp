@@ -35,11 +35,14 @@ View bytes_at(std::byte* data, std::int64_t count, Memory memory) {
 
 }  // namespace
 
-NcclNeeds NcclTransport::needs_of(std::span<const Round* const> rounds, const Gpu* gpu) {
-  NcclNeeds needs{.gpu = gpu, .peers = {}};
+NcclNeeds NcclTransport::needs_of(std::span<const Round* const> rounds, std::vector<const Gpu*> gpus) {
+  NcclNeeds needs{.gpus = std::move(gpus), .peers = {}};
   for (const Round* round : rounds) {
     needs.scratch_bytes = std::max(needs.scratch_bytes, device_scratch_of(*round) * std::int64_t{device_slots});
-    add_peers(*round, needs.peers);
+    round->add_peers(needs.peers);
+    for (const auto* links : {&round->holders, &round->owners}) {
+      for (const Link& link : *links) needs.exchanged_bytes += link.bytes;
+    }
   }
   return needs;
 }
@@ -53,10 +56,10 @@ NcclTransport::NcclTransport(Channel& channel, const Plan& plan, const HeldMemor
       links_(links),
       copier_(copier),
       failure_(failure),
-      needs_(needs_of(rounds, nullptr)) {}
+      needs_(needs_of(rounds, {})) {}
 
 NcclTransport::~NcclTransport() {
-  copier_.abandon();
+  copier_.stop();
   if (alarm_) links_->give_up();
 }
 
@@ -86,8 +89,10 @@ void NcclTransport::attempt(Work work) {
 /// From here on this rank only goes through the motions. The rank that failed first reports why.
 void NcclTransport::break_down() {
   is_broken_ = true;
-  copier_.abandon();
+  transfer_.reset();
   if (alarm_) alarm_->tell(true);
+  // For the rounds that MPI carries too, whose copies could wait behind a transfer that is stuck.
+  copier_.stop();
 }
 
 template <class Visit>
@@ -103,13 +108,13 @@ void NcclTransport::for_each_fragment(std::span<const Link> links, std::span<con
 }
 
 NcclTransport::Slot& NcclTransport::begin_round(const Round& round, std::byte* chunk, bool is_kept) {
+  attempt([&] { land(); });
   const std::size_t slot = started_++ % device_slots;
   Slot& used = slots_.at(slot);
   used.round = &round;
   used.is_kept = is_kept;
   used.host_chunk = chunk;
   used.device_chunk = nullptr;
-  used.transfer.reset();
   if (is_broken_ || !round.has_links()) return used;
 
   std::byte* scratch = links_->scratch() + needs_.scratch_bytes / device_slots * slot;
@@ -123,21 +128,25 @@ NcclTransport::Slot& NcclTransport::begin_round(const Round& round, std::byte* c
   return used;
 }
 
-void NcclTransport::launch(Slot& slot, const std::vector<NcclMessage>& sends,
-                           const std::vector<NcclMessage>& receives) {
-  if (!links_->launch(sends, receives, *alarm_)) return break_down();
-  slot.transfer = links_->packer().mark();
+void NcclTransport::launch(Slot& slot, std::span<const Group> groups, decltype(Transfer::unpack) unpack) {
+  for (const auto& [sends, receives] : groups) {
+    if (sends.empty() && receives.empty()) continue;
+    if (!links_->launch(sends, receives, *alarm_)) return break_down();
+  }
+  transfer_ = Transfer{&slot, links_->packer().mark(), unpack};
 }
 
-bool NcclTransport::has_arrived(const Slot& slot) {
+bool NcclTransport::has_arrived() {
   links_->check();
-  return links_->packer().is_done(*slot.transfer);
+  return links_->packer().is_done(transfer_->end);
 }
 
-bool NcclTransport::wait_for_transfer(Slot& slot) {
-  channel_.wait_until([&] { return has_arrived(slot) || alarm_->is_ringing(); });
-  if (alarm_->is_ringing()) break_down();
-  return !is_broken_;
+void NcclTransport::land() {
+  if (!transfer_) return;
+  channel_.wait_until([&] { return has_arrived() || alarm_->is_ringing(); });
+  if (alarm_->is_ringing()) return break_down();
+  const Transfer landed = *std::exchange(transfer_, std::nullopt);
+  (this->*landed.unpack)(*landed.slot);
 }
 
 void NcclTransport::start_gather(const Round& round, std::byte* chunk, bool is_kept) {
@@ -151,12 +160,11 @@ void NcclTransport::start_gather(const Round& round, std::byte* chunk, bool is_k
     for_each_fragment(round.owners, used.with_owners, [&](const Fragment& fragment, const View& message) {
       links_->packer().copy(held_memory_.view(fragment), message);
     });
-    launch(used, used.with_owners, used.with_holders);
+    launch(used, std::array{Group{used.with_owners, used.with_holders}}, &NcclTransport::assemble_chunk);
   });
 }
 
 void NcclTransport::assemble_chunk(Slot& slot) {
-  slot.transfer.reset();
   if (slot.device_chunk == nullptr) return;
   const Round& round = *slot.round;
   const auto add = [&](const Fragment& fragment, const View& from) {
@@ -172,13 +180,12 @@ void NcclTransport::assemble_chunk(Slot& slot) {
 void NcclTransport::finish_gather() {
   Slot& used = slots_.at(finished_++ % device_slots);
   attempt([&] {
-    if (used.transfer && wait_for_transfer(used)) assemble_chunk(used);
+    if (transfer_ && transfer_->slot == &used) land();
     // Waiting for a chunk that the sink only keeps would leave the bus idle between two chunks.
     if (is_broken_ || used.is_kept) return;
     copier_.wait(used.copies);
     // The next chunk can cross the bus while the sink writes this one.
-    Slot& next = slots_.at(finished_ % device_slots);
-    if (next.transfer && has_arrived(next)) assemble_chunk(next);
+    if (transfer_ && has_arrived()) land();
   });
 }
 
@@ -196,22 +203,34 @@ void NcclTransport::start_scatter(const Round& round, std::byte* chunk) {
     for_each_fragment(round.holders, used.with_holders, [&](const Fragment& fragment, const View& message) {
       links_->packer().copy(plan_.in_chunk(fragment, used.device_chunk, Memory::device), message);
     });
-    launch(used, used.with_holders, used.with_owners);
+    // One group for each hop, since a twin can pass on only what an earlier group has brought.
+    std::vector<Group> by_hop = {{.sends = used.with_holders}};
+    for (std::size_t i = 0; i < round.owners.size(); ++i) {
+      const Link& link = round.owners[i];
+      const NcclMessage& message = used.with_owners[i];
+      by_hop.resize(std::max<std::size_t>(by_hop.size(), link.hops + 2));
+      by_hop[link.hops].receives.push_back(message);
+      for (const int twin : link.relays) by_hop[link.hops + 1].sends.push_back({twin, message.data, message.bytes});
+    }
+    launch(used, by_hop, &NcclTransport::deliver);
   });
+}
+
+void NcclTransport::deliver(Slot& slot) {
+  const Round& round = *slot.round;
+  const auto put = [&](const Fragment& fragment, const View& from) { copier_.copy(from, held_memory_.view(fragment)); };
+  for_each_fragment(round.owners, slot.with_owners, put);
+  if (slot.device_chunk != nullptr) {
+    for (const Fragment& own : round.own) put(own, plan_.in_chunk(own, slot.device_chunk, Memory::device));
+  }
+  static_cast<void>(copier_.mark());  // ahead of the next transfer
 }
 
 void NcclTransport::finish_scatter() {
   Slot& used = slots_.at(finished_++ % device_slots);
-  const Round& round = *used.round;
   attempt([&] {
     copier_.wait(used.copies);  // the next read overwrites the chunk
-    if (!used.transfer || !wait_for_transfer(used)) return;
-    const auto deliver = [&](const Fragment& fragment, const View& from) {
-      copier_.copy(from, held_memory_.view(fragment));
-    };
-    for_each_fragment(round.owners, used.with_owners, deliver);
-    if (used.device_chunk == nullptr) return;
-    for (const Fragment& own : round.own) deliver(own, plan_.in_chunk(own, used.device_chunk, Memory::device));
+    if (transfer_ && transfer_->slot == &used) land();
   });
 }
 

@@ -19,9 +19,12 @@ namespace meshckpt::internal {
 /// Packing and NCCL run on the links' stream, and write to scratch memory only. Copies into the caller's memory or the
 /// host's run on the copier's stream, and are queued only once NCCL has ended. So a stuck transfer holds up nothing
 /// that must be waited for, and changes nothing if it ends after the call has failed.
+///
+/// With one hardware queue, whatever is queued after a transfer waits for it, on any stream. So one round's transfer is
+/// in flight at a time, and nothing is queued behind it.
 class NcclTransport final : public Transport {
  public:
-  [[nodiscard]] static NcclNeeds needs_of(std::span<const Round* const> rounds, const Gpu* gpu);
+  [[nodiscard]] static NcclNeeds needs_of(std::span<const Round* const> rounds, std::vector<const Gpu*> gpus);
 
   /// `links` is open for `rounds`, or null on all ranks if NCCL carries nothing.
   NcclTransport(Channel& channel, const Plan& plan, const HeldMemory& held_memory, std::span<const Round* const> rounds,
@@ -48,18 +51,28 @@ class NcclTransport final : public Transport {
     std::byte* device_chunk = nullptr;
     std::vector<NcclMessage> with_holders;
     std::vector<NcclMessage> with_owners;
-    /// On the links' stream: set from the launch until the arrivals are queued for unpacking.
-    std::optional<CopyStream::Ticket> transfer;
-    /// On the copier's stream.
-    CopyStream::Ticket copies = 0;
+    Copier::Ticket copies;
+  };
+  /// What goes to NCCL in one launch.
+  struct Group {
+    std::vector<NcclMessage> sends = {};
+    std::vector<NcclMessage> receives = {};
+  };
+  /// From the launch until the arrivals are queued for unpacking.
+  struct Transfer {
+    Slot* slot = nullptr;
+    /// On the links' stream.
+    CopyStream::Ticket end = 0;
+    void (NcclTransport::*unpack)(Slot&) = nullptr;
   };
 
   Slot& begin_round(const Round& round, std::byte* chunk, bool is_kept);
-  void launch(Slot& slot, const std::vector<NcclMessage>& sends, const std::vector<NcclMessage>& receives);
-  /// Returns false if a peer has failed.
-  [[nodiscard]] bool wait_for_transfer(Slot& slot);
-  [[nodiscard]] bool has_arrived(const Slot& slot);
+  void launch(Slot& slot, std::span<const Group> groups, decltype(Transfer::unpack) unpack);
+  [[nodiscard]] bool has_arrived();
+  /// Waits for the transfer in flight, if there is one, and queues its unpacking. Breaks down if a peer has failed.
+  void land();
   void assemble_chunk(Slot& slot);
+  void deliver(Slot& slot);
   template <class Visit>
   void for_each_fragment(std::span<const Link> links, std::span<const NcclMessage> messages, Visit visit) const;
   /// Runs `work` unless the transport has broken down, which it does if `work` throws.
@@ -77,6 +90,7 @@ class NcclTransport final : public Transport {
   std::optional<PeerAlarm> alarm_;
   bool is_broken_ = false;
   std::array<Slot, device_slots> slots_;
+  std::optional<Transfer> transfer_;
   /// Counts of rounds.
   std::size_t started_ = 0;
   std::size_t finished_ = 0;

@@ -19,22 +19,18 @@ void check_device_options(const DeviceOptions& options) {
   require("device", options.device, -1);
   require("scratch_bytes", options.scratch_bytes, 0);
   require("max_nccl_peers", options.max_nccl_peers, 0);
+  require("min_nccl_bytes", options.min_nccl_bytes, 0);
 }
 
 }  // namespace
 
-void add_peers(const Round& round, std::set<int>& peers) {
-  for (const Link& link : round.holders) peers.insert(link.peer);
-  for (const Link& link : round.owners) peers.insert(link.peer);
-}
-
-void locate_tensors(MeshContext& mesh, const StateEntries& state) {
+void locate_tensors(MeshContext& mesh, const StateEntries& state, void* stream) {
   GpuFinder finder(mesh.options().device);
   check_device_options(mesh.options().device);
   for (const auto& [name, tensor] : state.tensors) {
     for (const HeldPiece& piece : tensor.pieces) finder.add(name, piece.view);
   }
-  RankDevice::of(mesh).use(finder.gpu());
+  RankDevice::of(mesh).use(finder.gpus(), static_cast<Gpu::Stream>(stream));
 }
 
 std::int64_t chunk_bytes_for_devices(MeshContext& mesh, const Plan& plan, std::int64_t chunk_bytes) {
@@ -55,9 +51,8 @@ std::vector<std::uint8_t> units_with_too_many_peers(MeshContext& mesh, const Pla
   std::map<std::uint32_t, std::set<int>> peers_by_unit;
   for (const Round* round : rounds) {
     std::set<int>& peers = peers_by_unit[round->unit];
-    add_peers(*round, peers);
-    const bool is_relayed = std::ranges::any_of(round->owners, [](const Link& link) { return link.hops > 0; });
-    if (is_relayed || std::cmp_greater(peers.size(), mesh.options().device.max_nccl_peers)) too_wide[round->unit] = 1;
+    round->add_peers(peers);
+    if (std::cmp_greater(peers.size(), mesh.options().device.max_nccl_peers)) too_wide[round->unit] = 1;
   }
   const Phase phase(mesh.channel().watch(), "count NCCL peers");
   mesh.channel().any(too_wide);

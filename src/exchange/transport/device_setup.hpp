@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <set>
 #include <span>
 #include <vector>
 
@@ -14,13 +13,10 @@ namespace meshckpt::internal {
 /// Rounds on a device overlap this many at a time, each in a slot with device memory of its own.
 inline constexpr std::size_t device_slots = 2;
 
-/// Adds the ranks that `round` links this one with.
-void add_peers(const Round& round, std::set<int>& peers);
-
-/// Local, at the start of a save or a restore. Finds the GPU that holds the state's device tensors, for every `Copier`
-/// and `Exchange` of that call. Throws for bad `DeviceOptions`, and for memory that is not of the kind it is said to
-/// be.
-void locate_tensors(MeshContext& mesh, const StateEntries& state);
+/// Local, at the start of a save or a restore. Finds the GPUs that hold the state's device tensors, and notes the
+/// caller's `cudaStream_t`, for every `Copier` and `Exchange` of that call. Throws for bad `DeviceOptions`, and for
+/// memory that is not of the kind it is said to be.
+void locate_tensors(MeshContext& mesh, const StateEntries& state, void* stream);
 
 /// Collective. `chunk_bytes`, or less if the plan has units on devices whose rounds might not fit some rank's scratch.
 [[nodiscard]] std::int64_t chunk_bytes_for_devices(MeshContext& mesh, const Plan& plan, std::int64_t chunk_bytes);

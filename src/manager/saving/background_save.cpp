@@ -45,22 +45,23 @@ BackgroundSave::BackgroundSave(Setup setup, const SaveOptions& options)
   if (staging_.needs_gather_in_save() || needs_later_calls()) {
     failure_.attempt([&] { setup_.job.driver().reserve(callers); });
   }
-  if (staging_.needs_gather_in_save() && !failure_.error()) gather_in_save(options.stream);
+  if (staging_.needs_gather_in_save() && !failure_.error()) gather_in_save();
   // Made here even if another thread uses it, so that it follows the caller's stream as far as that is now.
-  failure_.attempt([&] { copier_.emplace(setup_.mesh, options.stream); });
+  failure_.attempt([&] { copier_.emplace(setup_.mesh); });
   if (!setup_.borrow) copy_in([&] { callers.watch().feed(); });
   task_ = std::make_unique<Task>(
       "meshckpt-save", [this] { setup_.channel != nullptr ? write_and_commit(*setup_.channel) : write_alone(); });
 }
 
-void BackgroundSave::gather_in_save(void* stream) {
+void BackgroundSave::gather_in_save() {
   SaveJob& job = setup_.job;
   Channel& channel = setup_.mesh.channel();
   const RoundList rounds = job.in_writing_order(staging_.gathered_in_save());
   job.driver().write_early(channel, [&](ChunkSink& writer) {
     Sink sink(*this, writer, channel.watch());
-    return Exchange({setup_.mesh, channel, job.plan(), job.held_memory(), rounds, stream, job.report()}).gather(sink);
+    return Exchange({setup_.mesh, channel, job.plan(), job.held_memory(), rounds, job.report()}).gather(sink);
   });
+  if (job.report().transport == "nccl" && staging_.needs_gather_later()) job.report().transport = "mpi+nccl";
 }
 
 void BackgroundSave::copy_in(const std::function<void()>& on_progress) {

@@ -65,7 +65,7 @@ class BackgroundSave {
   class Sink;
   enum Stage : std::int64_t { writing = 1, publishing = 2 };
 
-  void gather_in_save(void* stream);
+  void gather_in_save();
   void copy_in(const std::function<void()>& on_progress);
   void finish_staging(const std::function<void()>& on_progress);
   void write_staged_chunks(ChunkSink& writer, Watchdog::Watch& watch, const std::function<void()>& on_progress);

@@ -23,10 +23,31 @@ Saver::Saver(MeshContext& mesh, const CheckpointerOptions& options, Logger log, 
   series_.without_mpi = lacks_threads != 0;
 }
 
-void Saver::start(const std::filesystem::path& path, const State& state, SaveOptions options, Clock::time_point began) {
+void Saver::fill_in(SaveOptions& options) const {
   options.writer = options_.writer;
   options.check_replicas = options_.check_replicas;
   options.storage = options_.storage;
+}
+
+void Saver::prepare(const std::filesystem::path& path, const State& state) {
+  Channel& channel = mesh_.channel();
+  const Phase phase(channel.watch(), "prepare to save");
+  SaveOptions options;
+  fill_in(options);
+  const std::unique_ptr<SaveJob> job = SaveJob::rehearse(mesh_, path, StateEntries::of(state), options, series_);
+  RoundList gathered_in_save = job->rounds();
+  if (options_.background) {
+    const Staging staging(mesh_, job->plan(), job->rounds(), options_.max_staging_bytes, background_channel_ != nullptr,
+                          staging_memory_);
+    channel.together("touch staging memory", [&] { staging_memory_.touch(); });
+    gathered_in_save = staging.gathered_in_save();
+  }
+  // What an exchange takes and connects stays with the mesh.
+  const Exchange unused({mesh_, channel, job->plan(), job->held_memory(), gathered_in_save, job->report()});
+}
+
+void Saver::start(const std::filesystem::path& path, const State& state, SaveOptions options, Clock::time_point began) {
+  fill_in(options);
   current_ = std::make_unique<Current>();
   current_->path = path;
   current_->began = began;

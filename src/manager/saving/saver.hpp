@@ -22,6 +22,8 @@ class Saver {
   Saver& operator=(const Saver&) = delete;
   ~Saver() = default;
 
+  /// Collective, with no save in flight. Makes what a save of `state` to a path like `path` would make and keep.
+  void prepare(const std::filesystem::path& path, const State& state);
   /// Collective. Takes a save as far as the `save` call must. Unless it throws, `finish` must come before the next.
   void start(const std::filesystem::path& path, const State& state, SaveOptions options, Clock::time_point began);
   /// Collective. Waits until the step is durable, or throws and leaves nothing of it.
@@ -50,6 +52,7 @@ class Saver {
     std::unique_ptr<BackgroundSave> background;
   };
 
+  void fill_in(SaveOptions& options) const;
   [[nodiscard]] std::optional<std::filesystem::path> choose_frozen_copy(const Metadata& next);
   void run_blocking(const SaveOptions& options);
   void start_background(const SaveOptions& options);

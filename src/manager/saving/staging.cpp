@@ -1,6 +1,7 @@
 #include "manager/saving/staging.hpp"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "base/numbers.hpp"
@@ -21,12 +22,11 @@ void for_each_held_fragment(const Round& round, Visit visit) {
   }
 }
 
-void grow(HostBuffer& memory, std::int64_t bytes, const RankDevice& device) {
-  if (memory.size() >= bytes && (memory.is_pinned() || device.gpu() == nullptr)) return;
-  memory = HostBuffer();  // first, so that the two are never held at once
+void grow(HostBuffer& memory, std::int64_t bytes, RankDevice& device) {
   try {
-    memory = device.staging_buffer(bytes);
+    device.fit(memory, bytes);
   } catch (const Error& error) {
+    if (error.code() != ErrorCode::out_of_memory) throw;
     fail(error.code(), "{} for staging  (cap it with max_staging_bytes)", error.cause());
   }
 }
@@ -47,14 +47,15 @@ Staging::Staging(MeshContext& mesh, const Plan& plan, const RoundList& rounds, s
     if (fits) place(*round);
     if (!fits || (round->has_links() && !is_gathered_later(*round))) gathered_in_save_.push_back(round);
   }
-  std::uint8_t any_gather = gathered_in_save_.empty() ? 0 : 1;
-  channel.any({&any_gather, 1});
-  needs_gather_in_save_ = any_gather != 0;
+  std::array<std::uint8_t, 2> gathers = {!gathered_in_save_.empty(), !gathered_later_.empty()};
+  channel.any(gathers);
+  needs_gather_in_save_ = gathers[0] != 0;
+  needs_gather_later_ = gathers[1] != 0;
   channel.together("take staging memory", [&] { grow(memory_, end_, RankDevice::of(mesh)); });
 }
 
 bool Staging::is_gathered_later(const Round& round) const {
-  return gathers_in_background_ && round.has_links() && !plan_.units[round.unit].on_device;
+  return gathers_in_background_ && round.has_links();
 }
 
 std::int64_t Staging::bytes_to_stage(const Round& round) const {

@@ -28,8 +28,9 @@ class Staging final : public HeldMemory {
   Staging(MeshContext& mesh, const Plan& plan, const RoundList& rounds, std::optional<std::int64_t> cap,
           bool gathers_in_background, HostBuffer& memory);
 
-  /// Whether any rank has `gathered_in_save` rounds.
+  /// Whether any rank has `gathered_in_save` rounds, and `gathered_later` ones.
   [[nodiscard]] bool needs_gather_in_save() const noexcept { return needs_gather_in_save_; }
+  [[nodiscard]] bool needs_gather_later() const noexcept { return needs_gather_later_; }
   [[nodiscard]] const RoundList& gathered_in_save() const noexcept { return gathered_in_save_; }
   [[nodiscard]] const RoundList& gathered_later() const noexcept { return gathered_later_; }
   /// Those with a staged chunk.
@@ -55,6 +56,7 @@ class Staging final : public HeldMemory {
   bool gathers_in_background_;
   HostBuffer& memory_;
   bool needs_gather_in_save_ = false;
+  bool needs_gather_later_ = false;
   RoundList gathered_in_save_;
   RoundList gathered_later_;
   RoundList written_later_;
