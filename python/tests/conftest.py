@@ -1,5 +1,6 @@
 """single/ runs in one plain process, and jobs/ starts programs of its own. four_ranks/, resumed/ and three_ranks/ run
-under mpirun, in that order: the later ones restore what the first saved.
+under mpirun, in that order: the later ones restore what the first saved. torch_device/, on four ranks, and
+jax_device/ are the GPU bundle's: they put their arrays on MESHCKPT_TEST_DEVICE, "cpu" or "cuda".
 
 Under mpirun a rank stops at its first failure and exits without MPI_Finalize, so the launcher ends the others.
 
@@ -14,7 +15,8 @@ import pytest
 
 import meshckpt
 
-os.environ["JAX_PLATFORMS"] = "cpu"
+DEVICE = os.environ.get("MESHCKPT_TEST_DEVICE", "cpu")
+os.environ["JAX_PLATFORMS"] = DEVICE
 
 
 def pytest_configure(config):
@@ -64,9 +66,19 @@ def path(request, workspace, world):
 
 
 @pytest.fixture(scope="session")
-def process_group():
+def device():
+    return DEVICE
+
+
+@pytest.fixture(scope="session")
+def process_group(world):
     import torch
 
-    meshckpt.torch.init_process_group("gloo")
+    if DEVICE == "cuda" and torch.cuda.device_count() < world.size:
+        # NCCL takes ranks on one GPU if it believes that they are on different hosts.
+        os.environ.update(
+            NCCL_HOSTID=f"rank-{world.rank}", NCCL_NET="Socket", NCCL_P2P_DISABLE="1", NCCL_SHM_DISABLE="1"
+        )
+    meshckpt.torch.init_process_group("gloo" if DEVICE == "cpu" else None)
     yield
     torch.distributed.destroy_process_group()

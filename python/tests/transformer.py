@@ -63,9 +63,10 @@ def finish_step(state):
 
 
 class ShardedJob:
-    def __init__(self, seed, data, tensor):
-        mesh = init_device_mesh("cpu", (data, tensor), mesh_dim_names=("data", "tensor"))
-        model = Transformer(seed)
+    def __init__(self, seed, data, tensor, device="cpu"):
+        self.device = device
+        mesh = init_device_mesh(device, (data, tensor), mesh_dim_names=("data", "tensor"))
+        model = Transformer(seed).to(device)
         for layer in model.layers.values():
             if tensor > 1:
                 plan = {name: ColwiseParallel() for name in ("q", "k", "v", "up")}
@@ -77,7 +78,7 @@ class ShardedJob:
         self.state = training_state(model) | {"input": meshckpt.Feed(feed, self.input)}
 
     def step(self):
-        tokens = torch.randint(VOCABULARY, (2, 6), generator=self.input)
+        tokens = torch.randint(VOCABULARY, (2, 6), generator=self.input).to(self.device)
         loss = loss_of(self.state["model"](tokens), tokens)
         loss.backward()
         finish_step(self.state)

@@ -1,12 +1,15 @@
 # shellcheck shell=bash
-# The one Python environment with torch and JAX, which suites share.
+# shellcheck disable=SC2154  # common.sh sets build
+# The Python environments with torch and JAX, which suites share.
 
 frameworks=('torch==2.13.*' 'jax==0.10.*')
 tools=(h5py ml_dtypes mpi4py nanobind numpy pytest safetensors scikit-build-core)
 
 # PyPI's torch runs on a CPU too, but brings gigabytes of CUDA libraries. uv unpacks those many times faster than pip.
+# install_frameworks [ENVIRONMENT]
 install_frameworks() {
-  use_venv python uv
+  local name=${1:-python}
+  use_venv "$name" uv
   local wanted="${frameworks[*]} ${tools[*]}"
   grep -qsxF -- "$wanted" "$VIRTUAL_ENV/installed.txt" && return
   say "Installing $wanted"
@@ -14,7 +17,21 @@ install_frameworks() {
   if [[ ${MESHCKPT_TORCH:-} == pypi ]] || ! UV_HTTP_RETRIES=0 "${install[@]}" --torch-backend cpu 2>/dev/null; then
     say "Taking torch from PyPI"
     # uv does not read pip's settings, which may name a site's mirror.
-    "${install[@]}" || use_venv python "${frameworks[@]}" "${tools[@]}"
+    "${install[@]}" || use_venv "$name" "${frameworks[@]}" "${tools[@]}"
   fi
   echo "$wanted" >>"$VIRTUAL_ENV/installed.txt"
+}
+
+# Enters the environment "python3.12", with conda-forge's Python if this machine has none of that version.
+use_python_312() {
+  local venv=$build/venv/python3.12 python=python3.12
+  if [[ ! -x $venv/bin/pip ]]; then
+    if ! "$python" -c 'import ensurepip' 2>/dev/null; then
+      command -v micromamba >/dev/null || die "it needs python3.12 with its headers and venv, or micromamba"
+      python=$build/conda-python3.12/bin/python3.12
+      micromamba create --yes --quiet --prefix "$build/conda-python3.12" --channel conda-forge python=3.12
+    fi
+    "$python" -m venv "$venv"
+  fi
+  use_venv python3.12 "$@"
 }
