@@ -110,6 +110,9 @@ TEST_F(CApi, ABadArgumentOnOneRankFailsAll) {
       "step is NULL", meshckpt_checkpointer_restore(checkpointer, state, nullptr, null_on_last_rank(&step))));
   EXPECT_TRUE(refused_everywhere(
       "state is NULL", meshckpt_checkpointer_save(checkpointer, 1, null_on_last_rank(state), nullptr, nullptr)));
+  EXPECT_TRUE(
+      refused_everywhere("state is NULL", meshckpt_checkpointer_prepare(checkpointer, null_on_last_rank(state))));
+  EXPECT_TRUE(ok(meshckpt_checkpointer_prepare(checkpointer, state)));
   EXPECT_TRUE(ok(meshckpt_checkpointer_save(checkpointer, 1, state, nullptr, nullptr)));
   EXPECT_TRUE(ok(meshckpt_checkpointer_close(checkpointer)));
 }

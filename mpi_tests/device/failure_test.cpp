@@ -158,7 +158,7 @@ TEST_F(DeviceFailures, MemoryThatCannotBePinnedServesUnpinned) {
   EXPECT_NE(warnings.find("cannot be pinned: cudaHostRegister failed"), std::string::npos) << warnings;
 }
 
-// What is queued behind the failed transfer never runs, and the host tensor's rounds go on after it.
+// What is queued behind the failed transfer never runs, and MPI's rounds for the cast tensor go on after it.
 TEST_F(DeviceFailures, AFailedTransferHangsNoRankThatHasOneHardwareQueue) {
   MESHCKPT_SKIP_WITHOUT_NCCL();
   const Mesh mesh = nccl_mesh();
@@ -167,7 +167,7 @@ TEST_F(DeviceFailures, AFailedTransferHangsNoRankThatHasOneHardwareQueue) {
   const DeviceShard narrow_rows(mesh, DType::uint8, {3000, 12}, "-, model");
   State state = model.state();
   state.add("narrow", narrow_rows.tensor());
-  state.add("with a cast", cast.tensor().stored_as(DType::bfloat16));
+  state.add("cast", cast.tensor().stored_as(DType::bfloat16).frozen());  // frozen tensors come last
   save(path_, state, save_options());
   const std::vector<std::function<void()>> calls = {
       [&] { save(path_, state, save_options()); },
