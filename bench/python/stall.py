@@ -99,8 +99,8 @@ class Trial:
         yield from self.pinned_copies()
         yield from self.meshckpt_saves("meshckpt", prepared=False)
         yield from self.meshckpt_saves("meshckpt, borrowing", prepared=True, borrow=True)
-        yield from self.meshckpt_saves("meshckpt, cast to bfloat16", prepared=True, stored_as=torch.bfloat16)
         yield from self.dcp_saves()
+        yield from self.meshckpt_saves("meshckpt, cast to bfloat16", prepared=True, stored_as=torch.bfloat16)
 
 
 def main() -> None:

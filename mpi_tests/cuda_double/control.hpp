@@ -56,7 +56,7 @@ struct Quirks {
   bool allocations_wait = false;
   /// Copies of two and three dimensions are refused.
   bool refuses_pitches = false;
-  /// As with a driver before CUDA 13.
+  /// Batches of copies are refused.
   bool refuses_batches = false;
 };
 

@@ -313,6 +313,14 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   });
 }
 
+CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attrib, CUdevice dev) {
+  return driver_call(__func__, [&](Machine& machine) {
+    require_device(machine, dev);
+    machine.require(attrib == CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, "an unknown attribute");
+    *pi = 1;
+  });
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext* pctx, CUdevice dev) {
   return driver_call(__func__, [&](Machine& machine) {
     require_device(machine, dev);
@@ -357,7 +365,7 @@ CUresult cuMemcpyBatchAsync(CUdeviceptr* dsts, CUdeviceptr* srcs, size_t* sizes,
                  {sizes[i], 1, 1}, cudaMemcpyDeviceToHost, hStream);
     }
   });
-  return is_supported ? result : CUDA_ERROR_NOT_SUPPORTED;
+  return is_supported ? result : CUDA_ERROR_INVALID_VALUE;
 }
 // NOLINTEND(readability-non-const-parameter, performance-no-int-to-ptr)
 #endif

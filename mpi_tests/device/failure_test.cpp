@@ -145,17 +145,23 @@ TEST_F(DeviceFailures, MpiTakesOverWhereNcclCannotStart) {
 }
 
 TEST_F(DeviceFailures, MemoryThatCannotBePinnedServesUnpinned) {
-  std::string warnings;
-  const Mesh mesh = make_mesh({}, [&](LogLevel, std::string_view text) { warnings += text; });
-  DeviceModel model(mesh);
   for (const int successes : {0, 1, 2}) {
+    std::string warnings;
+    const Mesh mesh = make_mesh({}, [&](LogLevel, std::string_view text) { warnings += text; });
+    DeviceModel model(mesh);
     Checkpointer checkpointer(mesh, {.dir = scratch() / std::to_string(successes)});
     emulator()->inject("cudaHostRegister", successes, Fault::error);
     checkpointer.save(1, model.state(), {.force = true, .stream = job_stream()});
     checkpointer.wait();
-    EXPECT_TRUE(model.restores(checkpointer.path(1)));
+    EXPECT_NE(warnings.find("cannot be pinned: cudaHostRegister failed"), std::string::npos) << warnings;
+
+    emulator()->inject("cudaDeviceSynchronize", 0, Fault::error);
+    checkpointer.save(2, model.state(), {.force = true, .stream = job_stream()});
+    checkpointer.wait();
+    EXPECT_FALSE(emulator()->fault_was_met()) << "a later save must not wait for the device to try again";
+    emulator()->reset();
+    EXPECT_TRUE(model.restores(checkpointer.path(2)));
   }
-  EXPECT_NE(warnings.find("cannot be pinned: cudaHostRegister failed"), std::string::npos) << warnings;
 }
 
 // What is queued behind the failed transfer never runs, and MPI's rounds for the cast tensor go on after it.

@@ -103,7 +103,7 @@ TEST_F(Placement, ARankCopiesFromAllItsGpusAtOnceAndEachByteOnce) {
       Gpu::at(device).copy({content.data(), Memory::host}, {memory[device].get()}, {bytes}, nullptr);
     }
   };
-  const Mesh mesh = make_mesh();
+  const Mesh mesh = make_mesh({.transport = DeviceTransport::nccl});
   State state(mesh);
   state.add("w", Tensor::pieces(DType::float32, shape, pieces));
   Checkpointer checkpointer(mesh, {.dir = scratch(), .keep_last_n = 2, .storage = small_rounds()});

@@ -70,10 +70,10 @@ TEST_F(DeviceRoundTrip, BothWritersWaitForTheCallersStream) {
 }
 
 TEST_F(DeviceRoundTrip, TheTestsStreamIsHeldLongEnoughToShowAMissingWait) {
+  MESHCKPT_SKIP_WITH_ONE_QUEUE();
   DeviceBytes device(Bytes(8, std::byte{1}));
   const Gpu::Owned<std::byte> seen = gpu().allocate_pinned(8);
   const Gpu::Owned<CUstream_st> other_stream = gpu().create_stream();
-  if (emulator() != nullptr) emulator()->set_quirks({});
   gpu().wait(job_stream());
   device.write(Bytes(8, std::byte{2}));
   gpu().copy({device.data()}, {seen.get(), Memory::host}, {8}, other_stream.get());

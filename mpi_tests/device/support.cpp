@@ -101,6 +101,11 @@ void EmulatedGpuTest::SetUp() {
   if (emulator() == nullptr && !IsSkipped()) GTEST_SKIP() << "This test needs the double.";
 }
 
+bool has_one_queue() {
+  const char* queues = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");  // NOLINT(concurrency-mt-unsafe): nothing sets it
+  return queues != nullptr && std::string(queues) == "1";
+}
+
 const Gpu& gpu() {
   return Gpu::at(rank() % device_count());
 }
@@ -145,7 +150,7 @@ std::string device_transport() {
 
 DeviceBytes::DeviceBytes(const Bytes& content, const Gpu& device)
     : gpu_(&device), size_(content.size()), memory_(size_ == 0 ? nullptr : device.allocate(std::ssize(content))) {
-  if (gpu_ == &gpu()) queue(content);
+  if (gpu_ == &gpu()) queue(content, false);
 }
 
 DeviceBytes::~DeviceBytes() {
@@ -153,14 +158,14 @@ DeviceBytes::~DeviceBytes() {
 }
 
 void DeviceBytes::write(const Bytes& content) {
-  hold_job_stream();
-  queue(content);
+  queue(content, true);
 }
 
-void DeviceBytes::queue(const Bytes& content) {
+void DeviceBytes::queue(const Bytes& content, bool holds_stream) {
   if (content.empty()) return;
   std::byte* source = sources_.emplace_back(gpu_->allocate_pinned(std::ssize(content))).get();
   std::ranges::copy(content, source);
+  if (holds_stream) hold_job_stream();  // only now, since the allocation may wait for the stream
   gpu_->copy({source, Memory::host}, {data()}, {std::ssize(content)}, job_stream());
 }
 

@@ -34,6 +34,11 @@ class EmulatedGpuTest : public GpuTest {
 #define MESHCKPT_SKIP_WITHOUT_NCCL() \
   if (device_transport() != "nccl") GTEST_SKIP() << "This test needs NCCL and several ranks."
 
+/// For tests in which one stream must overtake another.
+#define MESHCKPT_SKIP_WITH_ONE_QUEUE() \
+  if (has_one_queue()) GTEST_SKIP() << "This test needs several hardware queues."
+[[nodiscard]] bool has_one_queue();
+
 /// This rank's GPU, and the stream that stands for the training job's.
 [[nodiscard]] const Gpu& gpu();
 [[nodiscard]] Gpu::Stream job_stream();
@@ -72,7 +77,7 @@ class DeviceBytes {
   [[nodiscard]] Bytes read() const;
 
  private:
-  void queue(const Bytes& content);
+  void queue(const Bytes& content, bool holds_stream);
 
   const Gpu* gpu_;
   std::size_t size_;

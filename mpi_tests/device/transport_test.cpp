@@ -1,4 +1,5 @@
 #include <cstdlib>
+#include <limits>
 
 #include "device/support.hpp"
 
@@ -69,6 +70,7 @@ TEST_F(DeviceTransports, MpiServesASmallExchangeUnlessNcclIsAskedFor) {
 
 // As a pipeline stage does. The send comes only after the calls, so the device is never idle in them.
 TEST_F(DeviceTransports, AReceiveThatTheJobHasPostedEarlyHoldsUpNoCall) {
+  MESHCKPT_SKIP_WITH_ONE_QUEUE();
   MESHCKPT_SKIP_WITHOUT_NCCL();
   const JobCommunicator job;
   const Mesh mesh = make_mesh({}, [](LogLevel, std::string_view) {});
@@ -95,6 +97,17 @@ TEST_F(DeviceTransports, AReceiveThatTheJobHasPostedEarlyHoldsUpNoCall) {
   EXPECT_TRUE(restored.holds_pattern(1));
   EXPECT_TRUE(restored.restores(scratch() / "saved", 1));
   EXPECT_EQ(save(scratch() / "saved", model.state(), save_options()).transport, "nccl");
+}
+
+TEST_F(DeviceTransports, NcclServesAMeshWithoutADeadline) {
+  MESHCKPT_SKIP_WITHOUT_NCCL();
+  const MeshOptions options = {.deadline = std::chrono::duration<double>(std::numeric_limits<double>::infinity()),
+                               .device = {.transport = DeviceTransport::nccl}};
+  const Mesh mesh(MPI_COMM_WORLD, {{"model", -1}}, options);
+  const DeviceShard columns(mesh, DType::float32, {300, 200}, "-, model");
+  State state(mesh);
+  state.add("w", columns.tensor());
+  EXPECT_EQ(save(scratch() / "saved", state, save_options()).transport, "nccl");
 }
 
 TEST_F(DeviceTransports, MpiServesIfNoRoundFitsTheScratchMemory) {

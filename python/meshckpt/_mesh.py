@@ -45,6 +45,7 @@ class Mesh:
         if comm == "world":
             refuse_torchrun()
         handle = _handle_of(comm)
+        self._names_a_device = device.get("device") not in (None, -1)
         self._alone = handle == _core.self_handle()
         self._require_one_job()
         sizes = list(({"ranks": -1} if axes is None else axes).items())
@@ -99,6 +100,9 @@ class Mesh:
         results: list[T] = []
         self._native.together(action, lambda: results.append(work()))
         return results[0]
+
+    def _takes_any_gpu(self) -> bool:
+        return not self._names_a_device and _core.device_count() > 0
 
     def _require_one_job(self) -> None:
         if not self._alone:

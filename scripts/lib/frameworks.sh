@@ -6,9 +6,9 @@ frameworks=('torch==2.13.*' 'jax==0.10.*')
 tools=(h5py ml_dtypes mpi4py nanobind numpy pytest safetensors scikit-build-core)
 
 # PyPI's torch runs on a CPU too, but brings gigabytes of CUDA libraries. uv unpacks those many times faster than pip.
-# install_frameworks [ENVIRONMENT]
+# install_frameworks ENVIRONMENT
 install_frameworks() {
-  local name=${1:-python}
+  local name=$1
   use_venv "$name" uv
   local wanted="${frameworks[*]} ${tools[*]}"
   grep -qsxF -- "$wanted" "$VIRTUAL_ENV/installed.txt" && return
@@ -22,7 +22,8 @@ install_frameworks() {
   echo "$wanted" >>"$VIRTUAL_ENV/installed.txt"
 }
 
-# Enters the environment "python3.12", with conda-forge's Python if this machine has none of that version.
+# use_python_312 PIP_ARGUMENT...: `use_venv` for the environment "python3.12". If this machine has no Python of that
+# version, it takes conda-forge's.
 use_python_312() {
   local venv=$build/venv/python3.12 python=python3.12
   if [[ ! -x $venv/bin/pip ]]; then

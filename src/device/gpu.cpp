@@ -73,6 +73,7 @@ struct Driver {
   SharedLibrary library = SharedLibrary::open({driver_soname});
   MESHCKPT_BIND(library, cuGetErrorString);
   MESHCKPT_BIND(library, cuDeviceGet);
+  MESHCKPT_BIND(library, cuDeviceGetAttribute);
   MESHCKPT_BIND(library, cuDevicePrimaryCtxRetain);
   MESHCKPT_BIND(library, cuCtxGetCurrent);
   MESHCKPT_BIND(library, cuCtxPushCurrent);
@@ -134,6 +135,9 @@ class CudaGpu final : public Gpu {
   explicit CudaGpu(int index) : index_(index) {
     CUdevice device = 0;
     driver_.check(driver_.cuDeviceGet(&device, index), "cuDeviceGet");
+    driver_.check(driver_.cuDeviceGetAttribute(&reaches_pinned_addresses_,
+                                               CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, device),
+                  "cuDeviceGetAttribute");
     driver_.check(driver_.cuDevicePrimaryCtxRetain(&context_, device), "cuDevicePrimaryCtxRetain");
   }
 
@@ -267,11 +271,11 @@ class CudaGpu final : public Gpu {
     }
   }
 
-  /// Within a scope: one call for many rows. False before CUDA 13, or if the driver lacks it.
+  /// Within a scope: one call for many rows. False before CUDA 13, or if the driver lacks or refuses it.
   [[nodiscard]] bool queue_as_batch([[maybe_unused]] std::span<const DeviceCopy> rows,
                                     [[maybe_unused]] Stream stream) const {
 #if CUDA_VERSION >= 13000
-    if (driver_.cuMemcpyBatchAsync == nullptr) return false;
+    if (driver_.cuMemcpyBatchAsync == nullptr || reaches_pinned_addresses_ == 0) return false;
     std::vector<CUdeviceptr> targets;
     std::vector<CUdeviceptr> sources;
     std::vector<std::size_t> sizes;
@@ -285,7 +289,7 @@ class CudaGpu final : public Gpu {
     std::size_t from_first = 0;
     const CUresult result = driver_.cuMemcpyBatchAsync(targets.data(), sources.data(), sizes.data(), rows.size(),
                                                        &in_stream_order, &from_first, 1, stream);
-    if (result == CUDA_ERROR_NOT_SUPPORTED) return false;
+    if (result == CUDA_ERROR_NOT_SUPPORTED || result == CUDA_ERROR_INVALID_VALUE) return false;
     driver_.check(result, "cuMemcpyBatchAsync");
     return true;
 #else
@@ -342,6 +346,8 @@ class CudaGpu final : public Gpu {
   const Driver& driver_ = cuda().driver;
   int index_;
   CUcontext context_ = nullptr;
+  /// Where it is 0, a batch into memory that `pin` has pinned can fault and lose the context.
+  int reaches_pinned_addresses_ = 0;
   mutable std::atomic<bool> frees_ = true;
   /// CUDA does not work in a forked child.
   pid_t process_ = getpid();

@@ -12,6 +12,8 @@ namespace {
 /// A job that keeps a receive posted does so at every call, and should not pay the longer wait each time.
 constexpr Seconds first_patience{2};
 constexpr Seconds later_patience{0.1};
+/// More would overflow the clock.
+constexpr Seconds longest_patience{1e9};
 
 template <class Work>
 void on_callers_stream(const Gpu& gpu, Work work) {
@@ -73,7 +75,7 @@ bool RankDevice::falls_idle() {
 bool RankDevice::falls_idle_within(Seconds patience) {
   if (gpus_.empty() || is_idle_ == true) return true;
   for (const Gpu* gpu : gpus_) on_callers_stream(*gpu, [&] { gpu->wait(stream_); });
-  const auto limit = Clock::now() + std::chrono::duration_cast<Clock::duration>(patience);
+  const auto limit = Clock::now() + std::chrono::duration_cast<Clock::duration>(std::min(patience, longest_patience));
   is_idle_ = std::ranges::all_of(
       gpus_, [&](const Gpu* gpu) { return idle_watches_.try_emplace(gpu, *gpu).first->second.is_idle_by(limit); });
   if (*is_idle_) outgrown_.clear();
@@ -86,12 +88,13 @@ void RankDevice::fit(HostBuffer& buffer, std::int64_t bytes) {
     buffer = HostBuffer();  // first, so that the two are never held at once
     buffer = HostBuffer(bytes);
   }
-  if (!gpus_.empty() && bytes > 0 && !buffer.is_pinned()) pin(buffer);
+  if (!gpus_.empty() && bytes > 0 && !buffer.is_pinned() && buffer.size() < least_refused_bytes_) pin(buffer);
 }
 
 void RankDevice::pin(HostBuffer& buffer) {
   FirstFailure failure;
   if (falls_idle() && failure.attempt([&] { buffer.pin(*gpus_.front()); })) return;
+  if (failure.error()) least_refused_bytes_ = buffer.size();
   if (std::exchange(has_warned_, true)) return;
   log_.warning(fmt::format("copies from and to the GPU are slower, since {} of host memory cannot be pinned: {}",
                            format_bytes(buffer.size()),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <map>
 #include <memory>
 #include <optional>
@@ -54,6 +55,8 @@ class RankDevice {
   bool was_busy_last_time_ = false;
   /// Pinned memory that was outgrown while a device was busy.
   std::vector<HostBuffer> outgrown_;
+  /// Pinning so much is not tried again, since each try waits for the device.
+  std::int64_t least_refused_bytes_ = std::numeric_limits<std::int64_t>::max();
   bool has_warned_ = false;
 };
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from .. import _core
 from .._errors import Error, concerning
 from .._geometry import Box
+from .._mesh import Mesh
 from .._objects.arrays import borrow_exported, borrow_numpy, from_raw_bytes
 from .._state.nodes import NUMBERS, WEAK_TYPE, ArrayNode, Entries, Node, Outcome
 from .._state.stored import Stored
@@ -24,18 +25,18 @@ _ALIGNMENT = 64
 """JAX's CPU devices take memory that is aligned like this without a copy."""
 
 
-def borrow_shard(shard: Any, dtype: str | None = None) -> _core.Borrowed:
-    """The export keeps the buffer from being donated or freed."""
+def borrow_shard(shard: Any, dtype: str | None = None, on_any_gpu: bool = False) -> _core.Borrowed:
+    """The export keeps the buffer from being donated or freed. What the engine cannot read goes through host memory."""
     device = next(iter(shard.devices()))
     on_cuda = device.platform == "gpu" and "cuda" in device.client.platform_version.lower()
-    if on_cuda and len(shard.devices()) == 1 and shard.sharding.memory_kind == "device":
+    if on_cuda and (on_any_gpu or jax.local_device_count() == 1) and shard.sharding.memory_kind == "device":
         return borrow_exported(shard.block_until_ready(), dtype, writable=False)
     return borrow_numpy(np.asarray(shard), dtype, writable=False)
 
 
 class JaxArrayNode(ArrayNode):
     def __init__(self, name: str, array: Any) -> None:
-        super().__init__(name, array, lambda _: self._held())
+        super().__init__(name, array, self._held)
         self._buffers: dict[Box, NDArray[Any]] = {}
         self._is_key = _keys.is_key(array)
         self._data = _keys.abstract_data(array) if self._is_key else array
@@ -71,11 +72,13 @@ class JaxArrayNode(ArrayNode):
     def takes(self, value: Any) -> bool:
         return not self.array.shape and not self._is_key and isinstance(value, NUMBERS)
 
-    def _held(self) -> _core.Tensor:
+    def _held(self, mesh: Mesh) -> _core.Tensor:
         if not isinstance(self.array, jax.Array) or isinstance(self.array, jax.core.Tracer):
             raise Error("invalid_argument", "an abstract or traced array has no data to save")
         self._sharding()  # refuses a partial sum
-        tensor = self._pieces({box: borrow_shard(shard) for box, shard in self._shards().items() if box.size > 0})
+        shards = {box: shard for box, shard in self._shards().items() if box.size > 0}
+        on_any_gpu = next(iter(self.array.sharding.device_set)).platform == "gpu" and mesh._takes_any_gpu()
+        tensor = self._pieces({box: borrow_shard(shard, None, on_any_gpu) for box, shard in shards.items()})
         return tensor.annotated(WEAK_TYPE, "true") if getattr(self.array, "weak_type", False) else tensor
 
     def _new_buffers(self, adapted: bool) -> _core.Tensor:

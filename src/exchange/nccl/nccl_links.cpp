@@ -20,10 +20,10 @@ enum class NcclLinks::Obstacle : std::int64_t {
   scratch,
   peers,
   writer_without_gpu,
-  several_gpus,
   no_library,
   failed_to_start,
   lent_has_failed,
+  several_gpus,
   turned_off,
 };
 
@@ -62,10 +62,10 @@ constexpr std::array obstacle_reasons = {
     "one round needs more than DeviceOptions::scratch_bytes",
     "a rank would have more peers than DeviceOptions::max_nccl_peers",
     "a rank without device tensors writes or reads for others",
-    "a rank has tensors on several GPUs",
     "this build or a node lacks NCCL",
     "NCCL could not start",
     "the lent communicator has failed",
+    "a rank has tensors on several GPUs",
     "a rank's DeviceOptions::transport is mpi",
 };
 
@@ -110,10 +110,12 @@ std::optional<std::string> NcclLinks::open(const NcclNeeds& needs) {
   channel.maximum(votes);
   const auto [worst, has_links, is_large, must_renew, is_lent, is_required] = votes;
   is_required_ = is_required != 0;
+  auto obstacle = static_cast<Obstacle>(worst);
+  // Like a state in host memory, one on several GPUs is never NCCL's to carry.
+  if (obstacle == Obstacle::several_gpus) return reason_of(obstacle);
   const std::string units_left_out = needs.leaves_units_out ? decline(Obstacle::peers) : "";
   if (has_links == 0) return needs.leaves_units_out ? units_left_out : reason_of(Obstacle::no_links);
 
-  auto obstacle = static_cast<Obstacle>(worst);
   if (obstacle == Obstacle::none && is_large == 0 && !is_required_) return reason_of(Obstacle::few_bytes);
   if (obstacle == Obstacle::none && !devices_fall_idle()) obstacle = Obstacle::busy_device;
   if (obstacle == Obstacle::none) obstacle = start(needs, must_renew != 0, is_lent != 0);
@@ -152,11 +154,12 @@ NcclLinks::Obstacle NcclLinks::start(const NcclNeeds& needs, bool must_renew, bo
 NcclLinks::Obstacle NcclLinks::own_obstacle(const NcclNeeds& needs) const {
   const bool is_lent = options_.nccl_comm != nullptr;
   if (options_.transport == DeviceTransport::mpi) return Obstacle::turned_off;
+  if (needs.gpus.size() > 1) return Obstacle::several_gpus;
   if (is_lent && has_failed_) return Obstacle::lent_has_failed;
   if (failure_to_start_) return Obstacle::failed_to_start;
   if (needs.peers.empty()) return Obstacle::none;
   if (!FirstFailure().attempt(Nccl::load)) return Obstacle::no_library;
-  if (needs.gpu() == nullptr) return needs.gpus.empty() ? Obstacle::writer_without_gpu : Obstacle::several_gpus;
+  if (needs.gpu() == nullptr) return Obstacle::writer_without_gpu;
   // A communicator of our own can be made anew, which drops the connections of earlier exchanges.
   if (std::cmp_greater(is_lent ? peers_with(needs) : needs.peers.size(), options_.max_nccl_peers))
     return Obstacle::peers;
