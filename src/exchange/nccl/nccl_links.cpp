@@ -10,23 +10,6 @@
 
 namespace meshckpt::internal {
 
-/// Why NCCL cannot serve. Of several, the last is reported.
-enum class NcclLinks::Obstacle : std::int64_t {
-  none,
-  no_links,
-  few_bytes,
-  busy_device,
-  shared_gpu,
-  scratch,
-  peers,
-  writer_without_gpu,
-  no_library,
-  failed_to_start,
-  lent_has_failed,
-  several_gpus,
-  turned_off,
-};
-
 /// In this order, the communicator is aborted before anything waits for its stream.
 struct NcclLinks::Resources {
   explicit Resources(const Gpu& device) : gpu(device), packer(device) {}
@@ -52,22 +35,6 @@ struct NcclLinks::Resources {
 };
 
 namespace {
-
-constexpr std::array obstacle_reasons = {
-    "",
-    "no data moves between the ranks' GPUs",
-    "no rank exchanges as much as DeviceOptions::min_nccl_bytes",
-    "the job's own work on a GPU does not end, as when it has posted a receive early",
-    "several ranks share a GPU",
-    "one round needs more than DeviceOptions::scratch_bytes",
-    "a rank would have more peers than DeviceOptions::max_nccl_peers",
-    "a rank without device tensors writes or reads for others",
-    "this build or a node lacks NCCL",
-    "NCCL could not start",
-    "the lent communicator has failed",
-    "a rank has tensors on several GPUs",
-    "a rank's DeviceOptions::transport is mpi",
-};
 
 /// Not zero. Equal on two ranks if NCCL would take them to be on one GPU: it lets NCCL_HOSTID stand for the node.
 std::int64_t gpu_identity(const Gpu& gpu, int node) {
@@ -134,7 +101,7 @@ bool NcclLinks::devices_fall_idle() {
   return is_busy == 0;
 }
 
-NcclLinks::Obstacle NcclLinks::start(const NcclNeeds& needs, bool must_renew, bool is_lent) {
+Obstacle NcclLinks::start(const NcclNeeds& needs, bool must_renew, bool is_lent) {
   try {
     if (must_renew) has_failed_ = false;
     if (must_renew && is_lent) borrow_communicator(needs);
@@ -151,7 +118,7 @@ NcclLinks::Obstacle NcclLinks::start(const NcclNeeds& needs, bool must_renew, bo
   }
 }
 
-NcclLinks::Obstacle NcclLinks::own_obstacle(const NcclNeeds& needs) const {
+Obstacle NcclLinks::own_obstacle(const NcclNeeds& needs) const {
   const bool is_lent = options_.nccl_comm != nullptr;
   if (options_.transport == DeviceTransport::mpi) return Obstacle::turned_off;
   if (needs.gpus.size() > 1) return Obstacle::several_gpus;
@@ -179,7 +146,7 @@ bool NcclLinks::serves_as_it_is(const NcclNeeds& needs) const {
 }
 
 std::string NcclLinks::reason_of(Obstacle obstacle) const {
-  const char* reason = obstacle_reasons.at(static_cast<std::size_t>(obstacle));
+  const char* reason = describe(obstacle);
   return obstacle == Obstacle::failed_to_start ? fmt::format("{}: {}", reason, failure_to_start_->what()) : reason;
 }
 

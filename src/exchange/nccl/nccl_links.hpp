@@ -11,6 +11,7 @@
 #include "comm/mesh_context.hpp"
 #include "device/copy_stream.hpp"
 #include "device/nccl.hpp"
+#include "exchange/nccl/obstacle.hpp"
 #include "exchange/nccl/peer_alarm.hpp"
 
 namespace meshckpt::internal {
@@ -57,7 +58,6 @@ class NcclLinks {
   void give_up() noexcept;
 
  private:
-  enum class Obstacle : std::int64_t;
   struct Resources;
 
   [[nodiscard]] Obstacle own_obstacle(const NcclNeeds& needs) const;
