@@ -5,21 +5,16 @@
 #include "harness/harness.hpp"
 #include "plan/duties.hpp"
 #include "plan/twin_tree.hpp"
+#include "planned_job.hpp"
 
 namespace meshckpt::test {
 namespace {
 
 using namespace internal;
 
-std::vector<int> hosts_of_eight(int ranks) {
-  std::vector<int> nodes(ranks);
-  for (int rank = 0; rank < ranks; ++rank) nodes[rank] = rank / 8 * 8;
-  return nodes;
-}
-
 /// 64 tensors of 32 MiB that all ranks hold parts of.
 struct LaidOut {
-  LaidOut(int ranks, const CrewRules& rules) : nodes(hosts_of_eight(ranks)) {
+  LaidOut(int ranks, const CrewRules& rules) : nodes(hosts_of(8, ranks)) {
     Catalog catalog;
     for (int tensor = 10; tensor < 74; ++tensor) {
       catalog.push_back({std::to_string(tensor), DType::uint8, DType::uint8, {32 * mib}, false, {}, RankSet(0, ranks)});
@@ -67,7 +62,7 @@ TEST(Crews, StayWithinTheLimitOfAFileWhetherOrNotFilesMayBeAdded) {
 
 TEST(Crews, GetNoFilesOfTheirOwnForAFewBytes) {
   const CrewRules rules{.may_add_files = true, .rivals = Rivals::hosts};
-  EXPECT_EQ(choose_spread(RankSet(0, 32), 20 * mib, hosts_of_eight(32), rules).files, 1);
+  EXPECT_EQ(choose_spread(RankSet(0, 32), 20 * mib, hosts_of(8, 32), rules).files, 1);
 }
 
 void expect_a_good_tree(const std::vector<int>& twins, int owner, std::size_t turn, std::span<const int> nodes) {
@@ -93,7 +88,7 @@ void expect_a_good_tree(const std::vector<int>& twins, int owner, std::size_t tu
 }
 
 TEST(TwinTree, EntersEachHostOnceAndSpreadsTheSending) {
-  const std::vector<int> nodes = hosts_of_eight(512);
+  const std::vector<int> nodes = hosts_of(8, 512);
   for (const int step : {1, 3, 8, 20, 300}) {
     std::vector<int> twins;
     for (int rank = 0; rank < 512; rank += step) twins.push_back(rank);

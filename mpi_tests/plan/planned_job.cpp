@@ -60,6 +60,12 @@ PlanRules usual_rules(Direction direction) {
   return {.direction = direction, .granule_bytes = mib, .chunk_bytes = 8 * mib};
 }
 
+std::vector<int> hosts_of(int ranks_per_host, int ranks) {
+  std::vector<int> nodes(ranks);
+  for (int rank = 0; rank < ranks; ++rank) nodes[rank] = rank / ranks_per_host * ranks_per_host;
+  return nodes;
+}
+
 std::int64_t owned_bytes(const Plan& plan) {
   std::int64_t bytes = 0;
   for (const Round& round : plan.rounds) bytes += round.chunk_bytes;

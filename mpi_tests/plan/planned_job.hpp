@@ -31,6 +31,9 @@ class PlannedJob {
 /// Blocks of 1 MiB and chunks of 8 MiB.
 [[nodiscard]] internal::PlanRules usual_rules(internal::Direction direction);
 
+/// By rank, the lowest rank on its host.
+[[nodiscard]] std::vector<int> hosts_of(int ranks_per_host, int ranks);
+
 [[nodiscard]] std::int64_t owned_bytes(const internal::Plan& plan);
 [[nodiscard]] std::int64_t bytes_with_other_owners(const internal::Plan& plan);
 

@@ -95,8 +95,7 @@ void expect_hundreds_of_twins_get_all_that_they_want(bool for_nccl) {
   job.add(square(), "-, model");
   job.add(square(), "model");
   job.add({10}, "");
-  std::vector<int> nodes(300);
-  for (int rank = 0; rank < 300; ++rank) nodes[rank] = rank / 7;
+  const std::vector<int> nodes = hosts_of(7, 300);
   PlanRules rules = usual_rules(Direction::scatter);
   rules.nodes = nodes;
   rules.may_use_nccl = for_nccl;
@@ -138,8 +137,7 @@ TEST(Planner, ARestoreForNcclGivesEachRankFewPeersHoweverManyTwinsItHas) {
       for (const char* layout : {"-, model", "model", ""}) job.add(square(), layout);
     }
     job.add({10}, "");
-    std::vector<int> nodes(1024);
-    for (int rank = 0; rank < 1024; ++rank) nodes[rank] = rank / 8;
+    const std::vector<int> nodes = hosts_of(8, 1024);
     PlanRules rules = usual_rules(Direction::scatter);
     rules.nodes = nodes;
     rules.may_use_nccl = true;

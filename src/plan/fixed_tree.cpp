@@ -1,20 +1,15 @@
 #include "plan/fixed_tree.hpp"
 
 #include <algorithm>
-#include <map>
 
 namespace meshckpt::internal {
 
 FixedTree::FixedTree(std::span<const int> twins, std::span<const int> nodes) {
-  std::map<int, std::vector<int>> by_host;
-  for (const int rank : twins) {
-    tree_.push_back({rank});
-    by_host[nodes.empty() ? 0 : nodes[rank]].push_back(rank);
-  }
-  std::vector<int> roots;
-  for (const auto& [host, ranks] : by_host) {
-    if (!roots.empty()) attach(ranks.front(), roots[(roots.size() - 1) / 2]);
-    roots.push_back(ranks.front());
+  for (const int rank : twins) tree_.push_back({rank});
+  const std::vector<std::vector<int>> hosts = twins_by_host(twins, nodes);
+  for (std::size_t host = 0; host < hosts.size(); ++host) {
+    const std::vector<int>& ranks = hosts[host];
+    if (host > 0) attach(ranks.front(), hosts[(host - 1) / 2].front());
     for (std::size_t place = 1; place < ranks.size(); ++place) attach(ranks[place], ranks[(place - 1) / 2]);
   }
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <span>
 #include <vector>
 
@@ -9,13 +8,11 @@
 namespace meshckpt::internal {
 
 /// Routes messages among twins along edges that never change, for a transport that pays for each connection. A twin has
-/// at most `most_neighbours`, however many there are and whichever of them a message starts from.
+/// at most five neighbours, however many there are and whichever of them a message starts from.
 ///
 /// The twins of a host form a binary tree, and so do the hosts' roots. So a message enters each host once.
 class FixedTree {
  public:
-  static constexpr std::size_t most_neighbours = 5;
-
   /// `twins` are sorted. `nodes` gives each rank's host; if it is empty, all are on one.
   FixedTree(std::span<const int> twins, std::span<const int> nodes);
 

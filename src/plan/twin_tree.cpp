@@ -8,6 +8,10 @@
 namespace meshckpt::internal {
 namespace {
 
+int node_among(std::span<const int> nodes, int rank) {
+  return nodes.empty() ? 0 : nodes[rank];
+}
+
 /// The size of `ranks` if it is not among them.
 std::size_t position_among(const std::vector<int>& ranks, int rank) {
   const auto found = std::ranges::lower_bound(ranks, rank);
@@ -56,16 +60,23 @@ class TwinTree::Line {
   std::size_t shift_;
 };
 
-TwinTree::TwinTree(std::span<const int> twins, std::span<const int> nodes) : nodes_(nodes) {
+std::vector<std::vector<int>> twins_by_host(std::span<const int> twins, std::span<const int> nodes) {
   std::map<int, std::vector<int>> by_node;
-  for (const int rank : twins) by_node[node_of(rank)].push_back(rank);
-  for (auto& [node, ranks] : by_node) hosts_.push_back(std::move(ranks));
+  for (const int rank : twins) by_node[node_among(nodes, rank)].push_back(rank);
+  std::vector<std::vector<int>> hosts;
+  hosts.reserve(by_node.size());
+  for (auto& [node, ranks] : by_node) hosts.push_back(std::move(ranks));
+  return hosts;
 }
 
+TwinTree::TwinTree(std::span<const int> twins, std::span<const int> nodes)
+    : nodes_(nodes), hosts_(twins_by_host(twins, nodes)) {}
+
 std::size_t TwinTree::host_of(int rank) const {
-  const auto node_of_host = [this](const std::vector<int>& host) { return node_of(host.front()); };
-  const auto found = std::ranges::lower_bound(hosts_, node_of(rank), {}, node_of_host);
-  return found != hosts_.end() && node_of_host(*found) == node_of(rank) ? found - hosts_.begin() : hosts_.size();
+  const int node = node_among(nodes_, rank);
+  const auto node_of_host = [this](const std::vector<int>& host) { return node_among(nodes_, host.front()); };
+  const auto found = std::ranges::lower_bound(hosts_, node, {}, node_of_host);
+  return found != hosts_.end() && node_of_host(*found) == node ? found - hosts_.begin() : hosts_.size();
 }
 
 int TwinTree::gate_of(std::size_t host, std::size_t turn) const {

@@ -13,6 +13,9 @@ struct TwinRoute {
   std::vector<int> relays = {};
 };
 
+/// The twins on each host, sorted by node and then by rank. The arguments are as for `TwinTree`.
+[[nodiscard]] std::vector<std::vector<int>> twins_by_host(std::span<const int> twins, std::span<const int> nodes);
+
 /// Routes a message from its owner to some twins, so that it enters each host once and no rank sends it more than about
 /// log2 of their number times. Each rank works out its own part, in logarithmic time.
 ///
@@ -28,14 +31,12 @@ class TwinTree {
  private:
   class Line;
 
-  [[nodiscard]] int node_of(int rank) const { return nodes_.empty() ? 0 : nodes_[rank]; }
   /// The position of the rank's host in `hosts_`, or their number if no twin is on it.
   [[nodiscard]] std::size_t host_of(int rank) const;
   /// The twin through which a message enters this host.
   [[nodiscard]] int gate_of(std::size_t host, std::size_t turn) const;
 
   std::span<const int> nodes_;
-  /// The twins on each host, sorted by node and then by rank.
   std::vector<std::vector<int>> hosts_;
 };
 
