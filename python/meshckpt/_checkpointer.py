@@ -85,14 +85,8 @@ class Checkpointer:
 
         It plans, takes and pins the buffers, and starts NCCL if the save needs it. It stores nothing.
         """
-        made: list[_core.State] = []
-
-        def make_state() -> _core.State:
-            made.append(Walk.for_save(self._mesh, "prepare to save", state).native)
-            return made[0]
-
         try:
-            self._native.prepare(make_state)
+            self._native.prepare(lambda: self._lend("prepare to save", state))
         finally:
             self._session.release_if_staged()
 
@@ -118,10 +112,7 @@ class Checkpointer:
             return evaluated(state)
 
         def make_state() -> _core.State:
-            self._session.release_if_staged()
-            native = Walk.for_save(self._mesh, f"save step {step}", checked_state).native
-            self._session.borrowed.append(native)
-            return native
+            return self._lend(f"save step {step}", checked_state)
 
         try:
             saved = self._native.save(step, make_state, {"force": force, "progress": progress, **metadata})
@@ -247,6 +238,13 @@ class Checkpointer:
         # Ranks collect garbage at different times, so only a lone rank can close here. Otherwise MPI_Finalize does.
         if self._open and self._mesh.size == 1 and self._process == os.getpid():
             self.close()
+
+    def _lend(self, action: str, state: Any) -> _core.State:
+        """Collective. The state as the engine takes it, kept alive until `release_if_staged` finds it unused."""
+        self._session.release_if_staged()
+        native = Walk.for_save(self._mesh, action, state).native
+        self._session.borrowed.append(native)
+        return native
 
     def _allow_donation(self, step: int) -> None:
         """On a GPU, a JAX step that donates a borrowed array raises. So such a save does not return before its copy."""
