@@ -98,6 +98,9 @@ TEST_P(DeviceCheckpointer, CopiesEachByteToPinnedMemoryOnce) {
     checkpointer.wait();
   }
   EXPECT_EQ(sum_of(emulator()->usage().pinned_copy_bytes), checkpointer.last_report()->bytes);
+  if (gathers_in_save()) {
+    EXPECT_EQ(emulator()->usage().pinned_copy_bytes, checkpointer.last_report()->storage_bytes);
+  }
   EXPECT_EQ(emulator()->usage().pageable_copy_bytes, 0);
   EXPECT_EQ(emulator()->usage().allocations, 0);
   checkpointer.close();
