@@ -1,5 +1,5 @@
 import torch
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, distribute_tensor
 
 
 def whole(tensor):
@@ -29,3 +29,8 @@ def snapshot(model, optimizer):
 
 def group_settings(optimizer):
     return [{key: value for key, value in group.items() if key != "params"} for group in optimizer.param_groups]
+
+
+def distributed(tensor, mesh, placements):
+    """A DTensor of a copy of `tensor`, which all ranks have."""
+    return distribute_tensor(tensor.to(mesh.device_type, copy=True), mesh, placements, src_data_rank=None)

@@ -13,7 +13,6 @@ namespace {
 constexpr std::int64_t efficient_row_bytes = 512;
 constexpr std::int64_t efficient_call_bytes = 64 * kib;
 constexpr std::int64_t bounce_alignment = 16;
-/// One thread casts about an eighth of what the bus carries.
 constexpr std::size_t casting_threads = 8;
 constexpr std::size_t most_held_back = 256;
 constexpr std::int64_t most_held_back_bytes = 2 * mib;

@@ -76,7 +76,7 @@ class Communicator final : public Nccl {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
 #if NCCL_VERSION_CODE >= NCCL_VERSION(2, 17, 0)
-    // Each channel takes 12 MiB for each peer, and NVLink would get 32. One is faster than any storage.
+    // Each channel takes 12 MiB for each peer, and NVLink would get 32.
     config.maxCTAs = 1;
 #endif
     const Gpu::Scope scope(gpu_);

@@ -3,13 +3,13 @@ import torch
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
 
 import meshckpt
 from checks import fails
 from meshckpt.torch._dtensor import Split, held_rows
-from torch_checks import assert_same_tensors, snapshot
+from torch_checks import assert_same_tensors, distributed, snapshot
 
 pytestmark = pytest.mark.usefixtures("process_group")
 
@@ -26,10 +26,6 @@ PLACEMENTS = [
 @pytest.fixture(scope="module")
 def grid(process_group):
     return init_device_mesh("cpu", (2, 2))
-
-
-def distributed(whole, mesh, placements):
-    return distribute_tensor(whole.clone(), mesh, placements, src_data_rank=None)
 
 
 @pytest.mark.parametrize("shape", [(12, 8), (7, 5), (1, 3)])

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 import torch
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import Replicate, Shard
 
 import meshckpt
-from torch_checks import assert_same_tensors, snapshot
+from torch_checks import assert_same_tensors, distributed, snapshot
 from transformer import ShardedJob
 
 pytestmark = pytest.mark.usefixtures("process_group")
@@ -19,10 +19,6 @@ PLACEMENTS = [(Shard(0), Shard(1)), (Shard(0), Shard(0)), (Replicate(), Shard(1)
 @pytest.fixture(scope="module")
 def grid(process_group, device):
     return init_device_mesh(device, (2, 2))
-
-
-def distributed(whole, grid, placements):
-    return distribute_tensor(whole.to(grid.device_type, copy=True), grid, placements, src_data_rank=None)
 
 
 def local_parts(tensors):

@@ -80,8 +80,8 @@ std::optional<std::string> NcclLinks::open(const NcclNeeds& needs) {
   auto obstacle = static_cast<Obstacle>(worst);
   // Like a state in host memory, one on several GPUs is never NCCL's to carry.
   if (obstacle == Obstacle::several_gpus) return reason_of(obstacle);
-  const std::string units_left_out = needs.leaves_units_out ? decline(Obstacle::peers) : "";
-  if (has_links == 0) return needs.leaves_units_out ? units_left_out : reason_of(Obstacle::no_links);
+  if (needs.leaves_units_out) decline(Obstacle::peers);
+  if (has_links == 0) return reason_of(needs.leaves_units_out ? Obstacle::peers : Obstacle::no_links);
 
   if (obstacle == Obstacle::none && is_large == 0 && !is_required_) return reason_of(Obstacle::few_bytes);
   if (obstacle == Obstacle::none && !devices_fall_idle()) obstacle = Obstacle::busy_device;
