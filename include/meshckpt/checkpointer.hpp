@@ -30,7 +30,20 @@ inline constexpr std::int64_t keep_all = std::numeric_limits<std::int64_t>::max(
 /// Gets a step that has become durable, and its folder.
 using DurableCallback = std::function<void(std::int64_t step, const std::filesystem::path& path)>;
 
-/// All ranks must give the same, except for `max_staging_bytes`, `handle_signals`, `preempt_at` and the two hooks.
+/// The local tier: steps in the hosts' own memory or on their disks, with copies on other hosts.
+struct LocalOptions {
+  /// A folder that each host has for itself, such as /dev/shm. It must exist. Empty turns the tier off.
+  std::filesystem::path dir = {};
+  /// Any policy but `best_metric`.
+  SavePolicy save_policy = {};
+  /// Each block lies on this many hosts, so a step outlives the loss of one fewer.
+  int copies = 2;
+  /// At least 1.
+  std::int64_t keep_last_n = 2;
+};
+
+/// All ranks must give the same, except for `max_staging_bytes`, `handle_signals`, `preempt_at`, the two hooks, and
+/// which folder `local.dir` names.
 struct CheckpointerOptions {
   /// The run folder. A writer makes it if need be.
   std::filesystem::path dir = {};
@@ -78,6 +91,10 @@ struct CheckpointerOptions {
   DurableCallback on_durable = {};
   /// A program and its arguments, to which the step's folder is added as the last. No shell reads them.
   std::vector<std::string> on_durable_command = {};
+
+  /// Local saves follow `background` and `borrow` at `MPI_THREAD_MULTIPLE`, and below it end within `save`. A failure
+  /// of theirs is a warning, and drops that local step.
+  LocalOptions local = LocalOptions();  // as for `keep_best`
 };
 
 /// For one call of `Checkpointer::save`.
@@ -126,6 +143,8 @@ class Checkpointer {
   /// It first waits for the save before. Values and `Savable`s are captured in this call, in every mode.
   ///
   /// Saving the step that was just saved or restored does nothing. Any other step at or below the latest is an error.
+  ///
+  /// It also saves a local step if `local.save_policy` says so, which does not make it return true.
   bool save(std::int64_t step, const State& state, const StepOptions& options = {});
   /// The same, but `make_state` is called only if the step is saved, and then on all ranks.
   bool save(std::int64_t step, const std::function<State()>& make_state, const StepOptions& options = {});
@@ -136,18 +155,23 @@ class Checkpointer {
   /// If the latest step is corrupt it warns, takes the one before, and (unless read-only) renames the corrupt one to
   /// `step_N.damaged-ID`. It throws if no step is good, for any other error, and if the older step lacks an entry
   /// that the failed attempt touched. A `corrupt` that the caller's code throws about something else is no damage.
+  ///
+  /// With a local tier, it takes the newest step of either tier that is whole, and `options.step` may name a local one.
   std::optional<std::int64_t> restore(const State& state, const RestoreOptions& options = {});
   /// The same, but `make_state` is called on all ranks before each attempt, with the path of the step to be read.
+  /// That of a local step opens only in the collective `Reader`, and only during this call.
   std::optional<std::int64_t> restore(const std::function<State(const std::filesystem::path&)>& make_state,
                                       const RestoreOptions& options = {});
 
   /// Collective. Deletes every step after `step`. A crash leaves all of them or none. It first reads the whole of
-  /// `step`, and deletes nothing if that is missing or corrupt.
+  /// `step`, and deletes nothing if that is missing or corrupt. It may be a local step, if no shared one is later.
   void roll_back(std::int64_t step);
 
   /// Collective. The committed steps, ascending, as rank 0 sees them now. These do not wait for the save in flight.
   [[nodiscard]] std::vector<std::int64_t> steps() const;
   [[nodiscard]] std::optional<std::int64_t> latest_step() const;
+  /// Collective. The local steps whose files on this job's hosts list every block, ascending. It reads no block.
+  [[nodiscard]] std::vector<std::int64_t> local_steps() const;
   /// Collective. Of the steps that were saved with `metric`, the best, or the earliest of equally good ones.
   [[nodiscard]] std::optional<std::int64_t> best_step(const std::string& metric, Better better) const;
   /// Local. Where `step` is or would be.
@@ -172,6 +196,7 @@ class Checkpointer {
   /// calls below `MPI_THREAD_MULTIPLE`. Returns true, on all ranks alike, once no save is in flight.
   bool poll();
   /// Collective. Returns once the save in flight is durable, the hooks have ended and retention has been applied.
+  /// This and the three above cover the saves of both tiers.
   void wait();
 
   /// Local, and safe in any thread or signal handler. Asks for a preemption, as a signal does.
@@ -182,9 +207,14 @@ class Checkpointer {
   /// Local. The last save that all ranks know to be durable, and the last restore.
   [[nodiscard]] std::optional<StepReport> last_report() const;
   [[nodiscard]] std::optional<RestoreReport> last_restore_report() const;
+  /// Local. The last local save that all ranks know to have all its copies. Its `seconds` run until then.
+  [[nodiscard]] std::optional<StepReport> last_local_report() const;
 
   /// Collective. Waits, frees the staging memory and throws what failed. Afterwards steps can still be listed,
   /// `close` does nothing, and the other collective calls throw.
+  ///
+  /// A writer first saves the newest local step in the run folder, unless that has one as new, and then deletes the
+  /// local data. If that save fails, the local data stays.
   void close();
   /// Local. Closes without waiting for any other rank, for a rank that is failing. A save in flight no longer reads the
   /// caller's memory or calls its `progress`, `on_durable` or `log`: messages go to standard error. It goes on, and

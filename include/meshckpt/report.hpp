@@ -66,6 +66,8 @@ struct Report {
   std::map<std::string, Setting> settings = {};
   /// The GPU memory that the mesh holds on this rank: for packing, and what NCCL took when it started and connected.
   std::int64_t device_bytes = 0;
+  /// Where it went or came from: "shared", or "local" for the local tier of a `Checkpointer`.
+  std::string tier = "shared";
 };
 
 struct SaveReport : Report {

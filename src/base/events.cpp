@@ -10,10 +10,8 @@
 namespace meshckpt::internal {
 namespace {
 
-/// The file system that all ranks share is the only tier.
-constexpr std::string_view tier = "shared";
-
-LogRecord event_record(std::string_view event, const std::filesystem::path& path, std::string message) {
+LogRecord event_record(std::string_view event, const std::filesystem::path& path, std::string message,
+                       std::string_view tier = shared_tier) {
   return {LogLevel::info,
           fmt::format("{}, tier {}", printable(message), tier),
           {{"event", std::string(event)}, {"path", path.string()}, {"tier", std::string(tier)}}};
@@ -28,7 +26,8 @@ LogRecord transfer_record(std::string_view event, const Transfer& transfer) {
                    fmt::format("{} {} in {:.3f} s: {}{}, {}/s, stall {:.3f} s{}", event, transfer.path.string(),
                                transfer.seconds, transfer.step ? fmt::format("step {}, ", *transfer.step) : "",
                                format_bytes(transfer.bytes), format_bytes(static_cast<std::int64_t>(rate)),
-                               transfer.stall_seconds, transfer.writer.empty() ? "" : ", writer " + transfer.writer));
+                               transfer.stall_seconds, transfer.writer.empty() ? "" : ", writer " + transfer.writer),
+                   transfer.tier);
   if (!transfer.writer.empty()) record.fields["writer"] = transfer.writer;
   if (transfer.step) record.fields["step"] = *transfer.step;
   record.fields["bytes"] = transfer.bytes;

@@ -11,6 +11,9 @@
 /// The log lines that tell an operator what became of a run's steps.
 namespace meshckpt::internal {
 
+inline constexpr std::string_view shared_tier = "shared";
+inline constexpr std::string_view local_tier = "local";
+
 struct Transfer {
   std::filesystem::path path;
   std::optional<std::int64_t> step;
@@ -18,8 +21,9 @@ struct Transfer {
   std::int64_t bytes = 0;
   double seconds = 0;
   double stall_seconds = 0;
-  /// Empty for a restore.
+  /// Empty for a restore, and in the local tier.
   std::string writer = {};
+  std::string_view tier = shared_tier;
 };
 
 /// `event` is "saved" or "restored".

@@ -41,6 +41,7 @@ class Grammar {
     add_import();
     add_export();
     add_gc();
+    add_drain();
   }
 
  private:
@@ -95,10 +96,13 @@ class Grammar {
   }
 
   void add_ls() {
-    CLI::App& app = add_command("ls", "List a run's steps, and which are unfinished or damaged", run_ls,
-                                "  meshckpt ls run\n  meshckpt ls run --verify --json");
+    CLI::App& app =
+        add_command("ls", "List a run's steps, and which are unfinished or damaged", run_ls,
+                    "  meshckpt ls run\n  meshckpt ls run --verify --json\n  meshckpt ls run --local-dir /dev/shm");
     add_path(app, "RUN", request_.path, run_help);
     app.add_flag("--verify", request_.verify, "Check every byte of every step, not only its metadata");
+    add_text(app, "--local-dir", request_.local_dir, "List instead what this host has of the run's local tier there")
+        ->type_name("DIR");
   }
 
   void add_latest() {
@@ -180,6 +184,18 @@ class Grammar {
     });
   }
 
+  void add_drain() {
+    CLI::App& app = add_command("drain", "Make the newest whole local step a checkpoint in the run folder", run_drain,
+                                "  srun --ntasks-per-node 1 meshckpt drain run --local-dir /dev/shm\n\n"
+                                "Launch it on the hosts that are left, once the trainer has ended: it takes the run "
+                                "folder over.");
+    add_path(app, "RUN", request_.path, run_help);
+    add_text(app, "--local-dir", request_.local_dir, "The local tier's folder on each host")
+        ->type_name("DIR")
+        ->required();
+    share_work(app);
+  }
+
   CLI::App& app_;
   Invocation& invocation_;
   Request& request_;
@@ -216,7 +232,7 @@ void parse_arguments(int argc, char** argv, Invocation& invocation) {
     print_version(invocation.request.json);
     invocation = {};
   } else if (invocation.command == nullptr) {
-    fail_on_usage(app, "name a command: ls, latest, show, verify, diff, import, export or gc");
+    fail_on_usage(app, "name a command: ls, latest, show, verify, diff, import, export, gc or drain");
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
@@ -30,8 +31,11 @@ struct KeptWithMesh {
   std::shared_ptr<const SavePlan> save_plan;
   /// Of the latest `Reader` that the ranks opened together, until a restore has used it.
   std::weak_ptr<const Listing> listing;
-  /// On rank 0, the tensors whose twins have been reported to differ.
-  std::set<std::string> twins_warned_of;
+  /// The local steps that a restore has on offer, by their paths.
+  std::map<std::filesystem::path, std::shared_ptr<const Listing>> offered_listings;
+  /// The tensors whose twins have been seen to differ, and how often twins have been compared. Equal on all ranks.
+  std::set<std::string> false_replicas;
+  std::uint64_t twin_comparisons = 0;
 };
 
 /// What the copies of one `Mesh` share. For the caller's thread, but for the const functions and `watchdog`.
@@ -61,6 +65,8 @@ class MeshContext {
 
   /// Collective the first time. For every rank, the lowest rank on its node.
   [[nodiscard]] const std::vector<int>& nodes();
+  /// For tests, which so spread the ranks of one machine over hosts.
+  void pretend_nodes(std::vector<int> nodes) { nodes_ = std::move(nodes); }
 
   /// From now on the ranks may let go of this mesh at different times, so its end must wait for none of them.
   void expect_uneven_end() noexcept { ends_unevenly_ = true; }

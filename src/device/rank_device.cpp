@@ -84,11 +84,14 @@ bool RankDevice::falls_idle_within(Seconds patience) {
 
 void RankDevice::fit(HostBuffer& buffer, std::int64_t bytes) {
   if (buffer.size() < bytes) {
-    if (buffer.is_pinned() && !falls_idle()) outgrown_.push_back(std::exchange(buffer, {}));
-    buffer = HostBuffer();  // first, so that the two are never held at once
+    retire(std::exchange(buffer, {}));  // first, so that the two are never held at once
     buffer = HostBuffer(bytes);
   }
   if (!gpus_.empty() && bytes > 0 && !buffer.is_pinned() && buffer.size() < least_refused_bytes_) pin(buffer);
+}
+
+void RankDevice::retire(HostBuffer buffer) {
+  if (buffer.is_pinned() && !falls_idle()) outgrown_.push_back(std::move(buffer));
 }
 
 void RankDevice::pin(HostBuffer& buffer) {

@@ -35,6 +35,8 @@ class RankDevice {
 
   /// Makes `buffer` hold `bytes` or more, pinned if the state has device tensors. Its contents may be lost.
   void fit(HostBuffer& buffer, std::int64_t bytes);
+  /// Ends a buffer that may be pinned, now or once the device is idle.
+  void retire(HostBuffer buffer);
   /// Scratch memory, likewise.
   [[nodiscard]] HostBuffer borrow_buffer(std::int64_t bytes);
   /// Its copies start after all that the caller's stream holds now. Giving it back waits for what it has in flight.

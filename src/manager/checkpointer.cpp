@@ -1,5 +1,7 @@
 #include "meshckpt/checkpointer.hpp"
 
+#include <algorithm>
+
 #include "manager/manager.hpp"
 
 namespace meshckpt {
@@ -61,6 +63,10 @@ std::optional<std::int64_t> Checkpointer::latest_step() const {
   return all.empty() ? std::nullopt : std::optional(all.back());
 }
 
+std::vector<std::int64_t> Checkpointer::local_steps() const {
+  return manager_->local_steps();
+}
+
 std::optional<std::int64_t> Checkpointer::best_step(const std::string& metric, Better better) const {
   return manager_->run().best_step(metric, better);
 }
@@ -86,12 +92,13 @@ std::optional<std::int64_t> Checkpointer::restore_next(
 }
 
 void Checkpointer::wait_until_staged() const {
-  if (const auto* save = manager_->in_flight()) save->staged().wait();
+  for (const std::shared_future<void>& staged : manager_->stagings()) staged.wait();
 }
 
 bool Checkpointer::staged() const {
-  const auto* save = manager_->in_flight();
-  return save == nullptr || save->staged().wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  return std::ranges::all_of(manager_->stagings(), [](const std::shared_future<void>& staged) {
+    return staged.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  });
 }
 
 bool Checkpointer::poll() {
@@ -116,6 +123,10 @@ std::optional<StepReport> Checkpointer::last_report() const {
 
 std::optional<RestoreReport> Checkpointer::last_restore_report() const {
   return manager_->last_restore_report();
+}
+
+std::optional<StepReport> Checkpointer::last_local_report() const {
+  return manager_->last_local_report();
 }
 
 void Checkpointer::close() {

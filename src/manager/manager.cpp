@@ -13,8 +13,12 @@ bool Manager::save(std::int64_t step, const StateProvider& provider, const StepO
   const std::optional<Error> policy_failure = is_new ? ask_policy(mine, options.metrics) : std::nullopt;
   vote(mine);
 
-  const auto is_due = [&] { return preempting_ || clock_due_ || options.force || policy_.saves_by_step(step); };
-  const bool may_act = is_new ? is_due() || policy_.needs_ballot() || !is_in_order(step) : preempting_;
+  const auto is_due = [&] {
+    return preempting_ || clock_due_ || owes_shared_step_ || options.force || policy_.saves_by_step(step);
+  };
+  const bool may_save_locally = local_ && local_->is_due(step, local_->policy().needs_ballot());
+  const bool may_act =
+      is_new ? is_due() || policy_.needs_ballot() || may_save_locally || !is_in_order(step) : preempting_;
   if (!may_act && options_.agreement_lag > 0) return false;
 
   const Vote all = count_votes(0);
@@ -26,10 +30,11 @@ bool Manager::save(std::int64_t step, const StateProvider& provider, const StepO
     watched = channel.merge_all("share the metrics", options.metrics,
                                 [](Metrics& lower, Metrics higher) { lower.merge(higher); });
   }
-  const bool saves = is_new && (is_due() || all.wants_save || marks_.best.improved_by(watched));
-  if (saves) start_save(step, provider, options, watched);
+  const Tiers tiers{.shared = is_new && (is_due() || all.wants_save || marks_.best.improved_by(watched)),
+                    .local = is_new && local_ && local_->is_due(step, all.wants_local_save)};
+  if (tiers.shared || tiers.local) start_save(step, provider, options, watched, tiers);
   if (preempting_) answer_preemption(step);
-  return saves;
+  return tiers.shared;
 }
 
 void Manager::prepare(const StateProvider& provider) {
@@ -37,7 +42,10 @@ void Manager::prepare(const StateProvider& provider) {
   wait();
   doing("prepare to save in " + options_.dir.string(), [&] {
     mesh_.channel().agree("prepare");
-    saver_->prepare(run_.path(marks_.latest.value_or(0)), callers_state(mesh_, provider));
+    const State& state = callers_state(mesh_, provider);
+    if (local_) local_->prepare(state);
+    // Beside a local tier, most shared saves read its slots, and need no staging memory.
+    saver_->prepare(run_.path(marks_.latest.value_or(0)), state, local_ == nullptr);
   });
 }
 
@@ -45,13 +53,14 @@ bool Manager::poll() {
   require_open();
   vote({.call = Vote::Call::poll});
   if (options_.agreement_lag == 0) count_votes(0);
-  return in_flight() == nullptr;
+  return in_flight() == nullptr && (!local_ || local_->in_flight() == nullptr);
 }
 
 void Manager::wait() {
   require_open();
   vote({.call = Vote::Call::wait});
   count_votes(0);
+  if (local_) local_->finish();
   if (in_flight() != nullptr) finish_save();
   Channel& channel = mesh_.channel();
   await_aftermath(channel.watch(),
@@ -79,6 +88,7 @@ void Manager::vote(Vote mine) {
   mine.preempted = preemption_.pending();
   mine.clock_due = policy_.seconds && Seconds(Clock::now() - clock_started_).count() >= *policy_.seconds;
   if (in_flight() != nullptr) in_flight()->fill_in(mine);
+  if (local_) local_->fill_in(mine);
   votes_->cast(mine);
 }
 
@@ -90,6 +100,7 @@ Vote Manager::count_votes(std::size_t left_open) {
     out_of_step_ = false;
     preempting_ = preempting_ || last.preempted;
     clock_due_ = clock_due_ || last.clock_due;
+    if (local_) local_->note(last);
   }
   if (in_flight() != nullptr && in_flight()->advance(last)) finish_save();
   return last;
@@ -99,12 +110,16 @@ std::optional<Error> Manager::ask_policy(Vote& mine, const Metrics& metrics) {
   mine.has_metric =
       std::ranges::any_of(policy_.metrics, [&](const auto& rule) { return metrics.contains(rule.first); });
   FirstFailure failure;
-  for (const auto& wanted : policy_.functions) {
-    failure.attempt([&] {
-      run_callback(mesh_.channel().watch(), "the function of save_when",
-                   [&] { mine.wants_save = wanted(mine.step, metrics) || mine.wants_save; });
-    });
-  }
+  const auto ask = [&](const PolicyRules& policy, bool& is_wanted) {
+    for (const auto& wanted : policy.functions) {
+      failure.attempt([&] {
+        run_callback(mesh_.channel().watch(), "the function of save_when",
+                     [&] { is_wanted = wanted(mine.step, metrics) || is_wanted; });
+      });
+    }
+  };
+  ask(policy_, mine.wants_save);
+  if (local_) ask(local_->policy(), mine.wants_local_save);
   mine.policy_failed = failure.error().has_value();
   return failure.error();
 }
@@ -129,22 +144,33 @@ void Manager::require_in_order(std::int64_t step) {
 }
 
 void Manager::start_save(std::int64_t step, const StateProvider& provider, const StepOptions& options,
-                         const Metrics& watched) {
-  if (in_flight() != nullptr) finish_save();
-  const Clock::time_point began = Clock::now();
+                         const Metrics& watched, Tiers tiers) {
+  // A local step does not wait for the shared one before.
+  if (tiers.local) local_->finish();
+  if (!tiers.local && in_flight() != nullptr) finish_save();
+  Clock::time_point began = Clock::now();
   const std::filesystem::path path = run_.path(step);
-  const State& state = *doing("save " + path.string(), [&] { return &callers_state(mesh_, provider); });
-  SaveOptions save{.step = step,
-                   .metrics = options.metrics,
-                   .attributes = options.attributes,
-                   .progress = options.progress,
-                   .stream = options.stream};
+  const std::string action = tiers.shared ? "save " + path.string() : fmt::format("save step {} on the hosts", step);
+  const State& state = *doing(action, [&] { return &callers_state(mesh_, provider); });
+  SaveOptions save = save_options_of(options_, step, options);
   marks_.best.carry(watched, save.attributes);
-  saver_->start(path, state, std::move(save), began);
+  std::optional<Loan> loan = doing(action, [&]() -> std::optional<Loan> {
+    enter_line(step);
+    if (tiers.shared) shared_step_begun_ = step;
+    if (!tiers.local) return std::nullopt;
+    const std::optional<std::int64_t> durable = (in_flight() != nullptr ? marks_before_save_ : marks_).latest;
+    return local_->start(state, save, began, {durable.value_or(-1), shared_step_begun_}, tiers.shared);
+  });
+  if (!tiers.shared) return;
+  const Clock::time_point began_to_wait = Clock::now();
+  if (in_flight() != nullptr) finish_save();
+  began += Clock::now() - began_to_wait;
+  loan ? saver_->start(path, std::move(*loan), save, began) : saver_->start(path, state, save, began);
 
   marks_before_save_ = marks_;
   marks_.latest = marks_.current = step;
   marks_.best.record(watched);
+  owes_shared_step_ = false;
   restart_clock();
   if (in_flight() == nullptr) finish_save();
 }
@@ -178,8 +204,9 @@ std::optional<std::int64_t> Manager::restore(const MakeStateFor& make_state, con
   return doing("restore " + options_.dir.string(), [&] {
     mesh_.channel().agree("restore a step", std::nullopt,
                           options.step ? fmt::format("step {}", *options.step) : "the latest step");
-    if (options.step) return adopt(run_.restore_named(*options.step, make_state, options));
-    return adopt(run_.restore_latest(make_state, options));
+    const FindLocalStep find_local = local_ ? local_->finder() : nullptr;
+    if (options.step) return adopt(run_.restore_named(*options.step, make_state, options, find_local));
+    return adopt(run_.restore_latest(make_state, options, find_local));
   });
 }
 
@@ -208,7 +235,12 @@ std::optional<std::int64_t> Manager::adopt(std::optional<RestoredStep> restored)
     });
     reload_marks();
   }
-  marks_.current = evaluator_cursor_ = restored->step;
+  marks_.current = evaluator_cursor_ = goes_on_from_ = restored->step;
+  // A step that only the hosts have can still be saved in the run folder.
+  if (saver_ && is_in_order(restored->step)) marks_.current.reset();
+  shared_step_begun_ = restored->shared_step_begun;
+  owes_shared_step_ = saver_ && is_in_order(shared_step_begun_);
+  if (local_) local_->stand_at(restored->step);
   last_restore_ = std::move(restored->report);
   restart_clock();
   return restored->step;
@@ -220,9 +252,12 @@ void Manager::roll_back(std::int64_t step) {
   doing(fmt::format("roll back to step {}", step), [&] {
     Channel& channel = mesh_.channel();
     channel.agree("roll back", std::nullopt, fmt::format("step {}", step));
-    run_.require_step(step);
-    // It is about to be the only way back to where the later steps were.
-    if (run_.steps().back() > step) require_restorable(channel, run_.path(step));
+    if (!is_local_way_back(step)) {
+      run_.require_step(step);
+      // It is about to be the only way back to where the later steps were.
+      if (run_.steps().back() > step || local_) require_restorable(channel, run_.path(step));
+    }
+    end_lines_after(step);
     if (marks_.current > step) marks_.current.reset();
     saver_->forget_frozen();
     channel.together("rolled back", [&] {

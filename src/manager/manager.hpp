@@ -4,9 +4,12 @@
 
 #include <cstdint>
 #include <exception>
+#include <future>
 #include <memory>
 #include <optional>
+#include <vector>
 
+#include "manager/local/local_tier.hpp"
 #include "manager/policy/policy_rules.hpp"
 #include "manager/policy/preemption.hpp"
 #include "manager/policy/votes.hpp"
@@ -18,7 +21,8 @@
 
 namespace meshckpt::internal {
 
-/// What a `Checkpointer` is: see there for the contracts. manager.cpp decides, and manager_lifetime.cpp opens and ends.
+/// What a `Checkpointer` is: see there for the contracts. manager.cpp decides, manager_tiers.cpp joins the two
+/// tiers, and manager_lifetime.cpp opens and ends.
 ///
 /// Ranks never act on what they alone know. That goes into a vote, and only counted votes change the members below,
 /// so all ranks take the same branch in every call.
@@ -46,6 +50,12 @@ class Manager : public std::enable_shared_from_this<Manager> {
   [[nodiscard]] bool preempted() const noexcept { return preempted_; }
   [[nodiscard]] const std::optional<StepReport>& last_report() const noexcept { return last_report_; }
   [[nodiscard]] const std::optional<RestoreReport>& last_restore_report() const noexcept { return last_restore_; }
+  [[nodiscard]] std::optional<StepReport> last_local_report() const;
+  [[nodiscard]] std::vector<std::int64_t> local_steps() const;
+  /// Of the saves in flight that read the caller's memory.
+  [[nodiscard]] std::vector<std::shared_future<void>> stagings() const;
+  /// After `close`: a local step that was newer than all shared ones, but not whole.
+  [[nodiscard]] std::optional<std::int64_t> lost_local_step() const noexcept { return lost_local_step_; }
 
  private:
   /// Where the run stands, as if the save in flight had succeeded.
@@ -68,7 +78,12 @@ class Manager : public std::enable_shared_from_this<Manager> {
   std::optional<Error> ask_policy(Vote& mine, const Metrics& metrics);
   [[nodiscard]] bool is_in_order(std::int64_t step) const;
   void require_in_order(std::int64_t step);
-  void start_save(std::int64_t step, const StateProvider& provider, const StepOptions& options, const Metrics& watched);
+  struct Tiers {
+    bool shared = false;
+    bool local = false;
+  };
+  void start_save(std::int64_t step, const StateProvider& provider, const StepOptions& options, const Metrics& watched,
+                  Tiers tiers);
   void finish_save();
   /// Local. Waits for the hooks and for retention.
   void await_aftermath(Watchdog::Watch& watch, const Hooks::Pulse& pulse);
@@ -78,6 +93,14 @@ class Manager : public std::enable_shared_from_this<Manager> {
   /// Collective, when no sweep runs. Takes the latest step and the records from the run folder.
   void reload_marks();
   void restart_clock();
+
+  /// Collective, before `step` is saved in either tier. Records where this writer goes on from, if that is news.
+  void enter_line(std::int64_t step);
+  /// Collective. Voids all local steps after `step`.
+  void end_lines_after(std::int64_t step);
+  /// Collective. False if the run folder has `step`, or no host has. Throws if a shared step is later.
+  [[nodiscard]] bool is_local_way_back(std::int64_t step);
+  void drain_and_free();
 
   void release();
   void leak_in_forked_child() noexcept;
@@ -102,10 +125,19 @@ class Manager : public std::enable_shared_from_this<Manager> {
   /// These two are on rank 0 of a writer.
   std::unique_ptr<Hooks> hooks_;
   std::unique_ptr<RunOwner> owner_;
+  /// Null without `options_.local.dir`.
+  std::unique_ptr<LocalTier> local_;
   std::unique_ptr<Saver> saver_;
 
   Marks marks_;
   Marks marks_before_save_;
+  /// Until the run folder records it: the step that the next save goes on from, or -1.
+  std::optional<std::int64_t> goes_on_from_ = -1;
+  /// The latest shared step whose save has begun on this line, even if it failed.
+  std::int64_t shared_step_begun_ = -1;
+  /// A restore has passed such a step, and the run folder lacks it.
+  bool owes_shared_step_ = false;
+  std::optional<std::int64_t> lost_local_step_;
   std::optional<std::int64_t> evaluator_cursor_;
   Clock::time_point clock_started_ = Clock::now();
   bool clock_due_ = false;

@@ -1,3 +1,4 @@
+#include <hdf5.h>
 #include <unistd.h>
 
 #include <array>
@@ -15,9 +16,11 @@ namespace {
 
 /// A later change of the working directory must not move the run.
 CheckpointerOptions with_absolute_dir(CheckpointerOptions options) {
-  std::error_code no_working_directory;
-  const std::filesystem::path dir = std::filesystem::absolute(options.dir, no_working_directory);
-  if (!no_working_directory) options.dir = dir;
+  for (std::filesystem::path* dir : {&options.dir, &options.local.dir}) {
+    std::error_code no_working_directory;
+    const std::filesystem::path absolute = std::filesystem::absolute(*dir, no_working_directory);
+    if (!no_working_directory && !dir->empty()) *dir = absolute;
+  }
   return options;
 }
 
@@ -64,7 +67,13 @@ Manager::Manager(const Mesh& mesh, const CheckpointerOptions& options)
       saver_ = std::make_unique<Saver>(mesh_, options_, log_, owner_.get());
       reload_marks();
       check_folder_is_shared(channel, options_.dir, writer_id, marks_.latest.has_value(), log_);
-      if (owner_ && !marks_.latest) log_.log(new_run_record(options_.dir));
+      // It may have local steps only.
+      if (owner_ && !marks_.latest && read_lineage(options_.dir).lines.empty()) log_.log(new_run_record(options_.dir));
+    }
+    if (!options_.local.dir.empty()) {
+      local_ = std::make_unique<LocalTier>(mesh_, options_, log_, saver_ && saver_->has_background_channel());
+      // HDF5 ends itself in `MPI_Finalize`, and if it has started first, only after the drain that may run there.
+      H5open();
     }
     hook_.emplace([this] { before_finalize(); });
   });
@@ -85,6 +94,7 @@ void Manager::close() {
   FirstFailure failure;
   // A failure found on the way must not keep the ranks from closing together.
   if (!failure.always([this] { wait(); }) && !out_of_step_) failure.always([this] { wait(); });
+  if (local_ && saver_ && !out_of_step_) failure.always([this] { drain_and_free(); });
   out_of_step_ ? abandon() : release();
   if (failure.error()) throw Error(*failure.error());
 }
@@ -93,6 +103,7 @@ void Manager::release() {
   status_ = Status::closed;
   preemption_.release_signals();
   saver_.reset();
+  if (local_) local_->release();
   owner_.reset();
   hooks_.reset();
   votes_.reset();
@@ -105,6 +116,7 @@ void Manager::abandon() noexcept {
   if (::getpid() != process_) return leak_in_forked_child();
   votes_->stop_polling();
   if (in_flight() != nullptr) in_flight()->let_go();
+  for (const std::shared_future<void>& staged : stagings()) staged.wait();
   if (hooks_) {
     Watchdog::Watch watch(mesh_.watchdog());
     const Phase phase(watch, "wait for on_durable");
@@ -142,6 +154,7 @@ void Manager::before_finalize() noexcept {
   if (in_flight() != nullptr && in_flight()->needs_later_calls() && !out_of_step_) status_ = Status::open;
   if (status_ == Status::open && !out_of_step_) close_quietly();
   status_ = Status::closed;
+  if (local_) local_->join();
   if (in_flight() != nullptr) {
     in_flight()->task().join();
     if (const std::optional<Error>& failure = in_flight()->task().failure()) {
@@ -164,6 +177,7 @@ void Manager::join_last_threads() {
 bool Manager::may_be_destroyed() {
   if (status_ != Status::abandoned) return false;
   if (in_flight() != nullptr && (in_flight()->needs_later_calls() || !in_flight()->task().done())) return false;
+  if (local_ && local_->in_flight() != nullptr && !local_->in_flight()->done()) return false;
   return (!hooks_ || hooks_->idle()) && votes_->quiet();
 }
 
@@ -182,10 +196,9 @@ void Manager::finish_abandoned_save() {
     const std::scoped_lock lock(parking().mutex);
     for (const std::shared_ptr<Manager>& other : parking().managers) {
       std::error_code unknown;
-      if (other->in_flight() != nullptr && other->mesh_.shape().ranks() == channel.size() &&
-          std::filesystem::equivalent(other->options_.dir, options_.dir, unknown)) {
-        earlier = other;
-      }
+      if (!std::filesystem::equivalent(other->options_.dir, options_.dir, unknown)) continue;
+      if (other->local_) other->local_->join();
+      if (other->in_flight() != nullptr && other->mesh_.shape().ranks() == channel.size()) earlier = other;
     }
     std::erase(parking().managers, earlier);
   }

@@ -29,6 +29,10 @@ void check_checkpointer_options(const CheckpointerOptions& options) {
   require(!options.read_only || (!options.on_durable && options.on_durable_command.empty()),
           "a read_only Checkpointer saves nothing, so on_durable would never run: use wait_for_step");
   require(options.rewrite_frozen_every >= 1, "rewrite_frozen_every must be at least 1");
+  require(options.local.copies >= 1, "local.copies must be at least 1");
+  require(options.local.keep_last_n >= 1, "local.keep_last_n must be at least 1");
+  require(PolicyRules::of(options.local.save_policy).metrics.empty(),
+          "local.save_policy cannot be best_metric, since the local tier keeps only its newest steps");
   check_retention(retention_of(options));
   check_save_options({.writer = options.writer, .storage = options.storage});
 }
@@ -40,17 +44,27 @@ std::uint64_t fingerprint(const Parts&... parts) {
   return checksum(writer.message());
 }
 
+std::uint64_t fingerprint_of(const SavePolicy& policy) {
+  const PolicyRules& rules = PolicyRules::of(policy);
+  return fingerprint(rules.multiples, rules.steps, rules.seconds, rules.metrics, rules.functions.size());
+}
+
+std::string local_terms(const LocalOptions& local) {
+  if (local.dir.empty()) return "no local tier";
+  return fmt::format("local.save_policy #{:x}, local.copies {}, local.keep_last_n {}",
+                     fingerprint_of(local.save_policy), local.copies, local.keep_last_n);
+}
+
 /// Those that must be equal on all ranks, as text for the message that says they are not.
 std::string common_terms(const CheckpointerOptions& options) {
-  const PolicyRules& policy = PolicyRules::of(options.save_policy);
   return fmt::format(
       "dir {}, save_policy #{:x}, retention #{:x}, background {}, borrow {}, read_only {}, agreement_lag {}, "
-      "rewrite_frozen_every {}",
-      options.dir.string(),
-      fingerprint(policy.multiples, policy.steps, policy.seconds, policy.metrics, policy.functions.size()),
+      "rewrite_frozen_every {}, {}",
+      options.dir.string(), fingerprint_of(options.save_policy),
       fingerprint(options.keep_last_n, options.keep_every_n_steps, options.keep_period, options.keep_every_n_seconds,
                   options.keep_best.n, options.keep_best.metric, options.keep_best.better),
-      options.background, options.borrow, options.read_only, options.agreement_lag, options.rewrite_frozen_every);
+      options.background, options.borrow, options.read_only, options.agreement_lag, options.rewrite_frozen_every,
+      local_terms(options.local));
 }
 
 /// Collective. A trainer that reports from its last rank would otherwise wait in vain for its hook.

@@ -36,7 +36,7 @@ std::vector<int> reached_by_owner(const Party& party, const HolderOrder& order) 
 
 void order_chunk(std::uint32_t unit, std::uint32_t round, const Chunk& chunk, const Partners& partners,
                  const PlanRules& rules, Parties& parties, std::map<int, Orders>& orders) {
-  OwnerOrder for_owner{unit, round, chunk.spans};
+  OwnerOrder for_owner{unit, round, chunk.spans, {}, {}, chunk.copied_by, chunk.is_copy};
   for (const Share& share : chunk.shares) for_owner.shards.push_back({share.shard->tensor, share.shard->region, {}});
   for (const auto& [partner, parts] : parts_of(partners)) {
     Party* const party = parties.party_of(partner);

@@ -49,7 +49,7 @@ class TensorCutter {
  public:
   TensorCutter(const PlanTensor& tensor, const Unit& unit, std::span<const TwinShard> shards, const PlanRules& rules,
                std::span<const int> delegates)
-      : tensor_(tensor), granule_(rules.granule_bytes), delegates_(delegates) {
+      : tensor_(tensor), rules_(rules), granule_(rules.granule_bytes), delegates_(delegates) {
     std::int64_t holders = 0;
     std::int64_t wanted_bytes = 0;
     for (const TwinShard& shard : shards) {
@@ -130,7 +130,8 @@ class TensorCutter {
     const auto may_own = [&](const Cursor* c) {
       return c->granule_end == end && is_nearly_best(c->bytes_in_granule, best);
     };
-    if (span_.end == begin && span_.bytes() < target_ && std::any_of(candidates_.begin(), candidates_.end(), may_own)) {
+    if (span_.end == begin && span_.bytes() < target_ && std::any_of(candidates_.begin(), candidates_.end(), may_own) &&
+        has_the_chunks_readers(begin)) {
       std::erase_if(candidates_, std::not_fn(may_own));
     } else {
       close_chunk();
@@ -143,6 +144,11 @@ class TensorCutter {
       if (cursor->bytes_in_chunk == 0) touched_.push_back(cursor);
       cursor->bytes_in_chunk += cursor->bytes_in_granule;
     }
+  }
+
+  [[nodiscard]] bool has_the_chunks_readers(std::int64_t byte) const {
+    return !rules_.readers_at ||
+           rules_.readers_at(span_.tensor, byte).data() == rules_.readers_at(span_.tensor, span_.begin).data();
   }
 
   void close_chunk() {
@@ -177,6 +183,7 @@ class TensorCutter {
   }
 
   const PlanTensor& tensor_;
+  const PlanRules& rules_;
   std::int64_t granule_;
   std::span<const int> delegates_;
   std::int64_t target_ = 0;

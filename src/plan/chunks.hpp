@@ -26,6 +26,9 @@ struct Chunk {
   int chosen = 0;
   /// The same rank, or its delegate.
   int owner = 0;
+  /// As in `Round`.
+  std::vector<int> copied_by = {};
+  bool is_copy = false;
 };
 
 /// Cuts a unit into chunks, leaving out blocks that no shard touches, and gives each to a rank that holds most of it

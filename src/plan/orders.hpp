@@ -52,8 +52,12 @@ struct OwnerOrder {
   /// In the order of the spans.
   std::vector<TwinShard> shards = {};
   std::vector<std::uint64_t> checksums = {};
+  std::vector<int> copied_by = {};
+  bool is_copy = false;
 
-  static auto fields(auto& s) { return std::tie(s.unit, s.round, s.spans, s.shards, s.checksums); }
+  static auto fields(auto& s) {
+    return std::tie(s.unit, s.round, s.spans, s.shards, s.checksums, s.copied_by, s.is_copy);
+  }
 };
 
 /// "Exchange what this piece has of this span with this owner."

@@ -91,6 +91,9 @@ struct Round {
   std::int64_t chunk_bytes = 0;
   /// In the restore of a checkpoint, those of its blocks.
   std::vector<std::uint64_t> checksums;
+  /// In a local save: the twins on other hosts that gather the same chunk, and whether this rank is such a twin.
+  std::vector<int> copied_by;
+  bool is_copy = false;
   /// The parts of that chunk that this rank holds itself.
   std::vector<Fragment> own;
   /// The other ranks that hold parts of that chunk.
@@ -136,7 +139,7 @@ struct Plan {
   [[nodiscard]] View in_message(const Fragment& fragment, std::byte* at, Memory memory = Memory::host) const;
 };
 
-/// The twins of tensors below this size are compared in every save.
+/// The twins of tensors below this size are compared whole in every save, and those of others by a sample.
 inline constexpr std::int64_t small_tensor_bytes = std::int64_t{64} << 10;
 
 /// Tensors below this size are packed into runs. Each lies within one block or one page.

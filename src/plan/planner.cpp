@@ -8,6 +8,7 @@
 #include "geometry/shape.hpp"
 #include "plan/chunk_orders.hpp"
 #include "plan/chunks.hpp"
+#include "plan/copies.hpp"
 #include "plan/parties.hpp"
 
 namespace meshckpt::internal {
@@ -177,13 +178,14 @@ int planning_rank(std::size_t unit, std::size_t units, int ranks) noexcept {
 std::int64_t plan_unit(const Plan& plan, std::uint32_t unit, std::vector<Holding> holdings, const PlanRules& rules,
                        std::map<int, Orders>& orders) {
   const Unit& planned = plan.units[unit];
-  // With small blocks a small tensor has several owners. Its twins may differ, so all take it from one group.
-  const bool is_small_but_cut = !planned.packed && unit_bytes(plan, planned) < small_tensor_bytes;
+  // A run of tiny tensors has one owner, and so comes from one group anyway.
+  const bool from_first_group = !planned.packed && rules.false_replicas != nullptr &&
+                                rules.false_replicas->contains(plan.tensors[planned.tensors.front()].name);
   std::vector<std::vector<TwinShard>> groups;
   groups.push_back(group_twins(planned, std::move(holdings)));
   if (rules.direction == Direction::gather) {
     check_tilings(plan, planned, groups.front());
-    if (planned.packed || is_small_but_cut || rules.check_all_twins) order_twin_checks(groups.front(), orders);
+    order_twin_checks(groups.front(), orders);
   }
   if (rules.plan_per_group) groups = split_by_group(groups.front(), rules.group_of_rank);
 
@@ -191,12 +193,14 @@ std::int64_t plan_unit(const Plan& plan, std::uint32_t unit, std::vector<Holding
   for (const std::vector<TwinShard>& shards : groups) {
     for (Chunk& chunk : cut_chunks(plan, planned, shards, rules)) chunks.push_back(std::move(chunk));
   }
+  if (rules.ring != nullptr) add_twin_copies(chunks, *rules.ring, rules.copies);
+  if (rules.readers_at) give_to_readers(chunks, planned, rules);
   const bool is_save = rules.direction == Direction::gather;
   Parties parties = is_save ? Parties() : Parties(groups, rules.nodes, rules.may_use_nccl && planned.on_device);
   RoundScheduler scheduler(chunks_in_flight * rules.chunk_bytes);
   std::int64_t rounds = 0;
   for (const Chunk* chunk : interleave(chunks)) {
-    const Partners partners = is_save ? suppliers_of(*chunk, is_small_but_cut) : receivers_of(*chunk, parties);
+    const Partners partners = is_save ? suppliers_of(*chunk, from_first_group) : receivers_of(*chunk, parties);
     const std::uint32_t round = scheduler.place(*chunk, partners, parties.party_of(chunk->owner) != nullptr);
     order_chunk(unit, round, *chunk, partners, rules, parties, orders);
     rounds = std::max<std::int64_t>(rounds, round + 1);

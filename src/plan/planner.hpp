@@ -3,13 +3,17 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <set>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "plan/orders.hpp"
 #include "plan/plan.hpp"
 
 namespace meshckpt::internal {
+
+class HostRing;
 
 enum class Direction {
   gather,   ///< A save: the owner takes each part of a chunk from one twin, in its own replica group.
@@ -27,8 +31,11 @@ struct PlanRules {
   std::int64_t chunk_bytes = 0;
   /// If set, for a unit: by rank, who owns chunks in that rank's place.
   std::function<std::span<const int>(const Unit&)> delegates = {};
-  /// Saves: compare the twins of all tensors, and not only those of tiny ones.
-  bool check_all_twins = false;
+  /// Saves: the tensors that are taken from one replica group, since their twins differ.
+  const std::set<std::string>* false_replicas = nullptr;
+  /// Local saves: twins on other hosts of the ring gather a chunk too, until so many ranks have it.
+  const HostRing* ring = nullptr;
+  int copies = 1;
   /// Restores: every replica group owns a copy of each block. By rank, its group; if empty, a tensor's own groups.
   bool plan_per_group = false;
   std::vector<int> group_of_rank = {};
@@ -38,6 +45,9 @@ struct PlanRules {
   bool may_use_nccl = false;
   /// Restores: if set, the checksums of a span's blocks, for the units that this rank plans.
   std::function<std::span<const std::uint64_t>(const Span&)> checksums_of = {};
+  /// Restores: if set, the ranks that can read the block at this byte of a tensor, or none if all can. Blocks with the
+  /// same readers give the same span. Those of a run of tiny tensors all have the same.
+  std::function<std::span<const int>(std::uint32_t tensor, std::int64_t byte)> readers_at = {};
 };
 
 [[nodiscard]] int planning_rank(std::size_t unit, std::size_t units, int ranks) noexcept;

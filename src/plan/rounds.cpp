@@ -34,6 +34,8 @@ std::int64_t append_fragments(const Plan& plan, const Span& span, std::int64_t s
 void own_chunk(const Plan& plan, const OwnerOrder& order, int rank, Round& round) {
   round.spans = order.spans;
   round.checksums = order.checksums;
+  round.copied_by = order.copied_by;
+  round.is_copy = order.is_copy;
   // For each shard: its span, and where that starts in the chunk.
   std::vector<std::pair<const Span*, std::int64_t>> places;
   for (const Span& span : order.spans) {

@@ -17,6 +17,9 @@ Status run_diff(const Request& request, LaunchedTeam& team);
 Status run_import(const Request& request, LaunchedTeam& team);
 Status run_export(const Request& request, LaunchedTeam& team);
 Status run_gc(const Request& request, LaunchedTeam& team);
+Status run_drain(const Request& request, LaunchedTeam& team);
+/// `ls --local-dir`.
+Status list_local_steps(const Request& request);
 
 /// For `verify` and `ls --verify`.
 [[nodiscard]] VerifyReport verify_with_progress_bar(const std::filesystem::path& path, LaunchedTeam& team);

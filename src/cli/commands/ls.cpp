@@ -98,6 +98,7 @@ void print_steps(const Request& request, std::span<const ListedStep> steps) {
 }  // namespace
 
 Status run_ls(const Request& request, LaunchedTeam& team) {
+  if (request.local_dir) return list_local_steps(request);
   const std::vector<ListedStep> steps = list_steps(request, team);
   if (request.json) {
     print_json(steps_json(request, steps));

@@ -14,6 +14,7 @@ struct Request {
   /// The first and the second positional argument that is a path.
   std::filesystem::path path;
   std::filesystem::path other_path;
+  std::optional<std::string> local_dir;
   std::vector<std::string> patterns;
   bool json = false;
 

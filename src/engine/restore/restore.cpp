@@ -78,8 +78,10 @@ RestoreReport restore_state(const std::filesystem::path& path, const State& stat
     report.settings.insert(mesh.settings().begin(), mesh.settings().end());
     report.slowest = find_slowest(channel, report.phase_seconds);
     report.seconds = Seconds(Clock::now() - began).count();
+    report.tier = listing.inventory->kind == SourceKind::local_step ? local_tier : shared_tier;
     if (channel.is_root()) {
-      const Transfer done{path, listing.inventory->metadata.step, report.bytes, report.seconds, report.seconds};
+      const Transfer done{
+          path, listing.inventory->metadata.step, report.bytes, report.seconds, report.seconds, {}, report.tier};
       mesh.log().log(transfer_record("restored", done));
     }
     return std::move(report);

@@ -68,24 +68,38 @@ PlanRules reading_rules(const MeshShape& mesh, const Inventory& inventory, const
   return rules;
 }
 
-/// Collective. Rank 0 gives each planning rank the checksums of its units, which go on to the owners with their orders.
-decltype(PlanRules::checksums_of) hand_out_checksums(Channel& channel, const Plan& plan, Listing& listing) {
-  using ByTensor = std::map<std::uint32_t, std::vector<std::uint64_t>>;
-  const Mail mail = channel.deliver("hand out the checksums", [&] {
-    const std::vector<std::uint64_t> all = std::move(listing.checksums);
+/// Collective. Rank 0 has an item for every block, and gives each planning rank those of its units.
+template <class Item>
+std::function<std::span<const Item>(const Span&)> hand_out(Channel& channel, const Plan& plan,
+                                                           const Inventory& inventory, std::vector<Item> all) {
+  using ByTensor = std::map<std::uint32_t, std::vector<Item>>;
+  const Mail mail = channel.deliver("tell the planners of the blocks", [&] {
     std::map<int, ByTensor> by_planner;
     for (std::size_t unit = 0; channel.is_root() && unit < plan.units.size(); ++unit) {
       ByTensor& handed = by_planner[planning_rank(unit, plan.units.size(), channel.size())];
       for (const std::uint32_t tensor : plan.units[unit].tensors) {
-        const auto own = checksums_of({tensor, 0, plan.tensors[tensor].bytes()}, *listing.inventory, all);
-        handed[tensor].assign(own.begin(), own.end());
+        const auto first = all.begin() + inventory.tensors[tensor].first_block;
+        handed[tensor].assign(first, first + ceil_div(plan.tensors[tensor].bytes(), inventory.block_bytes));
       }
     }
+    all = std::vector<Item>();
     return encode_each(std::move(by_planner));
   });
   return [by_tensor = mail.empty() ? ByTensor() : wire::decode<ByTensor>(mail.at(0)),
-          block_bytes = listing.inventory->block_bytes](const Span& span) {
+          block_bytes = inventory.block_bytes](const Span& span) {
     return std::span(by_tensor.at(span.tensor)).subspan(span.begin / block_bytes, ceil_div(span.bytes(), block_bytes));
+  };
+}
+
+/// Collective. The checksums go on to the owners with their orders.
+void tell_of_the_blocks(Channel& channel, const Plan& plan, Listing& listing, PlanRules& rules) {
+  const Inventory& inventory = *listing.inventory;
+  if (inventory.kind != SourceKind::checkpoint && inventory.kind != SourceKind::local_step) return;
+  rules.checksums_of = hand_out(channel, plan, inventory, std::move(listing.checksums));
+  if (listing.reader_sets.empty()) return;
+  rules.readers_at = [&listing, sets_of = hand_out(channel, plan, inventory, std::move(listing.readers_by_block))](
+                         std::uint32_t tensor, std::int64_t byte) {
+    return std::span<const int>(listing.reader_sets[sets_of({tensor, byte, byte + 1}).front()]);
   };
 }
 
@@ -127,7 +141,7 @@ void read_requests(MeshContext& mesh, const std::filesystem::path& path, Listing
     rules.chunk_bytes = chunk_bytes_for_devices(mesh, plan, rules.chunk_bytes);
     rules.nodes = mesh.nodes();
     rules.may_use_nccl = mesh.options().device.transport != DeviceTransport::mpi;
-    if (inventory.kind == SourceKind::checkpoint) rules.checksums_of = hand_out_checksums(channel, plan, listing);
+    tell_of_the_blocks(channel, plan, listing, rules);
     HeldRegions wanted_regions(work.requests.size());
     std::ranges::transform(work.requests, wanted_regions.begin(), regions_of);
     plan_rounds(channel, plan, wanted_regions, rules);

@@ -22,8 +22,27 @@ std::unique_ptr<SaveJob> SaveJob::begin(MeshContext& mesh, const std::filesystem
   std::vector<CapturedBlob> captured = job->agree_to_save(path, state, options);
   job->plan_for(state, series);
   BlobLayout blobs = job->place_blobs(std::move(captured), options);
-  check_twins(mesh, job->plan(), job->held_memory_.pieces(), options.check_replicas);
+  if (!job->twins_fit_the_plan(options)) job->plan_for(state, series);
   job->create_checkpoint(std::move(blobs), std::move(log), series);
+  job->choose_rounds();
+  return job;
+}
+
+std::unique_ptr<SaveJob> SaveJob::begin(MeshContext& mesh, const std::filesystem::path& path, const Loan& loan,
+                                        const SaveOptions& options, Logger log, SaveSeries& series) {
+  std::unique_ptr<SaveJob> job(new SaveJob(mesh, options));
+  const Stopwatch stopwatch(job->report_.phase_seconds["plan"]);
+  const Phase phase(mesh.channel().watch(), "begin");
+  job->claim_ = Claim::next_step;
+  job->loan_ = &loan;
+  (void)job->agree_to_save(path, loan.state, options);
+  job->plan_for(loan.state, &series);
+  BlobLayout blobs = job->place_blobs(loan.blobs, options);
+  if (loan.origin) {
+    blobs.manifest.metadata.time = loan.origin->time;
+    blobs.manifest.metadata.ranks = loan.origin->ranks;
+  }
+  job->create_checkpoint(std::move(blobs), std::move(log), &series);
   job->choose_rounds();
   return job;
 }
@@ -86,8 +105,16 @@ std::vector<CapturedBlob> SaveJob::agree_to_save(const std::filesystem::path& pa
 void SaveJob::plan_for(const StateEntries& state, SaveSeries* series) {
   choose_writer(series != nullptr && series->in_background);
   settings_.writers_talk = series == nullptr || !series->without_mpi;
-  save_ = plan_save(mesh_, state, settings_, series != nullptr ? series->plan : mesh_.kept().save_plan);
-  held_memory_ = CallersMemory(save_->pieces_of(state));
+  std::shared_ptr<const SavePlan>& latest = series == nullptr  ? mesh_.kept().save_plan
+                                            : loan_ == nullptr ? series->plan
+                                                               : series->plan_for_loans;
+  save_ = plan_save(mesh_, state, settings_, latest);
+  held_memory_ = CallersMemory(pieces_by_tensor(state, save_->local_tensors, plan().tensors.size()));
+}
+
+bool SaveJob::twins_fit_the_plan(const SaveOptions& options) {
+  const Stopwatch stopwatch(report_.phase_seconds["compare"]);
+  return check_twins(mesh_, plan(), held_memory_.pieces(), options.check_replicas);
 }
 
 void SaveJob::choose_writer(bool in_background) {
@@ -151,8 +178,10 @@ void SaveJob::choose_rounds() {
 
 bool SaveJob::frozen_are_unchanged(const FrozenParts& earlier) {
   if (save_->frozen_bytes == 0) return false;
-  mesh_.channel().together("hash frozen tensors",
-                           [&] { frozen_fingerprint_ = fingerprint_frozen(mesh_, *save_, held_memory_); });
+  mesh_.channel().together("hash frozen tensors", [&] {
+    frozen_fingerprint_ =
+        loan_ != nullptr ? loan_->frozen_fingerprint : fingerprint_frozen(mesh_, *save_, held_memory_);
+  });
   std::uint8_t has_changed = earlier.plan == save_ && earlier.fingerprint == frozen_fingerprint_ ? 0 : 1;
   mesh_.channel().any({&has_changed, 1});
   return has_changed == 0;
@@ -172,7 +201,14 @@ void save_blocking(SaveJob& job, MeshContext& mesh, const SaveOptions& options, 
   const auto gather = [&](ChunkSink& sink) {
     ProgressMeter meter(options.progress, owned_bytes(job.rounds()), job.bytes_to_write());
     const RoundList rounds = job.in_writing_order(job.rounds());
-    return Exchange({mesh, channel, job.plan(), job.held_memory(), rounds, job.report(), &meter}).gather(sink);
+    const Loan* const loan = job.loan();
+    if (loan != nullptr && loan->filled.valid()) loan->filled.get();
+    std::optional<Error> failure =
+        Exchange({mesh, channel, job.plan(), job.held_memory(), rounds, job.report(), &meter}).gather(sink);
+    if (failure || loan == nullptr || !loan->confirm) return failure;
+    FirstFailure change;
+    change.attempt(loan->confirm);
+    return change.error();
   };
   job.driver().complete(channel, gather, check);
 }

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "engine/save/frozen_parts.hpp"
+#include "engine/save/loan.hpp"
 #include "engine/save/pending_checkpoint.hpp"
 #include "engine/save/save_driver.hpp"
 #include "exchange/exchange.hpp"
@@ -17,6 +18,8 @@ namespace meshckpt::internal {
 struct SaveSeries {
   /// Its own, so that other saves on the mesh do not displace it.
   std::shared_ptr<const SavePlan> plan;
+  /// For its saves of a loan, whose pieces are others.
+  std::shared_ptr<const SavePlan> plan_for_loans;
   /// Of the save before.
   FrozenParts frozen;
   /// If set, frozen tensors are hashed, and this is asked if no rank finds a change.
@@ -36,6 +39,10 @@ class SaveJob {
   [[nodiscard]] static std::unique_ptr<SaveJob> begin(MeshContext& mesh, const std::filesystem::path& path,
                                                       const StateEntries& state, const SaveOptions& options, Logger log,
                                                       SaveSeries* series = nullptr);
+  /// Collective. The same for a loan, which must outlive the job. It reads no tensor.
+  [[nodiscard]] static std::unique_ptr<SaveJob> begin(MeshContext& mesh, const std::filesystem::path& path,
+                                                      const Loan& loan, const SaveOptions& options, Logger log,
+                                                      SaveSeries& series);
   /// Collective. The same for tensors that are in no memory: the caller gives the driver each chunk that it owns.
   [[nodiscard]] static std::unique_ptr<SaveJob> begin(MeshContext& mesh, const std::filesystem::path& path,
                                                       Outline outline, const SaveOptions& options);
@@ -57,6 +64,8 @@ class SaveJob {
   [[nodiscard]] RoundList in_writing_order(RoundList rounds) const;
   /// The caller's memory; valid while `state` is. A job that began with an outline has none.
   [[nodiscard]] const HeldMemory& held_memory() const noexcept { return held_memory_; }
+  /// Null unless that memory is a loan's.
+  [[nodiscard]] const Loan* loan() const noexcept { return loan_; }
   /// Only the thread that is at work on the job may touch it. The caller sets `seconds`.
   [[nodiscard]] SaveReport& report() noexcept { return report_; }
 
@@ -74,6 +83,7 @@ class SaveJob {
   [[nodiscard]] std::vector<CapturedBlob> agree_to_save(const std::filesystem::path& path, const StateEntries& state,
                                                         const SaveOptions& options);
   void plan_for(const StateEntries& state, SaveSeries* series);
+  [[nodiscard]] bool twins_fit_the_plan(const SaveOptions& options);
   void choose_writer(bool in_background);
   [[nodiscard]] BlobLayout place_blobs(std::vector<CapturedBlob> captured, const SaveOptions& options) const;
   [[nodiscard]] bool frozen_are_unchanged(const FrozenParts& earlier);
@@ -88,6 +98,7 @@ class SaveJob {
   SaveReport report_;
   std::shared_ptr<const SavePlan> save_;
   CallersMemory held_memory_;
+  const Loan* loan_ = nullptr;
   RoundList rounds_;
   std::uint64_t frozen_fingerprint_ = 0;
   /// This rank's place among the writers of its files, if each is to start in another.

@@ -3,11 +3,8 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 
-#include "base/hash.hpp"
 #include "base/numbers.hpp"
-#include "device/copy_pattern.hpp"
 #include "exchange/distributed_plan.hpp"
 #include "exchange/transport/device_setup.hpp"
 #include "plan/duties.hpp"
@@ -18,40 +15,6 @@
 
 namespace meshckpt::internal {
 namespace {
-
-bool is_on_device(const TensorEntry& tensor) {
-  return std::all_of(tensor.pieces.begin(), tensor.pieces.end(), [&](const HeldPiece& piece) {
-    return piece.view.memory == Memory::device && packs_on_device(piece.view, tensor.stored_dtype);
-  });
-}
-
-std::uint64_t hash_structure(const StateEntries& state, const PlanSettings& settings) {
-  wire::Writer text;
-  text.put(settings.describe());
-  text.put(settings.file_system.kind);
-  text.put(settings.habits().lock_bytes);
-  for (const auto& [name, tensor] : state.tensors) {
-    text.put(name);
-    text.put(tensor.shape);
-    text.put(tensor.annotations);
-    text.put(std::array<std::int64_t, 5>{static_cast<int>(tensor.dtype), static_cast<int>(tensor.stored_dtype),
-                                         tensor.frozen ? 1 : 0, is_on_device(tensor) ? 1 : 0,
-                                         std::ssize(tensor.pieces)});
-    for (const HeldPiece& piece : tensor.pieces) text.put(piece.region);
-  }
-  return checksum(text.message());
-}
-
-Outline outline_of(const StateEntries& state, int rank) {
-  Outline outline;
-  outline.tensors.reserve(state.tensors.size());
-  for (const auto& [name, tensor] : state.tensors) {
-    outline.tensors.push_back({name, tensor.dtype, tensor.stored_dtype, tensor.shape, tensor.frozen, tensor.annotations,
-                               RankSet(rank, rank + 1), is_on_device(tensor)});
-    outline.regions.push_back(regions_of(tensor.pieces));
-  }
-  return outline;
-}
 
 std::int64_t choose_alignment(const Catalog& catalog, const PlanSettings& settings, int ranks) {
   std::int64_t bytes = 0;
@@ -74,9 +37,8 @@ void lay_out(SavePlan& save, const Catalog& catalog, int rank, std::span<const i
   save.crews = crews_of(rank, save.layout, nodes, rules);
   for (std::size_t other = 0; other < nodes.size(); ++other)
     save.ranks_share_hosts |= std::cmp_not_equal(nodes[other], other);
-  for (std::uint32_t number = 0; number < catalog.size(); ++number) {
-    const CatalogTensor& tensor = catalog[number];
-    if (tensor.holders.contains(rank)) save.local_tensors.push_back(number);
+  save.local_tensors = tensors_added_by(rank, catalog);
+  for (const CatalogTensor& tensor : catalog) {
     save.total_bytes += tensor.stored_bytes();
     if (tensor.frozen) save.frozen_bytes += tensor.stored_bytes();
   }
@@ -87,11 +49,9 @@ void plan_writes(SavePlan& save, MeshContext& mesh, HeldRegions own, const PlanS
   const PlanRules rules{.granule_bytes = std::max(storage.block_bytes, storage.alignment),
                         .chunk_bytes = chunk_bytes_for_devices(mesh, save.plan, storage.transfer_bytes),
                         .delegates = Delegates(save.layout, mesh.nodes(), settings.crew_rules()),
-                        .check_all_twins = settings.check_replicas};
+                        .false_replicas = &mesh.kept().false_replicas};
   Plan& plan = save.plan;
-  HeldRegions held(plan.tensors.size());
-  for (std::size_t at = 0; at < own.size(); ++at) held[save.local_tensors[at]] = std::move(own[at]);
-  plan_rounds(mesh.channel(), plan, held, rules);
+  plan_rounds(mesh.channel(), plan, regions_by_tensor(std::move(own), save.local_tensors, plan.tensors.size()), rules);
   sort_by_position(plan);
   save.unfrozen_rounds = std::ranges::count_if(
       plan.rounds, [&](const Round& round) { return !save.layout.files[save.file_of(round)].frozen; });
@@ -118,17 +78,9 @@ Index index_of(const SavePlan& save, const Catalog& catalog) {
   for (const CatalogTensor& tensor : catalog) names.emplace_back(tensor.name);
   std::vector<std::string> datasets = format::dataset_paths(names);
   for (std::size_t number = 0; number < catalog.size(); ++number) {
-    const CatalogTensor& tensor = catalog[number];
     const FileLayout::Place& place = save.layout.places[number];
-    TensorInfo info{.name = tensor.name,
-                    .shape = tensor.shape,
-                    .dtype = tensor.stored_dtype,
-                    .dtype_name = std::string(to_string(tensor.stored_dtype)),
-                    .element_bytes = save.plan.tensors[number].element_bytes(),
-                    .annotations = tensor.annotations};
-    if (tensor.dtype != tensor.stored_dtype) info.original_dtype = tensor.dtype;
     index.tensors.push_back(
-        {std::move(info), place.file, place.offset, std::move(datasets[number]), place.first_block});
+        {info_of(catalog[number]), place.file, place.offset, std::move(datasets[number]), place.first_block});
   }
   return index;
 }
@@ -154,13 +106,6 @@ void build_skeletons(SavePlan& save, const Catalog& catalog, Channel& channel, s
 
 }  // namespace
 
-PiecesByTensor SavePlan::pieces_of(const StateEntries& state) const {
-  PiecesByTensor pieces(plan.tensors.size());
-  auto number = local_tensors.begin();
-  for (const auto& [name, tensor] : state.tensors) pieces[*number++] = tensor.pieces;
-  return pieces;
-}
-
 std::shared_ptr<SavePlan> plan_save(MeshContext& mesh, Outline outline, PlanSettings settings) {
   Channel& channel = mesh.channel();
   auto save = std::make_shared<SavePlan>();
@@ -177,7 +122,10 @@ std::shared_ptr<SavePlan> plan_save(MeshContext& mesh, Outline outline, PlanSett
 
 std::shared_ptr<const SavePlan> plan_save(MeshContext& mesh, const StateEntries& state, const PlanSettings& settings,
                                           std::shared_ptr<const SavePlan>& latest) {
-  const std::uint64_t structure = hash_structure(state, settings);
+  const std::uint64_t structure =
+      hash_structure(mesh, state,
+                     fmt::format("{} {} {}", settings.describe(), static_cast<int>(settings.file_system.kind),
+                                 settings.habits().lock_bytes));
   std::uint8_t has_changed = latest && latest->structure == structure ? 0 : 1;
   mesh.channel().any({&has_changed, 1});
   if (has_changed == 0) return latest;

@@ -6,22 +6,12 @@
 #include <vector>
 
 #include "comm/mesh_context.hpp"
+#include "engine/save/outline.hpp"
 #include "engine/save/save_settings.hpp"
-#include "exchange/transport/held_memory.hpp"
-#include "plan/catalog.hpp"
-#include "plan/rounds.hpp"
-#include "state/entries.hpp"
 #include "storage/write/file_image.hpp"
 #include "storage/write/write_plan.hpp"
 
 namespace meshckpt::internal {
-
-/// What one rank gives to a save, without the memory that it comes from.
-struct Outline {
-  Catalog tensors;
-  /// In the order of `tensors`.
-  HeldRegions regions;
-};
 
 /// All of a save that follows from the structure of the ranks' tensors.
 struct SavePlan : WritePlan {
@@ -41,7 +31,6 @@ struct SavePlan : WritePlan {
   /// Whether any host has two ranks.
   bool ranks_share_hosts = false;
 
-  [[nodiscard]] PiecesByTensor pieces_of(const StateEntries& state) const;
   [[nodiscard]] std::span<const Round> rounds_to_take(bool links_frozen_files) const {
     return std::span(plan.rounds).first(links_frozen_files ? unfrozen_rounds : plan.rounds.size());
   }

@@ -6,8 +6,9 @@ namespace meshckpt::internal {
 namespace {
 
 enum Slot : std::size_t { least_call, not_most_call, least_step, not_most_step, least_stages_done, first_flag };
-constexpr std::array vote_flags = {&Vote::preempted,  &Vote::clock_due,     &Vote::wants_save,
-                                   &Vote::has_metric, &Vote::policy_failed, &Vote::stage_failed};
+constexpr std::array vote_flags = {&Vote::preempted,       &Vote::clock_due,        &Vote::wants_save,
+                                   &Vote::has_metric,      &Vote::policy_failed,    &Vote::stage_failed,
+                                   &Vote::local_clock_due, &Vote::wants_local_save, &Vote::local_is_busy};
 
 BallotBox open_ballot_box(Channel& channel) {
   const Phase phase(channel.watch(), "open a Checkpointer");

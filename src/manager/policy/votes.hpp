@@ -23,6 +23,9 @@ struct Vote {
   bool has_metric = false;
   bool policy_failed = false;
   bool stage_failed = false;
+  bool local_clock_due = false;
+  bool wants_local_save = false;
+  bool local_is_busy = false;
   /// How many stages of background saves are over. The least counts.
   std::int64_t stages_done = 0;
 };

@@ -29,6 +29,7 @@ RunOwner::RunOwner(std::filesystem::path dir, Retention rules, Hooks& hooks, Log
   make_directories(dir_);
   // On a full disk, old trash is what makes room for the note.
   clear_leftovers(heartbeat);
+  end_lines_after_unknown_writer(dir_);
   claim_.take();
   await_current_name(writer_tokens(dir_));
   if (examine(writer_tokens(dir_))) clear(writer_tokens(dir_));
@@ -143,6 +144,11 @@ std::optional<std::int64_t> RunOwner::step_kept_before(const Metadata& next) con
   std::set<std::int64_t> kept = steps_to_keep(steps, rules_);
   kept.erase(next.step.value());
   return kept.empty() ? std::nullopt : std::optional(*kept.rbegin());
+}
+
+Lineage RunOwner::continue_from(std::int64_t step, bool begins_line) const {
+  check();
+  return end_lines_at(dir_, step, begins_line);
 }
 
 // The marker is the one durable act that decides a roll-back. With it, every listing leaves the later steps out, and

@@ -13,6 +13,7 @@
 #include "base/task.hpp"
 #include "comm/watchdog.hpp"
 #include "manager/run/hooks.hpp"
+#include "manager/run/lineage.hpp"
 #include "manager/run/retention.hpp"
 #include "manager/run/writer_claim.hpp"
 
@@ -36,6 +37,9 @@ class RunOwner {
   void check() const { claim_.check(is_long_run_); }
   /// `check`, and then clears up after a save or a roll-back that has failed half way.
   void prepare_to_save(const Heartbeat& heartbeat);
+
+  /// For any thread, before a writer's first save and before a roll-back. Voids the local steps after `step`.
+  [[nodiscard]] Lineage continue_from(std::int64_t step, bool begins_line) const;
 
   /// Starts the hooks, and retention once the sweep before has ended, on other threads. A failure there is a warning.
   void after_commit(const Metadata& committed);

@@ -1,6 +1,7 @@
 #include "manager/run/run_reader.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <set>
 #include <thread>
 #include <utility>
@@ -11,6 +12,7 @@
 #include "manager/run/retention.hpp"
 #include "storage/format/format.hpp"
 #include "storage/posix/caches.hpp"
+#include "storage/read/listing.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -41,29 +43,36 @@ class RunReader::Attempts {
 
   /// Returns nothing if `step` is corrupt or has been deleted, and throws any other failure.
   std::optional<RestoredStep> try_step(std::int64_t step) {
-    const std::filesystem::path path = run_.path(step);
-    std::optional<RestoreReport> report;
-    std::vector<std::string> touched;
-    try {
-      std::optional<State> built;
-      const State& state =
-          callers_state(run_.mesh_, [&]() -> const State& { return built.emplace(make_state_(path)); });
-      report = restore_state(path, state, options_, touched);
-    } catch (const Error& error) {
-      failures_.push_back(diagnose(step, with_action(error, "restore " + path.string())));
-      if (failures_.back().code() == ErrorCode::corrupt) damaged_.push_back(step);
-      spoiled_.insert(touched.begin(), touched.end());
-      return std::nullopt;
+    return attempt(step, run_.path(step), [&](const Error& error) {
+      Error diagnosed = diagnose(step, error);
+      if (diagnosed.code() == ErrorCode::corrupt) damaged_.push_back(step);
+      return diagnosed;
+    });
+  }
+
+  /// The newest local step from `least` to `most` that can be restored, if any.
+  std::optional<RestoredStep> try_local_steps(const FindLocalStep& find_local, std::int64_t least, std::int64_t most) {
+    if (!find_local) return std::nullopt;
+    while (const std::optional<OfferedStep> offered = find_local(least, most)) {
+      warn_of_last_failure();
+      if (offered->shared_step_is_damaged && !has_step(damaged_, offered->step)) damaged_.push_back(offered->step);
+      const ListingOffer offer(run_.mesh_, offered->path, offered->listing);
+      std::optional<RestoredStep> restored = attempt(offered->step, offered->path, [&](const Error& error) {
+        if (!offered->has_failed_a_read()) throw Error(error);
+        return Error(ErrorCode::corrupt, error.cause(), error.subject(), error.rank(), error.action());
+      });
+      if (!restored) continue;
+      restored->shared_step_begun = offered->shared_step_begun;
+      return restored;
     }
-    require_overwritten(*report, path);
-    return RestoredStep{step, std::move(*report), damaged_};
+    return std::nullopt;
   }
 
   [[nodiscard]] const std::vector<std::int64_t>& damaged() const noexcept { return damaged_; }
   [[nodiscard]] const std::vector<Error>& failures() const noexcept { return failures_; }
 
-  void warn_of_last_failure() const {
-    if (run_.mesh_.rank() != 0) return;
+  void warn_of_last_failure() {
+    if (std::exchange(failures_told_, failures_.size()) == failures_.size() || run_.mesh_.rank() != 0) return;
     const Error& failure = failures_.back();
     const std::string message = fmt::format("{}; trying another step", failure.what());
     failure.code() == ErrorCode::corrupt ? run_.mesh_.log().warning(message) : run_.mesh_.log().info(message);
@@ -78,6 +87,25 @@ class RunReader::Attempts {
   }
 
  private:
+  /// `diagnose` throws a failure unless another step is to be tried.
+  std::optional<RestoredStep> attempt(std::int64_t step, const std::filesystem::path& path,
+                                      const std::function<Error(const Error&)>& diagnose) {
+    std::optional<RestoreReport> report;
+    std::vector<std::string> touched;
+    try {
+      std::optional<State> built;
+      const State& state =
+          callers_state(run_.mesh_, [&]() -> const State& { return built.emplace(make_state_(path)); });
+      report = restore_state(path, state, options_, touched);
+    } catch (const Error& error) {
+      failures_.push_back(diagnose(with_action(error, "restore " + path.string())));
+      spoiled_.insert(touched.begin(), touched.end());
+      return std::nullopt;
+    }
+    require_overwritten(*report, path);
+    return RestoredStep{step, std::move(*report), damaged_};
+  }
+
   /// The caller's code may have read this step or anything else, so what a `corrupt` names is read once more.
   [[nodiscard]] bool is_confirmed(const Error& error, const std::filesystem::path& path) const {
     try {
@@ -127,6 +155,7 @@ class RunReader::Attempts {
   const MakeStateFor& make_state_;
   RestoreOptions options_;
   std::vector<Error> failures_;
+  std::size_t failures_told_ = 0;
   std::vector<std::int64_t> damaged_;
   std::set<std::string> spoiled_;
 };
@@ -195,20 +224,26 @@ void RunReader::require_step(std::int64_t step) const {
   fail_on(dir_, ErrorCode::not_found, "there is no step {}{}  ({})", step, why, others);
 }
 
-RestoredStep RunReader::restore_named(std::int64_t step, const MakeStateFor& make_state,
-                                      const RestoreOptions& options) const {
-  require_step(step);
+RestoredStep RunReader::restore_named(std::int64_t step, const MakeStateFor& make_state, const RestoreOptions& options,
+                                      const FindLocalStep& find_local) const {
   Attempts attempts(*this, make_state, options);
+  if (auto restored = attempts.try_local_steps(find_local, step, step)) return std::move(*restored);
+  if (!attempts.failures().empty() && !has_step(steps(), step)) throw Error(attempts.failures().back());
+  require_step(step);
   if (auto restored = attempts.try_step(step)) return std::move(*restored);
   throw Error(attempts.failures().back());
 }
 
-std::optional<RestoredStep> RunReader::restore_latest(const MakeStateFor& make_state,
-                                                      const RestoreOptions& options) const {
+std::optional<RestoredStep> RunReader::restore_latest(const MakeStateFor& make_state, const RestoreOptions& options,
+                                                      const FindLocalStep& find_local) const {
   Attempts attempts(*this, make_state, options);
   while (true) {
     Steps steps = list();
     std::erase_if(steps.committed, [&](std::int64_t step) { return has_step(attempts.damaged(), step); });
+    const std::int64_t newest = steps.committed.empty() ? 0 : steps.committed.back();
+    if (auto restored = attempts.try_local_steps(find_local, newest, std::numeric_limits<std::int64_t>::max())) {
+      return restored;
+    }
     if (steps.committed.empty()) {
       if (attempts.failures().empty() && steps.set_aside.empty()) return std::nullopt;
       std::string reasons;
@@ -220,8 +255,8 @@ std::optional<RestoredStep> RunReader::restore_latest(const MakeStateFor& make_s
                   "no step is good  (to start from zero, use another folder)" + reasons, {}, -1,
                   "restore " + dir_.string());
     }
-    if (!attempts.failures().empty()) attempts.warn_of_last_failure();
-    if (auto restored = attempts.try_step(steps.committed.back())) return restored;
+    attempts.warn_of_last_failure();
+    if (auto restored = attempts.try_step(newest)) return restored;
   }
 }
 

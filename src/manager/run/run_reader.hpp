@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <tuple>
@@ -21,7 +22,24 @@ struct RestoredStep {
   RestoreReport report;
   /// Corrupt steps that were passed over on the way.
   std::vector<std::int64_t> damaged;
+  /// For a local step: the latest shared step whose save had begun by then, or -1.
+  std::int64_t shared_step_begun = -1;
 };
+
+/// A local step that is whole.
+struct OfferedStep {
+  std::int64_t step = 0;
+  std::filesystem::path path;
+  std::shared_ptr<const Listing> listing;
+  std::int64_t shared_step_begun = -1;
+  /// Whether the same step in the run folder has proved corrupt.
+  bool shared_step_is_damaged = false;
+  /// Collective, after a failure. Whether that came from the step's own files.
+  std::function<bool()> has_failed_a_read;
+};
+
+/// Collective. The newest from `least` to `most` that is worth another attempt. Null without a local tier.
+using FindLocalStep = std::function<std::optional<OfferedStep>(std::int64_t least, std::int64_t most)>;
 
 /// Finds and restores the steps of a run folder, and changes nothing in it. All is collective: rank 0 does the looking.
 class RunReader {
@@ -36,9 +54,10 @@ class RunReader {
   void require_step(std::int64_t step) const;
 
   [[nodiscard]] RestoredStep restore_named(std::int64_t step, const MakeStateFor& make_state,
-                                           const RestoreOptions& options) const;
+                                           const RestoreOptions& options, const FindLocalStep& find_local) const;
   [[nodiscard]] std::optional<RestoredStep> restore_latest(const MakeStateFor& make_state,
-                                                           const RestoreOptions& options) const;
+                                                           const RestoreOptions& options,
+                                                           const FindLocalStep& find_local) const;
   /// Moves `cursor` past each step that it is done with, also if it then throws.
   [[nodiscard]] std::optional<RestoredStep> restore_next(std::optional<std::int64_t>& cursor, Seconds timeout,
                                                          const MakeStateFor& make_state,

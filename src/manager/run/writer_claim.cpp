@@ -9,17 +9,30 @@
 #include "base/host_name.hpp"
 #include "base/text.hpp"
 #include "manager/run/run_folder.hpp"
+#include "meshckpt/version.h"
 #include "storage/posix/caches.hpp"
 #include "storage/posix/directory.hpp"
 #include "storage/posix/file.hpp"
 
 namespace meshckpt::internal {
+namespace {
+
+/// Releases before 0.4 do not say which they are.
+constexpr std::string_view release_follows = ", meshckpt ";
+
+}  // namespace
 
 // The ID is also for a person who wonders which job that is.
 WriterClaim::WriterClaim(std::filesystem::path dir)
     : dir_(std::move(dir)),
       token_(new_id()),
-      id_(fmt::format("{} (process {} on {})", token_, ::getpid(), host_name())) {}
+      id_(fmt::format("{} (process {} on {}{}{}.{})", token_, ::getpid(), host_name(), release_follows,
+                      MESHCKPT_VERSION_MAJOR, MESHCKPT_VERSION_MINOR)) {}
+
+bool WriterClaim::records_lines(const std::filesystem::path& dir) {
+  await_current_name(writer_note(dir));
+  return read_note(writer_note(dir)).value_or("").find(release_follows) != std::string::npos;
+}
 
 void WriterClaim::take() const {
   write_note(writer_note(dir_), id_);

@@ -17,6 +17,9 @@ class WriterClaim {
 
   [[nodiscard]] const std::string& id() const noexcept { return id_; }
 
+  /// Whether the folder's last writer was of a release that keeps its `Lineage`.
+  [[nodiscard]] static bool records_lines(const std::filesystem::path& dir);
+
   /// Writes the note. The caller must then delete `writer_tokens(dir)`.
   void take() const;
 

@@ -30,8 +30,8 @@ class BackgroundSave::Sink final : public ChunkSink {
 
 BackgroundSave::BackgroundSave(Setup setup, const SaveOptions& options)
     : setup_(std::move(setup)),
-      staging_(setup_.mesh, setup_.job.plan(), setup_.job.rounds(), setup_.max_staging_bytes, setup_.channel != nullptr,
-               setup_.staging_memory),
+      staging_(setup_.mesh, setup_.job.plan(), reads_in_place() ? RoundList() : setup_.job.rounds(),
+               setup_.max_staging_bytes, setup_.channel != nullptr, setup_.staging_memory),
       callback_(options.progress),
       meter_(
           [this](const Progress& progress) {
@@ -77,6 +77,11 @@ void BackgroundSave::copy_in(const std::function<void()>& on_progress) {
 void BackgroundSave::finish_staging(const std::function<void()>& on_progress) {
   if (setup_.borrow) copy_in(on_progress);
   if (failure_.error()) throw Error(*failure_.error());
+  if (!is_loan()) return;
+  // Whoever fills it has a deadline of its own.
+  const std::shared_future<void>& filled = setup_.job.loan()->filled;
+  while (filled.wait_for(std::chrono::milliseconds(5)) != std::future_status::ready) on_progress();
+  filled.get();
 }
 
 void BackgroundSave::write_staged_chunks(ChunkSink& writer, Watchdog::Watch& watch,
@@ -104,8 +109,8 @@ void BackgroundSave::write_and_commit(Channel& channel) {
     Exchange exchange({.mesh = setup_.mesh,
                        .channel = channel,
                        .plan = job.plan(),
-                       .held_memory = staging_,
-                       .rounds = staging_.gathered_later(),
+                       .held_memory = reads_in_place() ? job.held_memory() : staging_,
+                       .rounds = reads_in_place() ? job.in_writing_order(job.rounds()) : staging_.gathered_later(),
                        .report = job.report(),
                        .in_background = true});
     Sink sink(*this, writer, channel.watch());

@@ -43,7 +43,8 @@ class BackgroundSave {
   BackgroundSave(Setup setup, const SaveOptions& options);
 
   [[nodiscard]] std::int64_t staged_bytes() const noexcept { return staging_.bytes(); }
-  [[nodiscard]] const std::shared_future<void>& staged() const noexcept { return staged_; }
+  /// Not valid for a loan, which is none of the caller's memory.
+  [[nodiscard]] std::shared_future<void> staged() const { return is_loan() ? std::shared_future<void>() : staged_; }
 
   /// Local. Puts in how far this rank is.
   void fill_in(Vote& vote) const;
@@ -65,6 +66,9 @@ class BackgroundSave {
   class Sink;
   enum Stage : std::int64_t { writing = 1, publishing = 2 };
 
+  [[nodiscard]] bool is_loan() const noexcept { return setup_.job.loan() != nullptr; }
+  /// Whether nothing is staged, since the background thread can gather from a loan.
+  [[nodiscard]] bool reads_in_place() const noexcept { return is_loan() && !needs_later_calls(); }
   void gather_in_save();
   void copy_in(const std::function<void()>& on_progress);
   void finish_staging(const std::function<void()>& on_progress);

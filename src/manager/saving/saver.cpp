@@ -6,6 +6,18 @@
 
 namespace meshckpt::internal {
 
+SaveOptions save_options_of(const CheckpointerOptions& options, std::int64_t step, const StepOptions& given) {
+  SaveOptions save{.step = step,
+                   .metrics = given.metrics,
+                   .attributes = given.attributes,
+                   .progress = given.progress,
+                   .stream = given.stream};
+  save.writer = options.writer;
+  save.check_replicas = options.check_replicas;
+  save.storage = options.storage;
+  return save;
+}
+
 Saver::Saver(MeshContext& mesh, const CheckpointerOptions& options, Logger log, RunOwner* owner)
     : mesh_(mesh),
       options_(options),
@@ -23,18 +35,12 @@ Saver::Saver(MeshContext& mesh, const CheckpointerOptions& options, Logger log, 
   series_.without_mpi = lacks_threads != 0;
 }
 
-void Saver::fill_in(SaveOptions& options) const {
-  options.writer = options_.writer;
-  options.check_replicas = options_.check_replicas;
-  options.storage = options_.storage;
-}
-
-void Saver::prepare(const std::filesystem::path& path, const State& state) {
+void Saver::prepare(const std::filesystem::path& path, const State& state, bool takes_staging_memory) {
   Channel& channel = mesh_.channel();
   const Phase phase(channel.watch(), "prepare to save");
-  SaveOptions options;
-  fill_in(options);
+  const SaveOptions options = save_options_of(options_, 0, {});
   const std::unique_ptr<SaveJob> job = SaveJob::rehearse(mesh_, path, StateEntries::of(state), options, series_);
+  if (!takes_staging_memory) return;
   RoundList gathered_in_save = job->rounds();
   if (options_.background) {
     const Staging staging(mesh_, job->plan(), job->rounds(), options_.max_staging_bytes, background_channel_ != nullptr,
@@ -46,8 +52,22 @@ void Saver::prepare(const std::filesystem::path& path, const State& state) {
   const Exchange unused({mesh_, channel, job->plan(), job->held_memory(), gathered_in_save, job->report()});
 }
 
-void Saver::start(const std::filesystem::path& path, const State& state, SaveOptions options, Clock::time_point began) {
-  fill_in(options);
+void Saver::start(const std::filesystem::path& path, const State& state, const SaveOptions& options,
+                  Clock::time_point began) {
+  run(path, options, began, [&] {
+    const State& saved = options_.borrow ? current_->state.emplace(state) : state;
+    current_->job = SaveJob::begin(mesh_, path, StateEntries::of(saved), options, log_, &series_);
+  });
+}
+
+void Saver::start(const std::filesystem::path& path, Loan loan, const SaveOptions& options, Clock::time_point began) {
+  run(path, options, began, [&] {
+    current_->job = SaveJob::begin(mesh_, path, current_->loan.emplace(std::move(loan)), options, log_, series_);
+  });
+}
+
+void Saver::run(const std::filesystem::path& path, const SaveOptions& options, Clock::time_point began,
+                const std::function<void()>& begin_job) {
   current_ = std::make_unique<Current>();
   current_->path = path;
   current_->began = began;
@@ -58,12 +78,11 @@ void Saver::start(const std::filesystem::path& path, const State& state, SaveOpt
   const Phase phase(channel.watch(), current_->action);
   try {
     channel.together("own the run folder", [&] {
-      if (options_.borrow) current_->state = state;
       if (owner_ != nullptr) owner_->prepare_to_save([&] { channel.note_progress(); });
     });
-    current_->job = SaveJob::begin(mesh_, path, StateEntries::of(options_.borrow ? *current_->state : state), options,
-                                   log_, &series_);
-    options_.background ? start_background(options) : run_blocking(options);
+    begin_job();
+    const bool is_drain = current_->loan && current_->loan->origin;
+    options_.background && !is_drain ? start_background(options) : run_blocking(options);
   } catch (...) {
     give_up();
   }
@@ -92,7 +111,7 @@ void Saver::start_background(const SaveOptions& options) {
           .job = job,
           .staging_memory = staging_memory_,
           .max_staging_bytes = options_.max_staging_bytes,
-          .borrow = options_.borrow,
+          .borrow = options_.borrow || current_->loan.has_value(),
           .channel = background_channel_.get(),
           .action = current_->action,
           .before_publish = [this] { owner_->check(); },

@@ -33,6 +33,8 @@ std::string_view kind_name(SourceKind kind) {
       return "safetensors";
     case SourceKind::hdf5:
       return "hdf5";
+    case SourceKind::local_step:
+      return "local step";
   }
   fail(ErrorCode::internal, "there is no such kind of source");
 }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -18,7 +19,9 @@
 
 namespace meshckpt::internal {
 
-enum class SourceKind { checkpoint, safetensors, hdf5 };
+class StoredElsewhere;
+
+enum class SourceKind { checkpoint, safetensors, hdf5, local_step };
 
 struct StoredFile {
   /// Ready to open.
@@ -88,6 +91,8 @@ struct Inventory {
   std::vector<std::string> skipped;
   /// Where it was made.
   std::string host = host_name();
+  /// For a local step, which has no `files`. Each rank sets its own.
+  std::shared_ptr<const StoredElsewhere> elsewhere;
 
   [[nodiscard]] std::optional<std::uint32_t> find_tensor(std::string_view name) const;
   /// All blobs of one name.

@@ -12,7 +12,6 @@
 #include "base/errors.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
-#include "device/host_buffer.hpp"
 #include "storage/posix/directory.hpp"
 #include "storage/posix/system_call.hpp"
 
@@ -221,6 +220,16 @@ void File::resize(std::int64_t bytes) const {
   if (retry_interrupted([&] { return ::ftruncate(descriptor_, bytes); }) == 0) return;
   const int reason = errno;
   throw system_error(reason, "grow to " + format_bytes(bytes), path_);
+}
+
+HostBuffer File::map(std::int64_t bytes) const {
+  if (bytes == 0) return {};
+  const int protection = direct_->access_mode == O_RDWR ? PROT_READ | PROT_WRITE : PROT_READ;
+  const int at_once = direct_->access_mode == O_RDWR ? MAP_POPULATE : 0;
+  void* pages = ::mmap(nullptr, bytes, protection, MAP_SHARED | at_once, descriptor_, 0);
+  if (pages == MAP_FAILED) throw system_error(errno, "map", path_);
+  (void)::madvise(pages, bytes, MADV_DONTFORK);
+  return {{static_cast<std::byte*>(pages), [bytes](std::byte* data) { ::munmap(data, bytes); }}, bytes};
 }
 
 void File::start_writeback(std::int64_t offset, std::int64_t bytes) const {

@@ -9,6 +9,8 @@
 #include <string>
 #include <string_view>
 
+#include "device/host_buffer.hpp"
+
 namespace meshckpt::internal {
 
 /// A reading that bypasses the caches drops the file's pages from this host's, and then uses direct I/O if it can.
@@ -63,6 +65,9 @@ class File {
   /// Grows the file to `bytes`, and takes their space now. False if the file system cannot.
   [[nodiscard]] bool allocate(std::int64_t bytes) const;
   void resize(std::int64_t bytes) const;
+  /// Its first `bytes` as memory, which outlives this object, and can be written if the file was opened for that.
+  /// Touching a page that the file has lost meanwhile ends the process.
+  [[nodiscard]] HostBuffer map(std::int64_t bytes) const;
   /// A hint that sends a written range on its way, so that the disk works while the next one is prepared.
   void start_writeback(std::int64_t offset, std::int64_t bytes) const;
   /// Waits until a range has left for the disk, and frees its pages. That does not make it durable.

@@ -11,15 +11,9 @@
 namespace meshckpt::internal {
 namespace {
 
-/// Moves what stays on rank 0 into `listing`.
-Inventory abridge(Inventory inventory, Listing& listing) {
-  listing.checksums = std::exchange(inventory.checksums, {});
-  listing.all_blobs = std::exchange(inventory.blobs, {});
-  for (const StoredBlob& blob : listing.all_blobs) {
-    if (inventory.blobs.empty() || inventory.blobs.back().name != blob.name) inventory.blobs.push_back(blob);
-  }
-  inventory.is_abridged = inventory.blobs.size() < listing.all_blobs.size();
-  return inventory;
+std::shared_ptr<const Listing> offered_for(MeshContext& mesh, const std::filesystem::path& path) {
+  const auto found = mesh.kept().offered_listings.find(path);
+  return found == mesh.kept().offered_listings.end() ? nullptr : found->second;
 }
 
 /// After a failure the rest are left to whoever asks for them.
@@ -58,12 +52,32 @@ bool complete_if_unchanged(const std::filesystem::path& path, const Inventory& i
 
 }  // namespace
 
+ListingOffer::ListingOffer(MeshContext& mesh, std::filesystem::path path, std::shared_ptr<const Listing> listing)
+    : mesh_(mesh), path_(std::move(path)) {
+  mesh_.kept().offered_listings[path_] = std::move(listing);
+}
+
+ListingOffer::~ListingOffer() {
+  mesh_.kept().offered_listings.erase(path_);
+}
+
+Inventory abridge(Inventory inventory, Listing& listing) {
+  listing.checksums = std::exchange(inventory.checksums, {});
+  listing.all_blobs = std::exchange(inventory.blobs, {});
+  for (const StoredBlob& blob : listing.all_blobs) {
+    if (inventory.blobs.empty() || inventory.blobs.back().name != blob.name) inventory.blobs.push_back(blob);
+  }
+  inventory.is_abridged = inventory.blobs.size() < listing.all_blobs.size();
+  return inventory;
+}
+
 Inventory with_absolute_paths(Inventory inventory) {
   for (StoredFile& file : inventory.files) file.path = std::filesystem::absolute(file.path).string();
   return inventory;
 }
 
 std::shared_ptr<const Listing> list_for_readers(MeshContext& mesh, const std::filesystem::path& path) {
+  if (auto offered = offered_for(mesh, path)) return offered;
   mesh.kept().listing.reset();
   const auto listing = std::make_shared<Listing>();
   auto [inventory, values] = mesh.channel().from_root("list the entries", [&] {
@@ -78,6 +92,7 @@ std::shared_ptr<const Listing> list_for_readers(MeshContext& mesh, const std::fi
 }
 
 Listing list_to_restore(MeshContext& mesh, const std::filesystem::path& path) {
+  if (const auto offered = offered_for(mesh, path)) return *offered;
   Channel& channel = mesh.channel();
   const std::shared_ptr<const Listing> earlier = std::exchange(mesh.kept().listing, {}).lock();
   std::uint8_t has_none = earlier && earlier->inventory->kind == SourceKind::checkpoint ? 0 : 1;

@@ -22,7 +22,27 @@ struct Listing {
   std::vector<std::uint64_t> checksums = {};
   /// For a `Reader`: small values, encoded, by name.
   std::map<std::string, Bytes, std::less<>> values = {};
+  /// For a local step: the sets of ranks that can read a block, and on rank 0 which set that is for each block. The
+  /// first set is empty, and stands for all ranks.
+  std::vector<std::vector<int>> reader_sets = {};
+  std::vector<std::uint32_t> readers_by_block = {};
 };
+
+/// While it lives, the collective listings of `path` on this mesh give `listing`, and look at no file.
+class ListingOffer {
+ public:
+  ListingOffer(MeshContext& mesh, std::filesystem::path path, std::shared_ptr<const Listing> listing);
+  ~ListingOffer();
+  ListingOffer(const ListingOffer&) = delete;
+  ListingOffer& operator=(const ListingOffer&) = delete;
+
+ private:
+  MeshContext& mesh_;
+  std::filesystem::path path_;
+};
+
+/// Local. Moves what stays on rank 0 into `listing`.
+[[nodiscard]] Inventory abridge(Inventory inventory, Listing& listing);
 
 /// Collective. Without the checksums. While it lives, it can serve the next `list_to_restore` on this mesh.
 [[nodiscard]] std::shared_ptr<const Listing> list_for_readers(MeshContext& mesh, const std::filesystem::path& path);

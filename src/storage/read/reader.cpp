@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "comm/mesh_context.hpp"
 #include "geometry/shape.hpp"
+#include "storage/format/stored_elsewhere.hpp"
 #include "storage/read/listing.hpp"
 #include "storage/read/reader_access.hpp"
 #include "storage/read/tensor_bytes.hpp"
@@ -49,7 +50,9 @@ struct ReaderContents {
   [[nodiscard]] std::map<Key, Bytes> read_blobs(BlobKind kind, std::string_view what, std::string_view name) {
     std::span<const StoredBlob> found = inventory->find_blobs(name);
     if (found.empty() || found[0].kind != kind) missing(what, name, names_of(kind));
-    if (kind != BlobKind::value && inventory->is_abridged) {
+    if (inventory->elsewhere) {
+      found = blobs_named(name, inventory->elsewhere->blobs());
+    } else if (kind != BlobKind::value && inventory->is_abridged) {
       if (!with_all_blobs) with_all_blobs = reread(Detail::summary);
       found = with_all_blobs->find_blobs(name);
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/hash.hpp"
+#include "storage/format/stored_elsewhere.hpp"
 #include "storage/posix/file.hpp"
 #include "storage/sources/hdf5_source.hpp"
 
@@ -65,6 +66,7 @@ void SourceReader::read(std::uint32_t tensor, std::int64_t begin, std::span<std:
 
 void SourceReader::read(std::span<const Span> spans, std::span<const std::uint64_t> checksums,
                         std::span<std::byte> out) {
+  if (inventory_.elsewhere) return inventory_.elsewhere->read(spans, checksums, out);
   while (!spans.empty()) {
     const StoredTensor& first = inventory_.tensors[spans.front().tensor];
     std::size_t count = 1;
@@ -103,6 +105,7 @@ void SourceReader::decode(const Span& span, std::span<std::byte> out) {
 }
 
 Bytes SourceReader::read(const StoredBlob& blob) {
+  if (inventory_.elsewhere) return inventory_.elsewhere->read(blob);
   Bytes bytes(blob.bytes);
   files_->read(0, [&](const File& file) {
     file.read(blob.offset, bytes);

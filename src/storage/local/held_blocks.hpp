@@ -1,0 +1,63 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "storage/local/local_record.hpp"
+
+namespace meshckpt::internal {
+
+/// Local. The files that one host has of a local step, open for reading. Its const functions are for any thread.
+class HeldBlocks {
+ public:
+  struct Held {
+    File file;
+    LocalRecord record;
+  };
+
+  /// Returns its position in `files`. Throws for a file that is gone, damaged or cannot be read.
+  std::size_t add(const std::filesystem::path& path);
+  [[nodiscard]] const std::vector<Held>& files() const noexcept { return files_; }
+
+  /// Fills `out` with the block at `begin` of a tensor, from any copy that has `expected` as its checksum, or else the
+  /// one that its record gives. False if there is none.
+  [[nodiscard]] bool read(std::uint32_t tensor, std::int64_t begin, std::optional<std::uint64_t> expected,
+                          std::span<std::byte> out) const;
+
+  /// Reads all blocks of a file, and says for each whether it is sound.
+  [[nodiscard]] std::vector<std::uint8_t> check(std::size_t file, const std::function<void()>& on_progress) const;
+  /// Throws `corrupt` unless that has found all blocks of `path` sound.
+  static void require_sound(const std::filesystem::path& path, std::span<const std::uint8_t> is_sound);
+
+ private:
+  struct Place {
+    std::size_t file = 0;
+    std::int64_t offset = 0;
+    std::uint64_t checksum = 0;
+  };
+
+  std::vector<Held> files_;
+  /// By tensor, and the byte at which the block begins.
+  std::multimap<std::pair<std::uint32_t, std::int64_t>, Place> places_;
+};
+
+/// Calls `visit` with each block of a record, as an extent, and its checksum.
+template <class Visit>
+void for_each_block(const LocalRecord& record, Visit visit) {
+  auto next_checksum = record.checksums.begin();
+  for (const auto& [span, offset, is_copy] : record.extents) {
+    for (std::int64_t at = span.begin; at < span.end; at += record.block_bytes) {
+      const Span block{span.tensor, at, std::min(at + record.block_bytes, span.end)};
+      visit(LocalExtent{block, offset + at - span.begin, is_copy}, *next_checksum++);
+    }
+  }
+}
+
+}  // namespace meshckpt::internal

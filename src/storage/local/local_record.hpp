@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "meshckpt/value.hpp"
+#include "plan/plan.hpp"
+#include "storage/posix/file.hpp"
+
+/// A rank's file of a local step has the blocks, then a sealed record of them, and last the size of that record.
+namespace meshckpt::internal {
+
+/// Blocks that follow each other both in a tensor and in a file.
+struct LocalExtent {
+  Span span;
+  std::int64_t offset = 0;
+  /// Whether another rank owns them.
+  bool is_copy = false;
+
+  static auto fields(auto& s) { return std::tie(s.span, s.offset, s.is_copy); }
+};
+
+/// What the shared tier had when a local step was saved, or -1.
+struct SharedMarks {
+  std::int64_t durable = -1;
+  std::int64_t begun = -1;
+
+  static auto fields(auto& s) { return std::tie(s.durable, s.begun); }
+};
+
+/// The documents of a checkpoint. Rank 0 has them.
+struct StepDescription {
+  std::string index;
+  std::string manifest;
+  SharedMarks shared;
+
+  static auto fields(auto& s) { return std::tie(s.index, s.manifest, s.shared); }
+};
+
+/// All of a step but its tensors, as far as some ranks have it.
+struct StepNotes {
+  std::optional<StepDescription> description;
+  /// Stretches of the bytes that the manifest's blobs lie in, by their offsets.
+  std::map<std::int64_t, Bytes> blobs;
+
+  void merge(StepNotes other);
+  static auto fields(auto& s) { return std::tie(s.description, s.blobs); }
+};
+
+struct LocalRecord {
+  std::int64_t block_bytes = 0;
+  std::vector<LocalExtent> extents;
+  /// Of the extents' blocks, in their order.
+  std::vector<std::uint64_t> checksums;
+  StepNotes notes;
+};
+
+/// Puts `record` at `offset`, and makes that the end of the file. It fits only a file that is named `name`.
+void write_local_record(const File& file, std::int64_t offset, const std::string& name, const LocalRecord& record);
+
+/// Throws `corrupt` unless it is sound, and its extents lie within the file.
+[[nodiscard]] LocalRecord read_local_record(const File& file);
+
+}  // namespace meshckpt::internal
