@@ -1,5 +1,8 @@
+#include <numeric>
+
 #include "comm/mpi.hpp"
 #include "device/support.hpp"
+#include "harness/hosts.hpp"
 
 namespace meshckpt::test {
 namespace {
@@ -104,6 +107,38 @@ TEST_P(DeviceCheckpointer, CopiesEachByteToPinnedMemoryOnce) {
   EXPECT_EQ(emulator()->usage().pageable_copy_bytes, 0);
   EXPECT_EQ(emulator()->usage().allocations, 0);
   checkpointer.close();
+}
+
+TEST_P(DeviceCheckpointer, ALocalStepIsCopiedOnceIntoItsPinnedFileAndOutlivesAHost) {
+  const Mesh mesh = make_mesh();
+  std::vector<int> hosts(ranks());
+  std::iota(hosts.begin(), hosts.end(), 0);
+  pretend_hosts(mesh, hosts);
+  DeviceModel model(mesh);
+  CheckpointerOptions given = options();
+  given.save_policy = at_steps({4});
+  given.local.dir = memory_scratch() / std::to_string(rank());
+  std::filesystem::create_directories(given.local.dir);
+  Checkpointer checkpointer(mesh, given);
+  for (int step = 1; step <= 5; ++step) {
+    model.fill(step);
+    if (emulator() != nullptr) emulator()->reset();
+    checkpointer.save(step, model.state(), {.stream = job_stream()});
+    checkpointer.wait_until_staged();
+    if (emulator() != nullptr) {
+      EXPECT_EQ(emulator()->usage().pageable_copy_bytes, 0);
+    }
+    model.poison();
+    gpu().wait(job_stream());
+  }
+  checkpointer.wait();
+  if (rank() == 1) std::filesystem::remove_all(given.local.dir);
+  barrier();
+  EXPECT_EQ(checkpointer.restore(model.state(), {.stream = job_stream()}), 5);
+  EXPECT_TRUE(model.holds_pattern(5));
+  checkpointer.close();
+  for (const int step : {4, 5}) EXPECT_TRUE(model.restores(checkpointer.path(step), step));
+  on_rank_zero([] { std::filesystem::remove_all(memory_scratch()); });
 }
 
 TEST_P(DeviceCheckpointer, APreparedSaveAllocatesPinsAndConnectsNothing) {

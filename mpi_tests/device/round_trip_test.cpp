@@ -165,7 +165,7 @@ TEST_F(DeviceRoundTrip, TwinsThatDifferAreFound) {
 /// Uploads are only queued, on the default stream, which saves and restores must follow unless told otherwise.
 class DeviceProperty : public GpuTest {
  protected:
-  ::testing::AssertionResult check(Writer writer) {
+  TestMemory memory() {
     const auto copy = [this](void* to, const void* from, std::size_t size) {
       const auto* source = static_cast<const std::byte*>(from);
       const internal::Extent extent = {static_cast<std::int64_t>(size)};
@@ -178,7 +178,7 @@ class DeviceProperty : public GpuTest {
       uploads_.clear();
     };
     const auto allocate = [](std::size_t bytes) { return gpu().allocate(static_cast<std::int64_t>(bytes)); };
-    return check_round_trips(writer, 30, {Memory::device, allocate, copy, for_any_size()});
+    return {Memory::device, allocate, copy, for_any_size()};
   }
 
   static void expect_nccl_was_used() {
@@ -191,13 +191,17 @@ class DeviceProperty : public GpuTest {
 };
 
 TEST_F(DeviceProperty, AnyMeshRestoresWhatTheCollectiveWriterSaved) {
-  EXPECT_TRUE(check(Writer::collective));
+  EXPECT_TRUE(check_round_trips(Writer::collective, 30, memory()));
   expect_nccl_was_used();
 }
 
 TEST_F(DeviceProperty, AnyMeshRestoresWhatTheDirectWriterSaved) {
-  EXPECT_TRUE(check(Writer::direct));
+  EXPECT_TRUE(check_round_trips(Writer::direct, 30, memory()));
   expect_nccl_was_used();
+}
+
+TEST_F(DeviceProperty, AnyMeshRestoresWhatTheHostsThatAreLeftHave) {
+  EXPECT_TRUE(check_local_round_trips(10, memory()));
 }
 
 }  // namespace

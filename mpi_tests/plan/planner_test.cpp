@@ -169,10 +169,12 @@ TEST(Planner, OnlyTheChosenWritersOfANodeOwnChunks) {
   for (int rank = 0; rank < 8; ++rank) EXPECT_EQ(owned_bytes(plans[rank]), rank % 2 == 0 ? 16 * mib : 0);
 }
 
-TEST(Planner, ASmallTensorOfManyBlocksIsComparedAndComesFromOneGroup) {
+TEST(Planner, AFalseReplicaIsComparedAndComesFromOneGroup) {
   PlannedJob job({{"data", 2}}, 2);
   job.add({8192}, "");
-  const std::vector<Plan> plans = job.plan({.granule_bytes = 4 * kib, .chunk_bytes = 4 * kib});
+  const std::set<std::string> differing = {job.plan(usual_rules(Direction::gather))[0].tensors[0].name};
+  const std::vector<Plan> plans =
+      job.plan({.granule_bytes = 4 * kib, .chunk_bytes = 4 * kib, .false_replicas = &differing});
   EXPECT_EQ(plans[1].twin_checks.size(), 1U);
   EXPECT_EQ(owned_bytes(plans[1]), 16 * kib);
   EXPECT_EQ(bytes_with_other_owners(plans[0]), 16 * kib);

@@ -3,6 +3,7 @@
 #include <rapidcheck.h>
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "geometry/cast.hpp"
@@ -214,6 +215,25 @@ Scenario generate_scenario(int ranks, Writer writer) {
         generate_tensor(scenario, "layer" + std::to_string(number % 2) + "/t" + std::to_string(number)));
   }
   return scenario;
+}
+
+LocalWay generate_local_way(const Scenario& scenario) {
+  LocalWay way{{}, {}, static_cast<int>(pick(1, 3)), one_in(2), one_in(3), one_in(2)};
+  for (int rank = 0; rank < scenario.saving.ranks; ++rank) way.saving_hosts.push_back(static_cast<int>(pick(0, 3)));
+  const std::set<int> used(way.saving_hosts.begin(), way.saving_hosts.end());
+  // Mostly as many are lost as may be. The other ranks go to any host, new ones too.
+  std::vector<int> left(used.begin(), used.end());
+  for (auto lost = std::min<std::int64_t>(way.copies, std::ssize(left)) - (one_in(4) ? 0 : 1);
+       lost > 0 && left.size() > 1; --lost) {
+    left.erase(left.begin() + pick(0, std::ssize(left) - 1));
+  }
+  std::vector<int> others = left;
+  others.insert(others.end(), {4, 5});
+  for (int rank = 0; rank < scenario.restoring.ranks; ++rank) {
+    const int host = rank < std::ssize(left) ? left[rank] : pick_from(others);
+    way.restoring_hosts.insert(way.restoring_hosts.begin() + pick(0, rank), host);
+  }
+  return way;
 }
 
 }  // namespace meshckpt::test

@@ -29,4 +29,8 @@ struct TestMemory {
 [[nodiscard]] ::testing::AssertionResult check_round_trips(Writer writer, int cases,
                                                            const TestMemory& memory = TestMemory::host());
 
+/// Collective. The same through the local tier, with the ranks on random hosts, of which some are lost on the way.
+[[nodiscard]] ::testing::AssertionResult check_local_round_trips(int cases,
+                                                                 const TestMemory& memory = TestMemory::host());
+
 }  // namespace meshckpt::test

@@ -1,6 +1,7 @@
 #include "round_trips/scenario.hpp"
 
 #include <fmt/core.h>
+#include <gtest/gtest.h>
 
 #include <array>
 
@@ -42,6 +43,11 @@ std::string describe(const Scenario& scenario) {
       storage.part_files, storage.writers_per_node, scenario.save_options.check_replicas,
       internal::format_axes(scenario.restoring.axes), static_cast<int>(restore.validation),
       static_cast<int>(restore.readers), restore.replica_axis);
+  if (const std::optional<LocalWay>& way = scenario.local) {
+    text += fmt::format("{} copies, from hosts {} to {}; borrow {}, shared too {}, drains {}\n", way->copies,
+                        ::testing::PrintToString(way->saving_hosts), ::testing::PrintToString(way->restoring_hosts),
+                        way->borrow, way->is_shared_too, way->drains);
+  }
   for (const TensorScenario& tensor : scenario.tensors) {
     text +=
         fmt::format("{}: {}{}\n{}{}", tensor.name, to_string(tensor.stored_dtype), internal::format_shape(tensor.shape),

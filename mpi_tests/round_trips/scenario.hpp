@@ -50,6 +50,18 @@ struct Job {
   std::vector<Axis> axes;
 };
 
+/// A way through the local tier. Hosts are numbered from 0.
+struct LocalWay {
+  /// By rank.
+  std::vector<int> saving_hosts;
+  std::vector<int> restoring_hosts;
+  int copies = 1;
+  bool borrow = false;
+  /// Whether the shared tier saves the step too, and whether the restoring job drains it.
+  bool is_shared_too = false;
+  bool drains = false;
+};
+
 /// Everything about one save and one restore. All ranks have the same.
 struct Scenario {
   Job saving;
@@ -57,10 +69,13 @@ struct Scenario {
   SaveOptions save_options;
   RestoreOptions restore_options;
   std::vector<TensorScenario> tensors;
+  std::optional<LocalWay> local = {};
 };
 
 /// Only inside a RapidCheck property.
 [[nodiscard]] Scenario generate_scenario(int ranks, Writer writer);
+
+[[nodiscard]] LocalWay generate_local_way(const Scenario& scenario);
 
 [[nodiscard]] std::string describe(const Scenario& scenario);
 

@@ -170,6 +170,31 @@ TEST_F(Disagreement, BetweenSmallTwinsIsAWarningAndOneCopyIsSavedWhole) {
   EXPECT_EQ(copies_matched, 1);
 }
 
+TEST_F(Disagreement, BetweenLargeTwinsOfAnyShapeIsOneWarningAndTheFirstGroupsCopyIsSavedWhole) {
+  for (const Shape& shape : {Shape{1 << 20}, Shape{2, 1 << 19}, Shape{1 << 19, 2}, Shape{1, 64, 1, 128, 128}}) {
+    const std::string name = "experts/" + std::to_string(shape.front());
+    Shard experts(mesh, DType::float32, shape, "");
+    const State state = state_of(experts.tensor(), name);
+    save(path, state, {.overwrite = true});
+    EXPECT_EQ(warnings, "");
+
+    for (const int seed : {10, 20}) {
+      experts.fill(seed + rank());
+      save(path, state, {.overwrite = true});
+      EXPECT_EQ(gather_all(std::exchange(warnings, {}))[0].find(name) != std::string::npos, seed == 10);
+      restore(path, state);
+      EXPECT_TRUE(experts.holds_pattern(seed));
+    }
+  }
+}
+
+TEST_F(Disagreement, BetweenLargeTwinsInAFewRowsIsFoundBySomeLaterSave) {
+  Shard table(mesh, DType::float32, {1024, 256}, "");
+  if (is_last_rank()) std::fill_n(table.bytes().begin() + 500 * 1024, 32 * 1024, std::byte{});
+  for (int round = 0; round < 20; ++round) save(path, state_of(table.tensor(), "table"), {.overwrite = true});
+  EXPECT_NE(gather_all(warnings)[0].find("table"), std::string::npos);
+}
+
 TEST_F(Disagreement, BetweenLargeTwinsInOneBitIsAnErrorIfAsked) {
   Shard replica(mesh, DType::float32, {1 << 19}, "");
   if (is_last_rank()) replica.bytes().back() ^= std::byte{1};

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "faults/model.hpp"
+#include "harness/hosts.hpp"
 
 namespace meshckpt::test {
 namespace {
@@ -175,6 +176,118 @@ class RollBack final : public Run {
   }
 };
 
+/// A run with step 1 in both tiers and step 2 on the hosts alone, of which each rank pretends to be one.
+class LocalRun : public Scenario {
+ public:
+  explicit LocalRun(const Setting& setting)
+      : mesh_(setting.mesh),
+        model_(setting.mesh),
+        options_{.dir = setting.folder / "run",
+                 .save_policy = at_steps({1}),
+                 .keep_last_n = keep_all,
+                 .background = setting.background,
+                 .writer = setting.writer,
+                 .storage = Model::storage(),
+                 .local = {.dir = setting.folder / "hosts" / std::to_string(rank()), .keep_last_n = 1}} {
+    pretend_hosts(mesh_, {0, 1, 2});
+  }
+
+  void prepare() override {
+    std::filesystem::create_directories(options_.local.dir);
+    writer_.emplace(mesh_, options_);
+    for (const std::int64_t step : {1, 2}) writer_->save(step, model_.at(step));
+    writer_->wait();
+  }
+
+  void check(Outcome outcome) override {
+    CheckpointerOptions reading = options_;
+    reading.read_only = true;
+    const std::int64_t newest = Checkpointer(mesh_, reading).restore(model_.poisoned()).value_or(0);
+    require_one_of(newest, allowed_steps(outcome), "the newest step");
+    require_one_of(model_.version(), {newest}, "its version");
+
+    if (!writer_) writer_.emplace(mesh_, options_);
+    writer_->restore(model_.poisoned());
+    writer_->save(newest + 1, model_.at(newest + 1));
+    writer_->close();
+    require_one_of(model_.version_in(writer_->path(newest + 1)), {newest + 1}, "the version of the next step, drained");
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(options_.local.dir)) {
+      if (entry.is_regular_file()) throw std::runtime_error(entry.path().string() + " is left after close");
+    }
+  }
+
+ protected:
+  [[nodiscard]] virtual Steps allowed_steps(Outcome /*outcome*/) const { return {2}; }
+
+  void die() {
+    writer_->abandon();
+    writer_.reset();
+  }
+
+  const Mesh& mesh_;
+  Model model_;
+  CheckpointerOptions options_;
+  std::optional<Checkpointer> writer_;
+};
+
+/// Saves a local step in place of the only other one. No fault may make that throw.
+class LocalStep final : public LocalRun {
+ public:
+  using LocalRun::LocalRun;
+
+  void act() override {
+    if (const auto error = error_of([this] {
+          writer_->save(3, model_.at(3));
+          writer_->wait();
+        })) {
+      throw std::runtime_error(std::string("a local save has thrown: ") + error->what());
+    }
+  }
+
+ private:
+  /// The files of a dropped step stay if the storage refuses to take them back.
+  [[nodiscard]] Steps allowed_steps(Outcome outcome) const override {
+    return outcome == Outcome::succeeded && writer_->last_local_report()->step == 3 ? Steps{3} : Steps{2, 3};
+  }
+};
+
+/// Takes a run over, restores its local step, and saves the next in both tiers. No fault of one host may cost a step.
+class LocalResume final : public LocalRun {
+ public:
+  using LocalRun::LocalRun;
+
+  void prepare() override {
+    LocalRun::prepare();
+    die();
+  }
+
+  void act() override {
+    writer_.emplace(mesh_, options_);
+    require_one_of(writer_->restore(model_.poisoned()).value_or(0), {2}, "the restored step");
+    require_one_of(model_.version(), {2}, "the restored version");
+    writer_->save(3, model_.at(3), {.force = true});
+    writer_->wait();
+  }
+
+ private:
+  [[nodiscard]] Steps allowed_steps(Outcome outcome) const override {
+    return outcome == Outcome::succeeded ? Steps{3} : Steps{2, 3};
+  }
+};
+
+class Drain final : public LocalRun {
+ public:
+  using LocalRun::LocalRun;
+
+  void act() override { std::exchange(writer_, std::nullopt)->close(); }
+
+  void check(Outcome outcome) override {
+    const std::int64_t drained = model_.version_in(options_.dir / "step_00000002");
+    require_one_of(drained, outcome == Outcome::succeeded ? Steps{2} : Steps{0, 2}, "the drained version");
+    LocalRun::check(outcome);
+  }
+};
+
 }  // namespace
 
 std::unique_ptr<Scenario> make_scenario(const std::string& action, const std::string& mode, const Mesh& mesh,
@@ -186,6 +299,9 @@ std::unique_ptr<Scenario> make_scenario(const std::string& action, const std::st
   if (action == "step") return std::make_unique<Step>(setting);
   if (action == "resume") return std::make_unique<Resume>(setting);
   if (action == "roll_back") return std::make_unique<RollBack>(setting);
+  if (action == "local_step") return std::make_unique<LocalStep>(setting);
+  if (action == "local_resume") return std::make_unique<LocalResume>(setting);
+  if (action == "drain") return std::make_unique<Drain>(setting);
   throw std::invalid_argument("there is no action " + action);
 }
 

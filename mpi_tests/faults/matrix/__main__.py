@@ -26,6 +26,10 @@ SCENARIOS = [
     Scenario("restore"),
     Scenario("resume"),
     Scenario("roll_back"),
+    Scenario("local_step", "background"),
+    Scenario("local_step", "background", threads="single", file_system="bare"),
+    Scenario("local_resume", "background"),
+    Scenario("drain", "background"),
 ]
 FAULTY_RANKS = (0, 1)
 # These only a deadline can end, so a few calls of each scenario stand for all.
@@ -95,6 +99,8 @@ class Run:
         return self
 
     def _check_power_loss(self, trace, folder):
+        # What the hosts keep for themselves is not meant to outlive them.
+        trace = [line for line in trace if not any(field.startswith(f"{folder}/hosts") for field in line.fields)]
         if violation := find_violation(trace, folder):
             self._complain("power loss", violation)
             return

@@ -95,9 +95,14 @@ int main(int argc, char** argv) {
   mc::State state(mesh);
   state.add("ranks", mc::Tensor::sharded(std::span(column), {2, mesh.size()}, mc::Layout::parse("-, data")));
 
+  // Before anything has started HDF5, which ends itself in MPI_Finalize.
+  mc::Checkpointer on_the_hosts(mesh, {.dir = "local", .save_policy = mc::at_steps({}), .local = {.dir = "."}});
+
   expect(train(mesh, state, 150) == 1, "a signal from before MPI_Init preempts the first Checkpointer");
   expect(train(mesh, state, 150) == 150, "that signal does not preempt the second");
 
+  on_the_hosts.save(1, state);
+  on_the_hosts.wait_until_staged();
   mc::Checkpointer left_open(mesh, {.dir = "left open"});
   left_open.save(1, state, on_a_slow_disk());
   try {
@@ -121,6 +126,7 @@ int main(int argc, char** argv) {
   expect(!met_in_finalize, "threads take turns at MPI within MPI_Finalize, where MPICH has no locks");
   expect(holds_ranks(folder / "left open" / "step_00000001", mesh), "MPI_Finalize finishes the save of an open one");
   expect(holds_ranks(folder / "unwound" / "step_00000001", mesh), "MPI_Finalize finishes the save of an unwound one");
+  expect(holds_ranks(folder / "local" / "step_00000001", mesh), "MPI_Finalize drains the local step of an open one");
   left_open.close();
   return failures;
 }
