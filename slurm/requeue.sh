@@ -34,9 +34,10 @@ newest_step() {
   printf %s "${newest:-none}" | sort -V | tail -n 1
 }
 
+# check_settings [FURTHER_NAME...]
 check_settings() {
   local name
-  for name in MAX_STALLED_ATTEMPTS MAX_REQUEUES_AFTER_FAILURE NAME_CACHE_SECONDS; do
+  for name in MAX_STALLED_ATTEMPTS MAX_REQUEUES_AFTER_FAILURE NAME_CACHE_SECONDS "$@"; do
     [[ ${!name:-0} =~ ^(0|[1-9][0-9]*)$ ]] && continue
     say "$name must be a whole number, not '${!name}'"
     return 1
@@ -80,12 +81,13 @@ preempted_step() {
 # one which saved no new step, and its requeues after a failure. Each task of an array has its own.
 restart_record() { echo "$1/.slurm-restarts${SLURM_ARRAY_TASK_ID:+-$SLURM_ARRAY_TASK_ID}"; }
 
+# check_progress RUN_FOLDER [NEWEST_STEP]
 # Fails if this job has restarted too often with nothing to show. It counts at the start of each attempt, so that it
 # also sees the restarts that Slurm makes by itself, after a node failure or a preemption without warning.
 check_progress() {
   local record now job='' before='' stalled=0 failures=0
   record=$(restart_record "$1")
-  now=$(newest_step "$1")
+  now=${2:-$(newest_step "$1")}
   [[ -f $record ]] && read -r job before stalled failures <"$record"
   [[ $job == "$this_job" ]] || before='' failures=0
   if [[ $before == "$now" ]]; then stalled=$((stalled + 1)); else stalled=0; fi
@@ -131,13 +133,19 @@ pass_warning_on() {
     } 2>/dev/null &
     repeater=$!
   fi
+  if [[ -n ${seconds_to_save:-} && -z $timer ]]; then
+    { sleep "$seconds_to_save" && kill -TERM "$launcher"; } &>/dev/null &
+    timer=$!
+  fi
+  was_warned=1
   kill -USR1 "$launcher" 2>/dev/null || true
   say "passing the warning on"
 }
 
 # run_forwarding_warnings RUN_FOLDER LAUNCHER...: returns the launcher's status, and may set warned_during_launch.
+# If seconds_to_save is set, it ends the launcher that long after a warning.
 run_forwarding_warnings() {
-  local run=$1 earlier_writer launcher repeater='' status interrupted
+  local run=$1 earlier_writer launcher repeater='' timer='' status interrupted
   earlier_writer=$(current_writer "$run")
   if [[ -n ${was_warned:-} ]]; then
     warned_during_launch=1
@@ -154,6 +162,7 @@ run_forwarding_warnings() {
   do :; done
   remember_warnings
   [[ -z $repeater ]] || kill "$repeater" 2>/dev/null
+  [[ -z $timer ]] || kill "$timer" 2>/dev/null
   return "$status"
 }
 

@@ -72,13 +72,15 @@ void run(const Options& options, std::ostream& out) {
   void* stream = job.gpu ? job.gpu->stream() : nullptr;
   const mc::State state = state_of(mesh, job);
 
-  mc::Checkpointer checkpointer(mesh, {.dir = options.dir,
-                                       .save_policy = mc::every_n_steps_and_last(options.save_every, options.steps),
-                                       .keep_last_n = 3,
-                                       .background = options.writer == mc::Writer::direct,
-                                       .writer = options.writer,
-                                       .handle_signals = true,
-                                       .on_durable_command = options.on_durable});
+  mc::Checkpointer checkpointer(
+      mesh, {.dir = options.dir,
+             .save_policy = mc::every_n_steps_and_last(options.save_every, options.steps),
+             .keep_last_n = 3,
+             .background = options.writer == mc::Writer::direct,
+             .writer = options.writer,
+             .handle_signals = true,
+             .on_durable_command = options.on_durable,
+             .local = {.dir = options.local_dir, .save_policy = mc::every_n_steps(options.local_every)}});
   // On another number of ranks, the generators of the old ones mean nothing, and each rank keeps its fresh one.
   std::int64_t step = checkpointer.restore(state, {.per_rank = mc::OnResize::skip, .stream = stream}).value_or(0);
   out << (step == 0 ? "starting" : "resuming") << " at step " << step << " on data=" << mesh.axis_size("data")

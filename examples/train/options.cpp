@@ -36,6 +36,8 @@ void set_option(Options& options, const std::string& name, const std::string& te
   if (name == "dir") options.dir = text;
   if (name == "steps") read_number(name, text, 1, options.steps);
   if (name == "save-every") read_number(name, text, 1, options.save_every);
+  if (name == "local-dir") options.local_dir = text;
+  if (name == "local-every") read_number(name, text, 1, options.local_every);
   if (name == "model-parallel") read_number(name, text, 1, options.model_parallel);
   if (name == "writer") options.writer = read_writer(text);
   if (name == "device") options.device = read_device(text);
@@ -50,8 +52,8 @@ void set_option(Options& options, const std::string& name, const std::string& te
 
 Options parse_options(int argc, char** argv) {
   std::vector<option> known = {{"help", no_argument, nullptr, 0}};
-  for (const char* name : {"dir", "steps", "save-every", "model-parallel", "writer", "device", "hidden", "log-every",
-                           "pause-ms", "on-durable"}) {
+  for (const char* name : {"dir", "steps", "save-every", "local-dir", "local-every", "model-parallel", "writer",
+                           "device", "hidden", "log-every", "pause-ms", "on-durable"}) {
     known.push_back({name, required_argument, nullptr, 0});
   }
   known.emplace_back();
@@ -78,6 +80,8 @@ On SIGUSR1 or SIGTERM it saves and ends.
   --dir RUN             the run folder
   --steps N             the last step, which is always saved (1000)
   --save-every K        steps between saves (100)
+  --local-dir DIR       also saves in this folder of each host, such as /dev/shm, with a copy on another host
+  --local-every K       steps between those saves (10)
   --model-parallel M    ranks that share one copy of the model; must divide RANKS (1)
   --writer W            direct saves in the background; collective blocks, and uses parallel HDF5 (direct)
   --device D            cpu, or cuda to keep the weights and moments in GPU memory (cpu)

@@ -14,6 +14,8 @@ struct Options {
   std::filesystem::path dir = {};
   std::int64_t steps = 1000;
   std::int64_t save_every = 100;
+  std::filesystem::path local_dir = {};
+  std::int64_t local_every = 10;
   int model_parallel = 1;
   meshckpt::Writer writer = meshckpt::Writer::direct;
   meshckpt::Memory device = meshckpt::Memory::host;
