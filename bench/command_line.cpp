@@ -96,6 +96,8 @@ Command parse_command_line(int argc, char** argv) {
   CLI::App* tune = app.add_subcommand("tune", "Try the settings that matter in --dir, and print the best to export");
   tune->add_option("--seconds", command.tune_seconds, "Try no more settings after this long")
       ->check(CLI::PositiveNumber);
+  CLI::App* local = app.add_subcommand("local", "Time the local tier beside its baselines, on two hosts or more");
+  local->add_option("--local-dir", command.options.local_dir, "The folder that each host has for itself");
   add_plan_flags(*plan, command.plan);
   add_model_flags(app, command.options.model);
   add_measuring_flags(app, command.options);
@@ -117,6 +119,7 @@ Command parse_command_line(int argc, char** argv) {
   if (plan->parsed()) command.kind = Command::Kind::plan;
   if (describe->parsed()) command.kind = Command::Kind::describe;
   if (tune->parsed()) command.kind = Command::Kind::tune;
+  if (local->parsed()) command.kind = Command::Kind::local;
   return command;
 }
 

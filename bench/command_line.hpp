@@ -8,7 +8,7 @@
 namespace meshckpt::bench {
 
 struct Command {
-  enum class Kind { measure, plan, describe, tune };
+  enum class Kind { measure, plan, describe, tune, local };
 
   Kind kind = Kind::measure;
   Options options;

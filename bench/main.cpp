@@ -10,6 +10,7 @@
 #include "bench/io/measure.hpp"
 #include "bench/io/scratch.hpp"
 #include "bench/io/tune.hpp"
+#include "bench/local/measure_local.hpp"
 #include "bench/meters/world.hpp"
 #include "bench/planning/plan_report.hpp"
 
@@ -56,6 +57,11 @@ void run_tuning(const Command& command) {
   if (world_rank() == 0) std::fputs(script.c_str(), stdout);
 }
 
+void run_local_tier(const Command& command) {
+  const LocalReport report = measure_local_tier(command.options);
+  if (world_rank() == 0) print_output(command, report.json, report.markdown);
+}
+
 int run(const Command& command) {
   if (command.exit_status) {
     std::fputs(command.message.c_str(), *command.exit_status == 0 ? stdout : stderr);
@@ -68,7 +74,9 @@ int run(const Command& command) {
     print_output(command, report.json, report.markdown);
   } else {
     start_mpi(command.options.thread_level);
-    command.kind == Command::Kind::tune ? run_tuning(command) : run_measurements(command);
+    if (command.kind == Command::Kind::measure) run_measurements(command);
+    if (command.kind == Command::Kind::tune) run_tuning(command);
+    if (command.kind == Command::Kind::local) run_local_tier(command);
     MPI_Finalize();
   }
   return 0;

@@ -28,6 +28,7 @@ struct Options {
   std::vector<std::string> raw_ways = {"shared",        "per-rank",        "shared-streamed", "per-rank-streamed",
                                        "shared-direct", "per-rank-direct", "shared-threaded", "per-rank-threaded"};
   std::filesystem::path dir = ".";
+  std::filesystem::path local_dir = "/dev/shm";
   int repeats = 5;
   bool warm_up = false;
   std::string device = "cpu";

@@ -57,8 +57,8 @@ void for_each_slab(const Shard& shard, const SlabVisitor& visit) {
 
 }  // namespace
 
-Mesh make_mesh() {
-  return {MPI_COMM_WORLD, {{mesh_axis, -1}}};
+Mesh make_mesh(MPI_Comm comm) {
+  return {comm, {{mesh_axis, -1}}};
 }
 
 Mesh make_reading_mesh() {
@@ -69,12 +69,15 @@ Mesh make_reading_mesh() {
   return mesh;
 }
 
-Workload::Workload(const Options& options) : model_(make_model(options.model)) {
+Workload::Workload(const Options& options, const std::optional<Mesh>& survivors) : model_(make_model(options.model)) {
   const Mesh mesh = make_mesh();
   // The raw baselines round a rank's share up, and align it.
   std::int64_t bytes = total_bytes(model_) / mesh.size() + 2 * internal::mib;
   const Mesh reading_mesh = make_reading_mesh();
-  for (const std::string& layout : options.save_layouts) shards_[layout] = shards_of(mesh, model_, layout);
+  for (const std::string& layout : options.save_layouts) {
+    shards_[layout] = shards_of(mesh, model_, layout);
+    if (survivors) shards_[after_loss(layout)] = shards_of(*survivors, model_, layout);
+  }
   for (const std::string& layout : options.restore_layouts)
     shards_[as_read(layout)] = shards_of(reading_mesh, model_, layout);
   for (const auto& [layout, shards] : shards_) bytes = std::max(bytes, shards.back().offset + shards.back().bytes());

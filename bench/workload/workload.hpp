@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -15,11 +16,16 @@
 namespace meshckpt::bench {
 
 /// Collective. All ranks along one axis. A mesh keeps its last plan and its buffers, so each case takes its own.
-[[nodiscard]] Mesh make_mesh();
+[[nodiscard]] Mesh make_mesh(MPI_Comm comm = MPI_COMM_WORLD);
 /// The same, with each rank in the place of its `rank_to_read_for`, and the name of a layout on such a mesh.
 [[nodiscard]] Mesh make_reading_mesh();
 [[nodiscard]] inline std::string as_read(const std::string& layout) {
   return layout + ", as read";
+}
+
+/// The name of a layout on the mesh of the ranks that outlive a host.
+[[nodiscard]] inline std::string after_loss(const std::string& layout) {
+  return layout + ", after the loss";
 }
 
 /// This rank's part of one tensor.
@@ -37,7 +43,7 @@ struct Shard {
 class Workload {
  public:
   /// Collective.
-  explicit Workload(const Options& options);
+  explicit Workload(const Options& options, const std::optional<Mesh>& survivors = {});
 
   [[nodiscard]] const Model& model() const { return model_; }
   [[nodiscard]] const std::vector<Shard>& shards(const std::string& layout) const { return shards_.at(layout); }
