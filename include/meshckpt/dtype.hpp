@@ -30,6 +30,13 @@ enum class DType {
   float8_e8m0fnu,
   complex64,
   complex128,
+  float8_e4m3,
+  float8_e3m4,
+  float8_e4m3b11fnuz,
+  int4,              ///< One number in the low four bits of a byte, as in NumPy and JAX.
+  uint4,             ///< See `int4`.
+  float4_e2m1fn,     ///< See `int4`.
+  float4_e2m1fn_x2,  ///< Two numbers in a byte, as in PyTorch. A shape counts the bytes, and nothing casts them.
 };
 
 /// Bytes per element.
@@ -37,7 +44,7 @@ enum class DType {
 /// The name that NumPy and PyTorch use: "bool", "bfloat16", "float8_e4m3fn".
 [[nodiscard]] std::string_view to_string(DType dtype);
 [[nodiscard]] std::optional<DType> parse_dtype(std::string_view name);
-/// True for the real floating-point types, from fp8 to float64.
+/// True if an element is one real floating-point number, from fp4 to float64.
 [[nodiscard]] bool is_floating(DType dtype);
 
 /// The dtype of a C++ element type. Types that C++20 lacks, such as bfloat16, are named with a `DType` instead.

@@ -54,10 +54,11 @@ struct SmallFloatFacts {
 };
 
 const SmallFloatFacts small_floats[] = {
-    {DType::float16, 0x3C00, 0x7BFF, 65504, 0x1p-24},      {DType::bfloat16, 0x3F80, 0x7F7F, 0x1.FEp127, 0x1p-133},
-    {DType::float8_e4m3fn, 0x38, 0x7E, 448, 0x1p-9},       {DType::float8_e5m2, 0x3C, 0x7B, 57344, 0x1p-16},
-    {DType::float8_e4m3fnuz, 0x40, 0x7F, 240, 0x1p-10},    {DType::float8_e5m2fnuz, 0x40, 0x7F, 57344, 0x1p-17},
-    {DType::float8_e8m0fnu, 0x7F, 0xFE, 0x1p127, 0x1p-126}};
+    {DType::float16, 0x3C00, 0x7BFF, 65504, 0x1p-24},       {DType::bfloat16, 0x3F80, 0x7F7F, 0x1.FEp127, 0x1p-133},
+    {DType::float8_e4m3fn, 0x38, 0x7E, 448, 0x1p-9},        {DType::float8_e5m2, 0x3C, 0x7B, 57344, 0x1p-16},
+    {DType::float8_e4m3fnuz, 0x40, 0x7F, 240, 0x1p-10},     {DType::float8_e5m2fnuz, 0x40, 0x7F, 57344, 0x1p-17},
+    {DType::float8_e8m0fnu, 0x7F, 0xFE, 0x1p127, 0x1p-126}, {DType::float8_e4m3, 0x38, 0x77, 240, 0x1p-9},
+    {DType::float8_e3m4, 0x30, 0x6F, 15.5, 0x1p-6},         {DType::float8_e4m3b11fnuz, 0x58, 0x7F, 30, 0x1p-13}};
 
 TEST(Cast, RoundsEveryGapOfEverySmallFloatAtItsMiddle) {
   for (const auto& [dtype, one_bits, largest_bits, largest, least_positive] : small_floats) {
@@ -85,6 +86,25 @@ TEST(Cast, OverflowsToInfinityOrElseNan) {
   EXPECT_EQ(encoded(-1e-30, DType::float8_e5m2fnuz), 0U);
   EXPECT_EQ(encoded(-1e-30, DType::float8_e5m2), 0x80U);
   EXPECT_EQ(encoded(-1, DType::float8_e8m0fnu), 0xFFU);
+}
+
+TEST(Cast, GivesFourBitTypesTheNearestThatTheyHold) {
+  EXPECT_EQ(encoded(-100, DType::int4), 0x8U);
+  EXPECT_EQ(encoded(100, DType::int4), 0x7U);
+  EXPECT_EQ(encoded(-1, DType::uint4), 0U);
+  EXPECT_EQ(decoded(0xF, DType::int4), -1);
+  EXPECT_EQ(decoded(0xF, DType::uint4), 15);
+  EXPECT_EQ(encoded(-infinity, DType::float4_e2m1fn), 0xFU);
+  EXPECT_EQ(encoded(2.5, DType::float4_e2m1fn), 0x4U);
+  EXPECT_EQ(decoded(0x0, DType::float4_e2m1fn), 0);
+  EXPECT_EQ(decoded(0x1, DType::float4_e2m1fn), 0.5);
+  EXPECT_EQ(decoded(0xF, DType::float4_e2m1fn), -6);
+}
+
+TEST(Cast, LeavesPackedPairsAlone) {
+  EXPECT_TRUE(can_cast(DType::float4_e2m1fn_x2, DType::float4_e2m1fn_x2));
+  EXPECT_FALSE(can_cast(DType::float4_e2m1fn_x2, DType::float32));
+  EXPECT_FALSE(can_cast(DType::uint8, DType::float4_e2m1fn_x2));
 }
 
 TEST(Cast, RoundsLargeIntegersOnlyOnce) {

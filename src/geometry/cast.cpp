@@ -75,6 +75,17 @@ double to_double_rounded_to_odd(Integer number) {
   return negative ? -result : result;
 }
 
+constexpr int low_four_bits = 0xF;
+
+int decode_four_bits(std::uint8_t bits, bool is_signed) {
+  const int number = bits & low_four_bits;
+  return is_signed && number > 7 ? number - 16 : number;
+}
+
+int encode_four_bits(double number, bool is_signed) {
+  return std::clamp(nearest_integer<int>(number), is_signed ? -8 : 0, is_signed ? 7 : 15) & low_four_bits;
+}
+
 /// Exact, except for integers of more than 53 bits.
 void widen_to_doubles(const std::byte* from, DType dtype, std::byte* to, std::int64_t count, bool rounds_again) {
   const bool done = with_integer_type(dtype, [&]<class Integer>(Integer /*zero*/) {
@@ -86,6 +97,10 @@ void widen_to_doubles(const std::byte* from, DType dtype, std::byte* to, std::in
   if (done) return;
   if (dtype == DType::boolean)
     return convert_each<std::uint8_t, double>(from, to, count, [](auto b) { return b != 0; });
+  if (dtype == DType::int4 || dtype == DType::uint4) {
+    return convert_each<std::uint8_t, double>(from, to, count,
+                                              [dtype](auto b) { return decode_four_bits(b, dtype == DType::int4); });
+  }
   if (dtype == DType::float32) return convert_each<float, double>(from, to, count, unchanged);
   if (dtype == DType::float64) return convert_each<double, double>(from, to, count, unchanged);
 
@@ -105,6 +120,10 @@ void narrow_from_doubles(const std::byte* from, std::byte* to, DType dtype, std:
   if (cast_to_integers<double>(from, to, dtype, count)) return;
   if (dtype == DType::boolean)
     return convert_each<double, std::uint8_t>(from, to, count, [](auto x) { return x != 0; });
+  if (dtype == DType::int4 || dtype == DType::uint4) {
+    return convert_each<double, std::uint8_t>(from, to, count,
+                                              [dtype](auto x) { return encode_four_bits(x, dtype == DType::int4); });
+  }
   if (dtype == DType::float32) return convert_each<double, float>(from, to, count, unchanged);
   if (dtype == DType::float64) return convert_each<double, double>(from, to, count, unchanged);
   if (dtype == DType::complex128) return convert_each<double, std::complex<double>>(from, to, count, unchanged);
@@ -142,7 +161,12 @@ bool is_complex_dtype(DType dtype) {
 
 }  // namespace
 
+bool is_packed(DType dtype) {
+  return dtype == DType::float4_e2m1fn_x2;
+}
+
 bool can_cast(DType from, DType to) {
+  if (is_packed(from) || is_packed(to)) return from == to;
   return !is_complex_dtype(from) || is_complex_dtype(to);
 }
 

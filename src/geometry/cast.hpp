@@ -7,7 +7,10 @@
 
 namespace meshckpt::internal {
 
-/// False only from a complex type to one that is not, which would drop half of each number.
+/// Whether an element is two numbers, which are neighbours along the last dimension.
+[[nodiscard]] bool is_packed(DType dtype);
+
+/// False from a complex type to one that is not, which would drop half of each number, and for a packed type.
 [[nodiscard]] bool can_cast(DType from, DType to);
 
 /// Casts `count` dense elements, which need not be aligned. Floats round once, to nearest, ties to even; NaN stays NaN.

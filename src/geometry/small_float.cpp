@@ -40,6 +40,9 @@ SmallFloat::SmallFloat(int exponent_bits, int mantissa_bits, int bias, Specials 
   } else if (specials == Specials::unsigned_zero) {
     largest_ = sign_ - 1;
     nan_ = sign_;
+  } else if (specials == Specials::none) {
+    largest_ = sign_ - 1;
+    nan_ = 0;
   }
 }
 
@@ -59,6 +62,14 @@ SmallFloat SmallFloat::of(DType dtype) {
       return {5, 2, 16, Specials::unsigned_zero};
     case DType::float8_e8m0fnu:
       return {8, 0, 127, Specials::power_of_two};
+    case DType::float8_e4m3:
+      return {4, 3, 7, Specials::ieee};
+    case DType::float8_e3m4:
+      return {3, 4, 3, Specials::ieee};
+    case DType::float8_e4m3b11fnuz:
+      return {4, 3, 11, Specials::unsigned_zero};
+    case DType::float4_e2m1fn:
+      return {2, 1, 1, Specials::none};
     default:
       fail(ErrorCode::internal, "{} is not a small floating-point type", to_string(dtype));
   }
@@ -68,7 +79,9 @@ double SmallFloat::decode(std::uint32_t bits) const noexcept {
   const std::uint32_t magnitude = bits & (sign_ - 1);
   const double sign = (bits & sign_) != 0 ? -1.0 : 1.0;
   if (specials_ == Specials::ieee && magnitude == largest_ + 1) return sign * std::numeric_limits<double>::infinity();
-  if (magnitude > largest_ || bits == nan_) return std::numeric_limits<double>::quiet_NaN();
+  if (specials_ != Specials::none && (magnitude > largest_ || bits == nan_)) {
+    return std::numeric_limits<double>::quiet_NaN();
+  }
 
   const int exponent = static_cast<int>(magnitude >> mantissa_bits_);
   if (specials_ == Specials::power_of_two) return two_to_the(exponent - bias_);
@@ -93,7 +106,8 @@ std::uint64_t SmallFloat::round_magnitude(double number) const noexcept {
 
 std::uint32_t SmallFloat::encode(double number) const noexcept {
   if (std::isnan(number) || (specials_ == Specials::power_of_two && number < 0)) return nan_;
-  const std::uint64_t magnitude = round_magnitude(number);
+  std::uint64_t magnitude = round_magnitude(number);
+  if (specials_ == Specials::none) magnitude = std::min<std::uint64_t>(magnitude, largest_);
   if (magnitude > largest_ && specials_ != Specials::ieee) return nan_;
   const bool signless = specials_ == Specials::power_of_two || (specials_ == Specials::unsigned_zero && magnitude == 0);
   const std::uint32_t sign = std::signbit(number) && !signless ? sign_ : 0;

@@ -60,7 +60,15 @@ TEST(SafetensorsHeader, ListsAnUnknownDtypeWithItsTrueSize) {
   EXPECT_EQ(wide.dtype, std::nullopt);
   EXPECT_EQ(wide.dtype_name, "F128");
   EXPECT_EQ(wide.element_bytes, 16);
+  const TensorInfo narrow = st::parse_header(header_with(R"("F6_E2M3")", "[3,8]", "[0,18]"), 18).entries.at(0).info;
+  EXPECT_EQ(narrow.dtype, std::nullopt);
+  EXPECT_EQ(narrow.shape, (Shape{3, 6}));
+}
+
+TEST(SafetensorsHeader, CountsPackedNumbersInPairs) {
   const TensorInfo packed = st::parse_header(header_with(R"("F4")", "[3,8]", "[0,12]"), 12).entries.at(0).info;
+  EXPECT_EQ(packed.dtype, DType::float4_e2m1fn_x2);
+  EXPECT_EQ(st::header_shape(DType::float4_e2m1fn_x2, packed.shape), (Shape{3, 8}));
   EXPECT_EQ(packed.shape, (Shape{3, 4}));
   EXPECT_EQ(packed.bytes(), 12);
   EXPECT_TRUE(header_refused(header_with(R"("F4")", "[]", "[0,0]"), 0, "does not fit"));

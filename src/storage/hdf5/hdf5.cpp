@@ -148,6 +148,13 @@ Handle stored_type(const Scope& scope, DType dtype) {
     case DType::float8_e4m3fnuz:
     case DType::float8_e5m2fnuz:
     case DType::float8_e8m0fnu:
+    case DType::float8_e4m3:
+    case DType::float8_e3m4:
+    case DType::float8_e4m3b11fnuz:
+    case DType::int4:
+    case DType::uint4:
+    case DType::float4_e2m1fn:
+    case DType::float4_e2m1fn_x2:
       return copy_of(scope, H5T_STD_U8LE);
   }
   fail(ErrorCode::invalid_argument, "{} is not a dtype", static_cast<int>(dtype));

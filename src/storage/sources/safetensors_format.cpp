@@ -7,6 +7,7 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "geometry/cast.hpp"
 #include "geometry/shape.hpp"
 #include "storage/sources/json_walk.hpp"
 
@@ -15,7 +16,7 @@ namespace {
 
 using Kind = JsonItem::Kind;
 
-constexpr std::array<std::pair<DType, std::string_view>, 19> dtype_names{{
+constexpr std::array<std::pair<DType, std::string_view>, 20> dtype_names{{
     {DType::boolean, "BOOL"},
     {DType::int8, "I8"},
     {DType::int16, "I16"},
@@ -35,6 +36,7 @@ constexpr std::array<std::pair<DType, std::string_view>, 19> dtype_names{{
     {DType::float8_e5m2fnuz, "F8_E5M2FNUZ"},
     {DType::float8_e8m0fnu, "F8_E8M0"},
     {DType::complex64, "C64"},
+    {DType::float4_e2m1fn_x2, "F4"},
 }};
 
 /// A tensor as the header spells it.
@@ -105,7 +107,10 @@ Entry checked_entry(RawEntry raw) {
 
   TensorInfo info{.name = std::move(raw.name), .shape = std::move(*raw.shape), .element_bytes = 1};
   const auto* known = std::ranges::find(dtype_names, *raw.dtype, [](const auto& pair) { return pair.second; });
-  if (known != dtype_names.end()) {
+  // Rows that end in the middle of a byte have no packed form.
+  const bool has_whole_bytes = !info.shape.empty() && info.shape.back() % 2 == 0;
+  if (known != dtype_names.end() && (has_whole_bytes || !is_packed(known->first))) {
+    if (is_packed(known->first)) info.shape.back() /= 2;
     info.dtype = known->first;
     info.dtype_name = to_string(known->first);
     info.element_bytes = static_cast<std::int64_t>(size_of(known->first));
@@ -154,6 +159,13 @@ std::optional<std::string_view> dtype_name(DType dtype) {
   const auto* found = std::ranges::find(dtype_names, dtype, [](const auto& pair) { return pair.first; });
   if (found == dtype_names.end()) return std::nullopt;
   return found->second;
+}
+
+Shape header_shape(DType dtype, Shape shape) {
+  if (!is_packed(dtype)) return shape;
+  if (shape.empty()) return {2};
+  shape.back() *= 2;
+  return shape;
 }
 
 std::int64_t parse_header_length(std::string_view start, std::int64_t file_bytes) {

@@ -20,7 +20,7 @@ inline constexpr std::string_view single_file_name = "model.safetensors";
 inline constexpr std::string_view index_file_name = "model.safetensors.index.json";
 
 struct Entry {
-  /// A dtype narrower than a byte is unknown to us, and its last dimension counts bytes.
+  /// With a dtype narrower than a byte, the last dimension counts bytes.
   TensorInfo info;
   /// From the end of the header.
   std::int64_t offset = 0;
@@ -34,6 +34,9 @@ struct Header {
 
 /// "BF16". Nothing for a dtype that the format lacks.
 [[nodiscard]] std::optional<std::string_view> dtype_name(DType dtype);
+
+/// The shape as a header gives it, which counts numbers even where two share a byte.
+[[nodiscard]] Shape header_shape(DType dtype, Shape shape);
 
 /// The length of the header, from the `start` of a file of `file_bytes`. It fits in the file.
 [[nodiscard]] std::int64_t parse_header_length(std::string_view start, std::int64_t file_bytes);
