@@ -78,11 +78,11 @@ TEST(Convert, SelectsRenamesAndCastsOnlyFloats) {
   write_file(scratch() / "in.safetensors",
              safetensors_file({{"net.ids", "I32", {1}, bytes_of<int>({70'000})},
                                {"net.h.12.w", "F32", {2}, bytes_of<std::uint32_t>({0x4048F5C3, 0x40488000})},
-                               {"adam.m", "F4", {2}, "x"}}));
+                               {"adam.m", "F6_E2M3", {4}, "xyz"}}));
   const std::vector<Weights> expected = {{"layer12/w", DType::bfloat16, {2}, bytes_of<std::uint16_t>({0x4049, 0x4048})},
                                          vector_of<int>("model.ids", {70'000})};
   for (const std::string verb : {"import", "export"}) {
-    EXPECT_TRUE(command({verb, "in.safetensors", verb}).is(2, {"adam.m", "F4", "--only"}));
+    EXPECT_TRUE(command({verb, "in.safetensors", verb}).is(2, {"adam.m", "F6_E2M3", "--only"}));
     ASSERT_TRUE(command({verb, "--only", "net.h.*", "--only", "[n]et.id[s]", "in.safetensors", verb, "--rename",
                          "net.h.#.*=layer#/*", "--rename", "net=model", "--dtype", "bfloat16"})
                     .is(0));

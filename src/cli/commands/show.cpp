@@ -21,7 +21,7 @@ struct Shown {
   /// Each is all of one tensor.
   std::vector<Stretch> tensors;
   std::vector<std::span<const StoredBlob>> blobs;
-  /// By tensor, if they were asked for. One of an unknown dtype has none.
+  /// By tensor, if they were asked for. One of an unknown or packed dtype has none.
   std::map<std::size_t, Stats> stats;
 };
 
@@ -48,7 +48,7 @@ void add_stats(Shown& shown, const Inventory& inventory, Team& team) {
   Bytes buffer(std::max(inventory.block_bytes, mib));
   for (const Stretch& tensor : shown.tensors) {
     const std::optional<DType> dtype = inventory.tensors[tensor.item].info.dtype;
-    if (!dtype) continue;
+    if (!dtype || is_packed(*dtype)) continue;
     Stats& stats = shown.stats[tensor.item];
     for_each_piece({&tensor, 1}, std::ssize(buffer), [&](const Stretch& piece) {
       const std::span<std::byte> bytes = std::span(buffer).first(piece.bytes());

@@ -8,6 +8,10 @@
 namespace meshckpt::internal::cli {
 namespace {
 
+bool holds_numbers(const TensorInfo& info) {
+  return info.dtype && !is_packed(*info.dtype);
+}
+
 /// Dense elements of a known dtype.
 struct Operand {
   DType dtype;
@@ -61,13 +65,13 @@ bool same_dtype(const TensorInfo& a, const TensorInfo& b) {
 }
 
 bool comparable(const TensorInfo& a, const TensorInfo& b) {
-  return a.shape == b.shape && (same_dtype(a, b) || (a.dtype && b.dtype));
+  return a.shape == b.shape && (same_dtype(a, b) || (holds_numbers(a) && holds_numbers(b)));
 }
 
 void ElementDifference::add(const TensorInfo& a, std::span<const std::byte> a_bytes, const TensorInfo& b,
                             std::span<const std::byte> b_bytes, std::int64_t first) {
   if (same_dtype(a, b) && !bits_differ(a_bytes, b_bytes, 0, a_bytes.size())) return;
-  if (!a.dtype || !b.dtype) {
+  if (!a.dtype || !b.dtype || is_packed(*a.dtype)) {
     for (std::int64_t at = 0; at < std::ssize(a_bytes) / a.element_bytes; ++at) {
       differing += bits_differ(a_bytes, b_bytes, at, a.element_bytes) ? 1 : 0;
     }

@@ -51,9 +51,10 @@ ExportFile lay_out_file(std::string name, TensorGroup tensors, const Json& metad
   for (const ConvertedTensor* tensor : tensors) {
     const std::int64_t begin = std::exchange(end, end + tensor->bytes());
     file.tensors.push_back({tensor, begin, end});
-    header.emplace_back(tensor->name, Json::object({{"dtype", exported_dtype(*tensor)},
-                                                    {"shape", Json::array_of(tensor->shape)},
-                                                    {"data_offsets", Json::array({begin, end})}}));
+    header.emplace_back(
+        tensor->name, Json::object({{"dtype", exported_dtype(*tensor)},
+                                    {"shape", Json::array_of(safetensors::header_shape(tensor->dtype, tensor->shape))},
+                                    {"data_offsets", Json::array({begin, end})}}));
   }
   file.head = head_of(Json::object(header).text());
   for (PlacedTensor& placed : file.tensors) {

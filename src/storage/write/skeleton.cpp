@@ -40,7 +40,9 @@ class ImageEditor {
     if (has_bytes) image_.place_next_dataset(offset);
     const hdf5::Handle dataset = add_dataset(path, dtype, shape);
     if (has_bytes) require_at(*dataset, offset, path);
-    if (is_floating(dtype) && size_of(dtype) == 1) add_text_attribute(*dataset, "dtype", to_string(dtype));
+    const bool hdf5_has_it =
+        size_of(dtype) > 1 || dtype == DType::boolean || dtype == DType::int8 || dtype == DType::uint8;
+    if (!hdf5_has_it) add_text_attribute(*dataset, "dtype", to_string(dtype));
   }
 
   /// Returns its address.
