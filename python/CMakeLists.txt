@@ -14,7 +14,15 @@ target_compile_definitions(meshckpt_python PRIVATE MESHCKPT_PACKAGE_VERSION="${P
 meshckpt_set_warnings(meshckpt_python)
 set_target_properties(meshckpt_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON)
 
+# The release of the C++ runtime that the extension needs, for _process/cxx_runtime.py.
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.so.6 OUTPUT_VARIABLE runtime
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+file(REAL_PATH ${runtime} runtime)
+cmake_path(GET runtime FILENAME runtime)
+file(WRITE ${package}/cxx_runtime.txt ${runtime})
+
 if(SKBUILD)
+  install(FILES ${package}/cxx_runtime.txt DESTINATION meshckpt COMPONENT python)
   # A wheel holds no symbolic links, so the library goes in under the one name that is looked for. MPI and HDF5 stay the
   # system's, and are found where the build found them.
   set_target_properties(meshckpt PROPERTIES VERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

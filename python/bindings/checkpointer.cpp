@@ -98,11 +98,11 @@ void make_checkpointer(CheckpointerHandle* self, const MeshHandle& mesh, const C
   new (self) CheckpointerHandle{std::move(made), ranks};
 }
 
-/// The function returns a `StateHandle`, which it also keeps alive for as long as the library refers to it.
+/// The function returns a `StateHandle` to move from, and keeps it alive while the library uses what it lends.
 template <class... Args>
 std::function<State(const Args&...)> state_maker(nb::object make) {
   return [shared = Shared(std::move(make))](const Args&... args) {
-    return shared.with([&](nb::handle it) { return State(nb::cast<const StateHandle&>(it(args...)).state); });
+    return shared.with([&](nb::handle it) { return State(std::move(nb::cast<StateHandle&>(it(args...)).state)); });
   };
 }
 

@@ -20,6 +20,8 @@ using Export = nb::ndarray<nb::ro>;
 
 struct MeshHandle {
   Owned<const Mesh> mesh;
+  /// A duplicate of the mesh's communicator, on which the ranks compare their Python states.
+  std::shared_ptr<const MPI_Comm> comm;
 };
 
 struct TensorHandle {
@@ -27,8 +29,12 @@ struct TensorHandle {
   std::vector<Export> exports;
   /// Whether one of them is of an immutable array on a GPU, which cannot be donated while the export lasts.
   bool prevents_donation = false;
+  /// What keeps memory in place that was given by its address.
+  nb::object owner = {};
 
-  [[nodiscard]] TensorHandle with(Tensor marked) const { return {std::move(marked), exports, prevents_donation}; }
+  [[nodiscard]] TensorHandle with(Tensor marked) const {
+    return {std::move(marked), exports, prevents_donation, owner};
+  }
 };
 
 /// Bytes that Python made before a save, or takes after a restore.
@@ -53,6 +59,7 @@ struct StateHandle {
 
   State state;
   std::vector<Export> exports;
+  std::vector<nb::object> owners;
   bool prevents_donation = false;
   std::map<std::string, Value> values;
   /// By name and feed; per-rank state has no feed.

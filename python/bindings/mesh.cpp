@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <numeric>
 
 #include "blocking.hpp"
 #include "handles.hpp"
@@ -26,6 +27,17 @@ MeshOptions mesh_options(const nb::dict& given) {
   return options;
 }
 
+std::shared_ptr<const MPI_Comm> duplicate(MPI_Comm comm) {
+  MPI_Comm copy = MPI_COMM_NULL;
+  MPI_Comm_dup(comm, &copy);
+  return {new MPI_Comm(copy), [owner = getpid()](MPI_Comm* it) {
+            int finalized = 0;
+            MPI_Finalized(&finalized);
+            if (finalized == 0 && getpid() == owner && on_main_thread()) MPI_Comm_free(it);
+            delete it;
+          }};
+}
+
 void make_mesh(MeshHandle* self, MPI_Fint handle, const NamedSizes& sizes, const nb::dict& given) {
   MPI_Comm comm = MPI_Comm_f2c(handle);
   std::vector<Axis> axes;
@@ -33,7 +45,8 @@ void make_mesh(MeshHandle* self, MPI_Fint handle, const NamedSizes& sizes, const
   const MeshOptions options = mesh_options(given);
   int ranks = 1;
   if (comm != MPI_COMM_NULL) MPI_Comm_size(comm, &ranks);
-  new (self) MeshHandle{blocking(ranks, [&] { return Owned<const Mesh>(new Mesh(comm, axes, options)); })};
+  auto mesh = blocking(ranks, [&] { return Owned<const Mesh>(new Mesh(comm, axes, options)); });
+  new (self) MeshHandle{std::move(mesh), blocking(ranks, [&] { return duplicate(comm); })};
 }
 
 NamedSizes axis_sizes(const MeshHandle& self) {
@@ -45,6 +58,29 @@ NamedSizes axis_sizes(const MeshHandle& self) {
 void together(const MeshHandle& self, const std::string& action, nb::object work) {
   const Shared shared(std::move(work));
   blocking(self.mesh->size(), [&] { self.mesh->together(action, [&] { shared.with([](nb::handle it) { it(); }); }); });
+}
+
+/// What each rank gave. It has no deadline, so it is for straight after a call that all ranks have come to.
+std::vector<nb::bytes> all_gather(const MeshHandle& self, const nb::bytes& mine) {
+  const int ranks = self.mesh->size();
+  std::vector<std::int64_t> sizes(ranks);
+  const auto size = static_cast<std::int64_t>(mine.size());
+  blocking(ranks, [&] { MPI_Allgather(&size, 1, MPI_INT64_T, sizes.data(), 1, MPI_INT64_T, *self.comm); });
+  const std::int64_t total = std::reduce(sizes.begin(), sizes.end());
+  if (!std::in_range<int>(total)) throw Error(ErrorCode::unsupported, "the ranks' states differ in over 2 GiB of keys");
+  const std::vector<int> counts(sizes.begin(), sizes.end());
+  std::vector<int> starts(ranks);
+  std::exclusive_scan(counts.begin(), counts.end(), starts.begin(), 0);
+  std::string all(total, 0);
+  const void* data = mine.data();
+  blocking(ranks, [&] {
+    MPI_Allgatherv(data, static_cast<int>(size), MPI_BYTE, all.data(), counts.data(), starts.data(), MPI_BYTE,
+                   *self.comm);
+  });
+  std::vector<nb::bytes> by_rank;
+  by_rank.reserve(ranks);
+  for (int rank = 0; rank < ranks; ++rank) by_rank.emplace_back(all.data() + starts[rank], counts[rank]);
+  return by_rank;
 }
 
 /// For start-up. `world` spans MPI_COMM_WORLD, and its barrier puts the wait for a late rank under the deadline.
@@ -108,6 +144,7 @@ void bind_mesh(nb::module_& module) {
            })
       .def("barrier", [](const MeshHandle& self,
                          const std::string& name) { blocking(self.mesh->size(), [&] { self.mesh->barrier(name); }); })
+      .def("all_gather", &all_gather)
       .def("together", &together);
 }
 

@@ -1,3 +1,5 @@
+#include <nanobind/stl/tuple.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -92,6 +94,33 @@ TensorHandle from_flat_range(const Borrowed& array, const Shape& shape, std::int
           array.prevents_donation()};
 }
 
+/// Where a rank's pieces of a tensor lie in one strided array, wherever that is. It can be kept from save to save.
+struct Arrangement {
+  /// The start in the tensor, the shape, and the position of the first element in the array.
+  using Part = std::tuple<Shape, Shape, std::int64_t>;
+
+  [[nodiscard]] TensorHandle at(std::uintptr_t address, bool on_device, nb::object owner) const {
+    std::vector<Piece> pieces;
+    pieces.reserve(parts.size());
+    for (const auto& [start, extents, position] : parts) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      auto* first = reinterpret_cast<std::byte*>(address + position * size_of(dtype));
+      pieces.push_back({{start, extents}, {first, std::nullopt, on_device ? Memory::device : Memory::host}, strides});
+    }
+    return {.tensor = Tensor::pieces(dtype, shape, std::move(pieces)), .exports = {}, .owner = std::move(owner)};
+  }
+
+  DType dtype;
+  Shape shape;
+  Shape strides;
+  std::vector<Part> parts;
+};
+
+void make_arrangement(Arrangement* self, const std::string& dtype, Shape shape, Shape strides,
+                      std::vector<Arrangement::Part> parts) {
+  new (self) Arrangement{dtype_named(dtype), std::move(shape), std::move(strides), std::move(parts)};
+}
+
 }  // namespace
 
 DType dtype_named(const std::string& name) {
@@ -105,6 +134,7 @@ void bind_tensors(nb::module_& module) {
       .def("__init__", &borrow_array, nb::arg(), nb::arg().none(), nb::arg())
       .def("dtype", [](const Borrowed& self) { return std::string(to_string(self.dtype)); })
       .def("shape", &Borrowed::shape);
+  nb::class_<Arrangement>(module, "Arrangement").def("__init__", &make_arrangement).def("at", &Arrangement::at);
   nb::class_<TensorHandle>(module, "Tensor")
       .def_static("pieces", &from_pieces)
       .def_static("flat_range", &from_flat_range, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())

@@ -6,6 +6,9 @@
 import importlib
 from types import ModuleType
 
+from ._process import cxx_runtime as _cxx_runtime  # noqa: F401 (it must come before the extension)
+
+# isort: split
 from . import _core, adapters
 from ._checkpointer import Checkpointer
 from ._custom_adapters import CheckpointAdapter, ReshardCallback, RestoreInput
@@ -33,6 +36,7 @@ from ._reader import Metadata, Reader, StoredTensor, open
 from ._reports import Report, RestoreReport, SaveReport, Setting, Slowest, StepReport
 from ._stacking import StackedTable, TableStacking
 from ._tensor import Tensor
+from ._tree import read_tree
 from ._verify import Damage, VerifyReport, verify
 from ._whole import Feed, PerRank
 
@@ -86,6 +90,7 @@ __all__ = [
     "keep_all",
     "nccl_version",
     "open",
+    "read_tree",
     "restore",
     "save",
     "save_when",

@@ -22,6 +22,7 @@ from ._process.shutdown import before_exit
 from ._process.signals import shield_forks, stop_shielding_forks
 from ._reader import PathLike, Reader
 from ._reports import RestoreReport, StepReport
+from ._state.remembered import Memory
 from ._state.walk import Walk, evaluated, native_restore_options
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class _Session:
     def __init__(self, native: _core.Checkpointer) -> None:
         self.native = native
         self.borrowed: list[_core.State] = []
+        self.memory = Memory()
         before_exit.append(self.wait_until_staged)
 
     def release_if_staged(self) -> None:
@@ -53,6 +55,7 @@ class _Session:
             how()
         finally:
             self.wait_until_staged()
+            self.memory = Memory()  # it refers to device meshes
             stop_shielding_forks(self)
             if self.wait_until_staged in before_exit:
                 before_exit.remove(self.wait_until_staged)
@@ -70,7 +73,8 @@ class Checkpointer:
     def __init__(self, dir: PathLike, *, mesh: Mesh | None = None, **options: Unpack[CheckpointerOptions]) -> None:
         """Collective. Without `mesh`, all ranks of the job take part."""
         self._open = False
-        self._waits_for_donation: deque[tuple[int, float]] = deque(maxlen=2)  # the save in flight, and the one before
+        self._stalls: deque[tuple[int, float]] = deque(maxlen=2)  # the save in flight, and the one before
+        self._restored: dict[str, Any] = {}  # the last restore's report, with what the walk has added
         self._mesh = mesh or world_mesh()
         native_options = self._mesh.together("open the run folder", lambda: self._native_options(dir, options))
         self._native = _core.Checkpointer(self._mesh._native, native_options)
@@ -104,7 +108,9 @@ class Checkpointer:
 
         Only then is `state` looked at, and are its objects asked for their state.
         """
+        began = time.perf_counter()
         metadata, mistake = self._checked_metadata(metrics, attributes)
+        checked = time.perf_counter()
 
         def checked_state() -> Any:
             if mistake:
@@ -112,6 +118,8 @@ class Checkpointer:
             return evaluated(state)
 
         def make_state() -> _core.State:
+            nonlocal began
+            began += time.perf_counter() - checked  # the wait for the save before is no part of the stall
             return self._lend(f"save step {step}", checked_state)
 
         try:
@@ -119,7 +127,8 @@ class Checkpointer:
         finally:
             self._session.release_if_staged()
         if saved:
-            self._allow_donation(step)
+            self._allow_donation()
+            self._stalls.append((step, time.perf_counter() - began))
         if mistake:
             warnings.warn(f"{mistake}: a save would fail", RuntimeWarning, stacklevel=2)
         return saved
@@ -198,13 +207,14 @@ class Checkpointer:
         fields = self._native.last_report()
         if fields is None:
             return None
-        fields["stall_seconds"] += dict(self._waits_for_donation).get(fields["step"], 0.0)
+        fields["stall_seconds"] = dict(self._stalls).get(fields["step"], fields["stall_seconds"])
+        fields["seconds"] = max(fields["seconds"], fields["stall_seconds"])
         return StepReport(**fields)
 
     def last_restore_report(self) -> RestoreReport | None:
         """Local."""
         fields = self._native.last_restore_report()
-        return None if fields is None else RestoreReport(**fields)
+        return None if fields is None else RestoreReport(**fields | self._restored)
 
     def close(self) -> None:
         """Collective. Waits for the save in flight, and raises what failed. A second call does nothing."""
@@ -242,16 +252,14 @@ class Checkpointer:
     def _lend(self, action: str, state: Any) -> _core.State:
         """Collective. The state as the engine takes it, kept alive until `release_if_staged` finds it unused."""
         self._session.release_if_staged()
-        native = Walk.for_save(self._mesh, action, state).native
+        native = Walk.for_save(self._mesh, action, state, self._session.memory).native
         self._session.borrowed.append(native)
         return native
 
-    def _allow_donation(self, step: int) -> None:
+    def _allow_donation(self) -> None:
         """On a GPU, a JAX step that donates a borrowed array raises. So such a save does not return before its copy."""
         if any(state.prevents_donation for state in self._session.borrowed):
-            began = time.perf_counter()
             self._session.wait_until_staged()
-            self._waits_for_donation.append((step, time.perf_counter() - began))
 
     def _native_options(self, dir: PathLike, options: CheckpointerOptions) -> _core.CheckpointerOptions:
         self._mesh._require_one_job()
@@ -288,7 +296,10 @@ class Checkpointer:
         finally:
             self._session.release_if_staged()
         report = self._native.last_restore_report()
-        return (None, None) if step is None or report is None else (step, attempt[0].finish(report))
+        if step is None or report is None:
+            return None, None
+        self._restored = report
+        return step, attempt[0].finish(report)
 
 
 def _wait_intervals(timeout: float) -> Iterator[float]:

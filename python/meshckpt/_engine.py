@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from . import _core
@@ -44,14 +45,15 @@ def restore(
 
 
 def run_restore(
-    path: PathLike, state: Any, mesh: Mesh | None, options: RestoreOptions, in_place: bool
+    path: PathLike, state: Any, mesh: Mesh | None, options: RestoreOptions, in_place: bool, wrappers: Iterable[str] = ()
 ) -> RestoreReport:
     mesh = mesh or world_mesh()
     source, native_options = mesh.together("restore", lambda: (os.fsdecode(path), native_restore_options(options)))
     reader = Reader(_core.Reader.open_together(mesh._native, source))
-    walk = Walk.for_restore(mesh, action_on("restore", source), state, reader, options)
+    walk = Walk.for_restore(mesh, action_on("restore", source), state, reader, options, wrappers)
     report = _core.restore(source, walk.native, native_options)
-    return RestoreReport(**report, tree=walk.finish(report, in_place))
+    tree = walk.finish(report, in_place)
+    return RestoreReport(**report, tree=tree)
 
 
 def action_on(verb: str, path: PathLike) -> str:

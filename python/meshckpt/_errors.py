@@ -5,7 +5,9 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Literal, NoReturn
+
+from ._wording import in_pythons_words
 
 ErrorCode = Literal[
     "invalid_argument",
@@ -69,10 +71,14 @@ def concerning(subject: str) -> Iterator[None]:
     try:
         yield
     except Exception as raised:
-        if isinstance(raised, Error) and raised.subject:
-            raise
-        error = as_error(raised, subject)
-        raise error from error.__cause__
+        raise_concerning(subject, raised)
+
+
+def raise_concerning(subject: str, raised: Exception) -> NoReturn:
+    if isinstance(raised, Error) and raised.subject:
+        raise raised
+    error = as_error(raised, subject)
+    raise error from error.__cause__
 
 
 _last_raised = threading.local()
@@ -86,7 +92,7 @@ def to_native(raised: BaseException) -> tuple[str, str, str]:
 
 def from_native(code: ErrorCode, cause: str, subject: str, rank: int, action: str) -> BaseException:
     """Called by the extension for the exception to raise. Ctrl-C and `sys.exit` come back as themselves."""
-    error = Error(code, cause, subject, None if rank < 0 else rank, action)
+    error = Error(code, in_pythons_words(cause), subject, None if rank < 0 else rank, action)
     sent: Error | None = vars(_last_raised).pop("error", None)
     if sent is None:
         return error

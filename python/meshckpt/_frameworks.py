@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -25,6 +25,8 @@ class HostArray(NamedTuple):
     library: str
     array: NDArray[Any]
     detail: str = ""
+    dtype: str = ""
+    """Its name, if `array` cannot have it."""
 
 
 class Branch(NamedTuple):
@@ -34,13 +36,19 @@ class Branch(NamedTuple):
     children: Sequence[Any]
     rebuild: Callable[[list[Any], bool], Any]
     """Gives the container with these children in place of its own: itself, if that is asked for and it can change."""
+    has_code: bool = False
+    """Whether it is an object whose fields may be functions. Those are no data, and stay as the caller has them."""
 
 
 class Framework:
-    """Each function but `from_host` gives None for an object that is not this framework's.
+    """Each function that takes any object gives None for one that is not this framework's.
 
     A plug-in whose objects need nodes of their own in the walk over a state is also a `NodeMaker` (_state/parser.py).
     """
+
+    name: str
+    wrappers: tuple[str, ...] = ()
+    """What a wrapper around a part of a model adds to its dotted keys."""
 
     def branch(self, obj: Any) -> Branch | None:
         return None
@@ -54,6 +62,17 @@ class Framework:
 
     def from_host(self, stored: HostArray, like: Any, in_place: bool) -> Any:
         """The array that `to_host` was given, placed as `like` is. With `in_place`, `like` itself if it can hold it."""
+        raise NotImplementedError
+
+    def memory_of(self, array: Any) -> Hashable | None:
+        return None
+
+    def setting_of(self, obj: Any) -> tuple[str, str] | None:
+        """For a dtype or a device: which of these it is, and its name."""
+        raise NotImplementedError
+
+    def setting(self, what: str, name: str) -> Any:
+        """The reverse of `setting_of`."""
         raise NotImplementedError
 
     def process_count(self) -> tuple[str, int, str] | None:

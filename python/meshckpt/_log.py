@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping
 
 from ._reports import Setting
+from ._wording import in_pythons_words
 
 _LEVELS = {"info": logging.INFO, "warning": logging.WARNING, "error": logging.ERROR}
 _logger = logging.getLogger("meshckpt")
@@ -22,7 +23,7 @@ def emit(level_name: str, message: str, fields: Mapping[str, object]) -> None:
     level = _LEVELS[level_name]
     if not _logger.isEnabledFor(level):
         return
-    record = _logger.makeRecord(_logger.name, level, __file__, 0, "meshckpt: %s", (message,), None)
+    record = _logger.makeRecord(_logger.name, level, __file__, 0, "meshckpt: %s", (in_pythons_words(message),), None)
     # As `extra`, they would be an error where a trainer's record factory has set `step` already.
     vars(record).update(fields)
     if level == logging.INFO and not _logger.hasHandlers():

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 from . import _core, _log, _progress
 from ._errors import Error
@@ -50,6 +50,7 @@ class Mesh:
         self._require_one_job()
         sizes = list(({"ranks": -1} if axes is None else axes).items())
         self._native = _core.Mesh(handle, sizes, {"deadline": float(deadline), **device})
+        self._surveys: dict[tuple[bytes, ...], Any] = {}  # the latest, for _state/survey.py
         _log.follow_environment(self.settings["log"])
         _progress.world_rank = _core.world_rank()
 
@@ -100,6 +101,10 @@ class Mesh:
         results: list[T] = []
         self._native.together(action, lambda: results.append(work()))
         return results[0]
+
+    def _all_gather(self, mine: bytes) -> list[bytes]:
+        """Collective. It has no deadline, so it must follow a collective call with nothing between that can fail."""
+        return self._native.all_gather(mine) if self.size > 1 else [mine]
 
     def _takes_any_gpu(self) -> bool:
         return not self._names_a_device and _core.device_count() > 0

@@ -22,6 +22,8 @@ from ._objects.values import Unpacker, unpack_bytes
 
 PathLike = str | os.PathLike[str]
 
+STRUCTURE = "python.structure"
+"""The annotation that describes the saved state. It is no note of the caller's, so `annotations` leaves it out."""
 _READ_BYTES = 64 << 20
 """The most that is read at once, so that a stepped slice needs little memory and Ctrl-C is heard."""
 
@@ -59,7 +61,7 @@ class StoredTensor:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """bfloat16 and the fp8 types are those of `ml_dtypes`."""
+        """bfloat16 and the narrower types are those of `ml_dtypes`. Packed pairs of fp4 are uint8."""
         with concerning(self.name):
             return numpy_dtype(self.dtype_name)
 
@@ -143,6 +145,7 @@ class Reader(Mapping[str, Any]):
             name: StoredTensor(name, tuple(shape), dtype, original, size, notes, self._locked)
             for name, shape, dtype, original, size, notes in native.tensors()
         }
+        self._structure = max((it.annotations.pop(STRUCTURE, "") for it in self.tensors.values()), default="")
         self.value_names = native.value_names()
         self.per_rank_names = native.per_rank_names()
         self.feed_names = native.feed_names()

@@ -72,5 +72,7 @@ class RestoreReport(Report):
     """Entries that kept their values."""
     ignored: list[str]
     """Stored entries that no rank used."""
+    unsaved_buffers: list[str] = field(default_factory=list, kw_only=True)
+    """Non-persistent buffers of the restored modules. After `to_empty`, the program must fill them itself."""
     tree: Any = field(default=None, repr=False, compare=False)
     """From `meshckpt.restore`, the restored state: the one passed in, unless that cannot be changed in place."""

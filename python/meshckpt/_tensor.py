@@ -11,8 +11,7 @@ from ._mesh import Mesh
 from ._objects.arrays import borrow, dtype_name
 
 Mark = Callable[[_core.Tensor], _core.Tensor]
-TensorMaker = Callable[[Mesh], _core.Tensor]
-_TensorMakerOfData = Callable[[Any, Mesh], _core.Tensor]
+TensorMaker = Callable[[Any, Mesh], _core.Tensor]
 
 
 class Tensor:
@@ -25,9 +24,7 @@ class Tensor:
     def __init__(self, data: Any, *, dtype: Any = None) -> None:
         """Wraps any array that could stand in a state by itself, a DTensor or a `jax.Array` too, to mark it."""
         self.data = data
-        self._place: _TensorMakerOfData | None = (
-            None if dtype is None else lambda it, _: whole_tensor(it, dtype_name(dtype))
-        )
+        self._place: TensorMaker | None = None if dtype is None else lambda it, _: whole_tensor(it, dtype_name(dtype))
         self._marks: tuple[Mark, ...] = ()
 
     @staticmethod
@@ -77,7 +74,7 @@ def whole_tensor(array: Any, dtype: str | None = None) -> _core.Tensor:
     return _core.Tensor.pieces(memory.dtype(), shape, [([0] * len(shape), memory)])
 
 
-def _placed(data: Any, place: _TensorMakerOfData) -> Tensor:
+def _placed(data: Any, place: TensorMaker) -> Tensor:
     tensor = Tensor(data)
     tensor._place = place
     return tensor

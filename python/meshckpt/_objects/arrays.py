@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from .._frameworks import NAMES, HostArray, framework_named, frameworks
 
 _DLPACK_CUDA = (2, 13)
 _DEFAULT_STREAM = 1
+PACKED_FLOAT4 = "float4_e2m1fn_x2"
+"""Only PyTorch has it. NumPy gets its bytes."""
 
 
 def is_array(obj: Any) -> bool:
@@ -29,7 +31,9 @@ def is_array(obj: Any) -> bool:
 def numpy_dtype(name: str) -> np.dtype[Any]:
     """Raises for a dtype that meshckpt does not store, so a name from a checkpoint can make no other."""
     _core.dtype_width(name)
-    if _numpy_lacks(name):
+    if name == PACKED_FLOAT4:
+        return np.dtype(np.uint8)
+    if numpy_lacks(name):
         import ml_dtypes
 
         return np.dtype(getattr(ml_dtypes, name))
@@ -58,7 +62,7 @@ def borrow(array: Any, dtype: str | None = None) -> _core.Borrowed:
 def borrow_numpy(array: NDArray[Any], dtype: str | None, writable: bool) -> _core.Borrowed:
     _require_storable(array)
     own = array.dtype.name
-    if _numpy_lacks(own):  # neither protocol lets these through
+    if numpy_lacks(own):  # neither protocol lets these through
         array = array.view(f"u{array.itemsize}")
     return _core.Borrowed(array, dtype or own, writable)
 
@@ -93,6 +97,13 @@ def from_host(stored: HostArray, like: Any, in_place: bool) -> Any:
     return stored.array
 
 
+def memory_of(array: Any) -> Hashable | None:
+    """Equal for arrays that are the same elements of the same memory. None for one that a restore cannot fill."""
+    if isinstance(array, np.ndarray):
+        return (array.ctypes.data, array.shape, array.strides, array.dtype) if array.size else None
+    return next((it for framework in frameworks() if (it := framework.memory_of(array)) is not None), None)
+
+
 def raw_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     """A view if `array` is dense and row-major, else a copy."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
@@ -112,8 +123,8 @@ def _same_type(a: NDArray[Any], b: NDArray[Any]) -> bool:
     return a.shape == b.shape and a.dtype == b.dtype
 
 
-def _numpy_lacks(dtype: str) -> bool:
-    return dtype.startswith(("bfloat", "float8"))
+def numpy_lacks(dtype: str) -> bool:
+    return dtype.startswith(("bfloat", "float8", "float4", "int4", "uint4"))
 
 
 def _require_storable(array: NDArray[Any]) -> None:

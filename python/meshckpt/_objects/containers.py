@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import argparse
 import copy
+import dataclasses
 import enum
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections import UserString, deque
+from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._errors import Error
 from .._frameworks import Branch, frameworks
+from .arrays import is_array
+from .leaves import is_leaf
 
-MAX_DEPTH = 40
+MAX_DEPTH = 128
+NAMESPACES = (argparse.Namespace, SimpleNamespace)
 
 _ACCESSORS = (
     ("state_dict", "load_state_dict"),
@@ -44,11 +51,57 @@ def branch_of(obj: Any) -> Branch | None:
         return Branch(keys, obj, lambda children, _: tuple_like(obj, children))
     if isinstance(obj, list):
         return _mutable_branch(obj, range(len(obj)))
-    if not isinstance(obj, dict):
-        for framework in frameworks():
-            if (branch := framework.branch(obj)) is not None:
-                return branch
-    return _mutable_branch(obj, list(obj)) if isinstance(obj, MutableMapping) else None
+    if branch := registered_branch(obj):
+        return branch
+    if isinstance(obj, MutableMapping):
+        return _mutable_branch(obj, list(obj))
+    if isinstance(obj, deque | range | str | UserString | enum.Enum) or is_array(obj):
+        return None
+    if isinstance(obj, Mapping | Sequence):
+        keys = list(obj) if isinstance(obj, Mapping) else range(len(obj))
+        return Branch(keys, [obj[key] for key in keys], lambda new, in_place: refilled(obj, keys, new, in_place))
+    return _record_branch(obj) if is_record(type(obj)) else None
+
+
+def registered_branch(obj: Any) -> Branch | None:
+    """Of a container that only a framework knows how to open."""
+    if isinstance(obj, dict | list | tuple):
+        return None
+    return next((branch for framework in frameworks() if (branch := framework.branch(obj))), None)
+
+
+def is_record(of: type) -> bool:
+    return dataclasses.is_dataclass(of) or issubclass(of, NAMESPACES)
+
+
+def is_code(obj: Any) -> bool:
+    return callable(obj) and not (accessor_of(obj) or is_array(obj) or is_leaf(obj) or branch_of(obj))
+
+
+def takes_any_keys(obj: Any) -> bool:
+    """Whether it is a container that `refilled` can give other keys."""
+    is_container = isinstance(obj, Mapping | Sequence) and branch_of(obj) is not None
+    return is_container and not hasattr(type(obj), "_fields") and not registered_branch(obj)
+
+
+def refilled(container: Any, keys: Sequence[Any], children: Sequence[Any], in_place: bool) -> Any:
+    """A container of the same class with just these children. A sequence has no use for the keys."""
+    contents = dict(zip(keys, children, strict=True)) if isinstance(container, Mapping) else list(children)
+    if not isinstance(container, MutableMapping | MutableSequence):
+        return type(container)(contents)
+    target = container if in_place else copy.copy(container)
+    target.clear()
+    (target.update if isinstance(target, MutableMapping) else target.extend)(contents)
+    return target
+
+
+def with_fields(record: Any, fields: Mapping[str, Any], in_place: bool) -> Any:
+    """A dataclass or a namespace with these fields set. A frozen one is copied."""
+    is_frozen = dataclasses.is_dataclass(record) and record.__dataclass_params__.frozen  # type: ignore[union-attr]
+    target = record if in_place and not is_frozen else copy.copy(record)
+    for key, value in fields.items():
+        object.__setattr__(target, key, value)
+    return target
 
 
 def tuple_like(template: Any, items: Sequence[Any]) -> tuple[Any, ...]:
@@ -57,7 +110,8 @@ def tuple_like(template: Any, items: Sequence[Any]) -> tuple[Any, ...]:
 
 def child_name(parent: str, key: Any) -> str:
     """The name of an entry is its keys, joined by "/"."""
-    return f"{parent}/{_key_text(key)}" if parent else _key_text(key)
+    text = key if type(key) is str else key_text(key)
+    return f"{parent}/{text}" if parent else text
 
 
 def too_deep(name: str) -> Error:
@@ -81,14 +135,24 @@ def _has_method(obj: Any, name: str) -> bool:
     return not isinstance(obj, Mapping) and callable(getattr(obj, name, None)) and not hasattr(obj, f"not_{name}")
 
 
-def _key_text(key: Any) -> str:
+def key_text(key: Any) -> str:
     if isinstance(key, enum.Enum):
         return key.name
     if isinstance(key, tuple):
-        return "/".join(map(_key_text, key))
+        return "/".join(map(key_text, key))
     if key is None or isinstance(key, str | bytes | int | float | np.integer):
         return str(key)
     raise Error("invalid_argument", f"a key of type {type(key).__name__} cannot name an entry: use a str or an int")
+
+
+def _record_branch(record: Any) -> Branch:
+    declared = vars(record) if isinstance(record, NAMESPACES) else [it.name for it in dataclasses.fields(record)]
+    keys = [key for key in declared if hasattr(record, key)]
+
+    def rebuild(children: list[Any], in_place: bool) -> Any:
+        return with_fields(record, dict(zip(keys, children, strict=True)), in_place)
+
+    return Branch(keys, [getattr(record, key) for key in keys], rebuild, has_code=True)
 
 
 def _mutable_branch(container: Any, keys: Sequence[Any]) -> Branch:

@@ -1,15 +1,17 @@
 """Python objects as the format's values: None, bool, int, float, str, bytes, lists, tuples and dicts.
 
 Any other type is a tuple `(TAG, kind, *fields)`. A kind picks one of the functions here, and nothing stored is run.
-docs/python.md lists the kinds.
+docs/values.md lists the kinds.
 """
 
 from __future__ import annotations
 
 import copy
+import enum
 import functools
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,58 +20,99 @@ from .. import _core
 from .._errors import Error, concerning
 from .._frameworks import HostArray
 from .arrays import from_host, from_raw_bytes, raw_bytes, to_host
-from .containers import MAX_DEPTH, accessor_of, branch_of, too_deep, tuple_like, unstorable
+from .classes import class_name, loaded_class
+from .containers import (
+    MAX_DEPTH,
+    NAMESPACES,
+    accessor_of,
+    branch_of,
+    is_code,
+    is_record,
+    refilled,
+    registered_branch,
+    takes_any_keys,
+    too_deep,
+    tuple_like,
+    unstorable,
+    with_fields,
+)
+from .leaves import LEAF_KINDS, is_leaf, leaf_fields, make_leaf
 
 TAG = b"meshckpt.python"
 
 _SCALARS = frozenset((type(None), bool, int, float, str, bytes))
+_SUBCLASSED = (int, float, str)
+_CODE = (TAG, "code", None)
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 _FACTORIES = {factory.__name__: factory for factory in (bool, dict, float, int, list, set, str, tuple)}
 
 
-def is_plain(obj: Any, depth: int = 0) -> bool:
-    """Whether `obj` is nothing but numbers, text and Python's own containers."""
-    if type(obj) in _SCALARS or isinstance(obj, complex | np.generic):
+def is_plain(obj: Any, depth: int = 0, has_code: bool = False) -> bool:
+    """Whether `obj` is nothing but numbers, text and the like, in containers that are stored whole."""
+    if type(obj) in _SCALARS or isinstance(obj, np.generic):
         return True
-    if depth > MAX_DEPTH or not isinstance(obj, (dict, *_SEQUENCES)) or accessor_of(obj):
+    if depth > MAX_DEPTH or accessor_of(obj):
         return False
-    return all(is_plain(item, depth + 1) for item in (obj.values() if isinstance(obj, dict) else obj))
+    if isinstance(obj, (dict, *_SEQUENCES)):
+        items: Iterable[Any] = obj.values() if isinstance(obj, dict) else obj
+    elif isinstance(obj, MutableMapping) or registered_branch(obj):
+        return False
+    elif branch := branch_of(obj):
+        items, has_code = branch.children, has_code or branch.has_code
+    else:
+        return isinstance(obj, _SUBCLASSED) or is_leaf(obj) or (has_code and is_code(obj))
+    return all(is_plain(item, depth + 1, has_code) for item in items)
 
 
-def pack(obj: Any, name: str, depth: int = 0) -> Any:
+def pack(obj: Any, name: str, depth: int = 0, has_code: bool = False) -> Any:
     """`obj` as a value, with copies of its arrays and the state of its objects. `name` is for messages."""
     if type(obj) in _SCALARS:
         return obj
-    if depth > MAX_DEPTH:
+    if depth >= MAX_DEPTH:
         raise too_deep(name)
     with concerning(name):
         if access := accessor_of(obj):
             state = pack(access.get(), name, depth + 1)
             return (TAG, "object", state) if depth else state
         if isinstance(obj, dict):
-            return _pack_dict(obj, name, depth)
-        if isinstance(obj, _SEQUENCES):
-            return _pack_sequence(obj, _pack_items(enumerate(obj), name, depth))
+            return _pack_dict(obj, name, depth, has_code)
+        if isinstance(obj, _SEQUENCES) and not isinstance(obj, enum.Enum):
+            return _pack_sequence(obj, _pack_items(enumerate(obj), name, depth, has_code))
         if isinstance(obj, np.str_ | np.bytes_):
             return obj.item()
         if isinstance(obj, np.generic):
             return (TAG, "scalar", *pack(np.asarray(obj), name)[4:])
-        if isinstance(obj, complex):
-            return (TAG, "complex", obj.real, obj.imag)
+        if is_leaf(obj):
+            return (TAG, *leaf_fields(obj))
+        if isinstance(obj, _SUBCLASSED):
+            return (TAG, "object", _core.decode_value(_core.encode_value(obj)))
         if branch := branch_of(obj):
-            return (TAG, "object", pack(dict(zip(branch.keys, branch.children, strict=True)), name, depth + 1))
+            is_list = isinstance(obj, Sequence) and takes_any_keys(obj)
+            contents = list(branch.children) if is_list else dict(zip(branch.keys, branch.children, strict=True))
+            packed = pack(contents, name, depth + 1, has_code or branch.has_code)
+            return (TAG, "object", packed, class_name(obj)) if is_record(type(obj)) else (TAG, "object", packed)
         if (host := to_host(obj)) is not None:
             data = raw_bytes(host.array).tobytes()
-            return (TAG, "array", host.library, host.detail, host.array.dtype.name, host.array.shape, data)
+            return (
+                TAG,
+                "array",
+                host.library,
+                host.detail,
+                host.dtype or host.array.dtype.name,
+                host.array.shape,
+                data,
+            )
+        if has_code and is_code(obj):
+            return _CODE
         raise unstorable(obj, name)
 
 
-def _pack_items(items: Iterable[tuple[Any, Any]], name: str, depth: int) -> list[Any]:
-    return [item if type(item) in _SCALARS else pack(item, f"{name}/{key}", depth + 1) for key, item in items]
+def _pack_items(items: Iterable[tuple[Any, Any]], name: str, depth: int, has_code: bool) -> list[Any]:
+    return [it if type(it) in _SCALARS else pack(it, f"{name}/{key}", depth + 1, has_code) for key, it in items]
 
 
-def _pack_dict(obj: dict[Any, Any], name: str, depth: int) -> Any:
-    values = _pack_items(obj.items(), name, depth)
+def _pack_dict(obj: dict[Any, Any], name: str, depth: int, has_code: bool) -> Any:
+    values = _pack_items(obj.items(), name, depth, has_code)
     packed: Any
     if all(type(key) in (str, int) for key in obj):
         packed = dict(zip(obj, values, strict=True))
@@ -103,7 +146,7 @@ def _kind_of(value: Any) -> str | None:
 
 def _needs_template(value: Any) -> bool:
     """Whether it holds something of a class that only the caller's own object can supply."""
-    if _kind_of(value) in ("object", "namedtuple"):
+    if _kind_of(value) in ("object", "namedtuple", "enum", "code"):
         return True
     items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
     return any(_needs_template(item) for item in items if type(item) not in _SCALARS)
@@ -157,9 +200,9 @@ class Unpacker:
             return self._builtin(fields[0], template) if not _kind_of(fields[0]) else self.unpack(fields[0], template)
 
         makers: dict[str, Callable[[], Any]] = {
-            "array": lambda: self._array(HostArray(fields[0], _numpy_array(*fields[2:]), fields[1]), template),
+            "array": lambda: self._array(HostArray(fields[0], _numpy_array(*fields[2:]), *fields[1:3]), template),
             "scalar": lambda: _numpy_array(*fields)[()],
-            "complex": lambda: complex(*fields),
+            "code": lambda: template,
             "dict": lambda: self._dict(self.unpack(fields[0]), fields[1], template),
             "OrderedDict": lambda: OrderedDict(inner()),
             "Counter": lambda: Counter(inner()),
@@ -169,8 +212,10 @@ class Unpacker:
             "frozenset": lambda: frozenset(inner()),
             "deque": lambda: deque(inner(), fields[1]),
             "namedtuple": lambda: _namedtuple(inner(), fields[1], tuple(fields[2]), template),
-            "object": lambda: self._object(fields[0], template),
+            "object": lambda: self._object(fields[0], fields[-1], template),
         }
+        if kind in LEAF_KINDS:
+            return make_leaf(kind, fields, template)
         if kind not in makers:
             raise Error("unsupported", f"it holds a value of the kind {kind!r}, which needs a newer meshckpt")
         return makers[kind]()
@@ -178,8 +223,14 @@ class Unpacker:
     def _array(self, stored: HostArray, template: Any) -> Any:
         return from_host(stored, template, self._may_reuse(template))
 
-    def _object(self, value: Any, template: Any) -> Any:
-        """Without a template, it stays the plain container that it was stored as."""
+    def _object(self, value: Any, stored_class: Any, template: Any) -> Any:
+        """Without its class, it stays the plain data that it was stored as."""
+        if type(value) in _SCALARS:
+            is_subclass = isinstance(template, type(value)) and type(template) not in _SCALARS
+            return type(template)(value) if is_subclass and not isinstance(template, enum.Enum) else value
+        of = loaded_class(stored_class) if type(stored_class) is str else None
+        if of is not None and is_record(of) and not isinstance(template, dict) and branch_of(template) is None:
+            return self._new_record(of, value)
         if isinstance(template, dict | list | tuple):
             fresh = Unpacker(in_place=False).unpack(value, template)
             if isinstance(template, tuple):
@@ -190,10 +241,25 @@ class Unpacker:
         branch = branch_of(template)
         if branch is None:
             return self.unpack(value)
-        children = self.unpack(value, dict(zip(branch.keys, branch.children, strict=True)))
+        own = dict(zip(branch.keys, branch.children, strict=True))
+        children = self.unpack(value, list(own.values()) if type(value) is list else dict(own))
+        if takes_any_keys(template) and isinstance(children, dict) == isinstance(template, Mapping):
+            items = children if isinstance(children, dict) else dict(enumerate(children))
+            return refilled(template, list(items), list(items.values()), self._may_reuse(template))
+        has_fields = isinstance(children, dict) and is_record(type(template)) and not registered_branch(template)
+        if has_fields and (isinstance(template, NAMESPACES) or set(children) <= set(own)):
+            return with_fields(template, children, self._may_reuse(template))  # a field that is new keeps its value
         if not isinstance(children, dict) or set(children) != set(branch.keys):
             raise Error("mismatch", f"the stored fields are not those of the state's {type(template).__name__}")
         return branch.rebuild([children[key] for key in branch.keys], self._in_place)
+
+    def _new_record(self, of: Any, fields: dict[str, Any]) -> Any:
+        """None of the class's code runs."""
+        record = SimpleNamespace.__new__(of) if issubclass(of, SimpleNamespace) else object.__new__(of)
+        for key, value in fields.items():
+            if _kind_of(value) != "code":
+                object.__setattr__(record, key, self.unpack(value))
+        return record
 
     def _may_reuse(self, template: Any) -> bool:
         """Only once: the caller may have put one empty list, or one array of zeros, in several places."""

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,15 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from .._errors import concerning
-from .._frameworks import Branch
+from .._errors import concerning, raise_concerning
 from .._mesh import Mesh
-from .._objects.arrays import numpy_dtype
-from .._objects.containers import Accessor, branch_of, child_name
-from .._objects.values import Unpacker, pack, unpack_bytes
+from .._objects.arrays import dtype_name, memory_of, numpy_dtype
+from .._objects.containers import Accessor
+from .._objects.values import Unpacker, pack
+from .._reader import STRUCTURE
 from .._tensor import Mark, Tensor, TensorMaker, whole_tensor
-from .._whole import Feed, PerRank
 from .stored import Names, Stored
+from .survey import Answers, digest
+from .ties import Tie
 
 NUMBERS = (int, float, complex, np.number, np.bool_)
 WEAK_TYPE = "jax.weak_type"
@@ -33,10 +33,12 @@ class Entries:
 
     mesh: Mesh
     native: _core.State
-    arrays: dict[str, Any]
-    """Every array of the state, by name."""
-    positional: list[str] = field(default_factory=list)
-    """Describes what is stored by position and not by name. That is sound only if all ranks have the same."""
+    saving: bool
+    anchor: str | None = None
+    """The tensor that carries the `structure`."""
+    structure: str = ""
+    known: dict[Hashable, Any] = field(default_factory=dict)
+    """What a framework has found out once for many arrays."""
 
 
 @dataclass
@@ -45,28 +47,53 @@ class Outcome:
     filled: Names
     in_place: bool
     unpacker: Unpacker
+    warnings: list[str] = field(default_factory=list)
 
     def touched(self, name: str) -> bool:
-        return name in self.filled or self.filled.any_under(name)
+        return self.filled.reach(name)
 
     def detached(self) -> Outcome:
         """For the state that an object gave, which may share its containers with the object, or with others."""
-        return Outcome(self.native, self.filled, in_place=False, unpacker=Unpacker(in_place=False))
+        return Outcome(self.native, self.filled, False, Unpacker(in_place=False), self.warnings)
 
 
 class Node:
+    """A call goes through `survey`, then `save`, or `request` and `finish`."""
+
     name: str
+    parts: Sequence[Node] = ()
+    is_of_module = False
+    """Whether it is a parameter or a buffer, which makes the container around it a module's state."""
+
+    def survey(self, answers: Answers) -> None:
+        """Says what other ranks, or a later restore, need to know of it."""
+        for part in self.parts:
+            part.survey(answers)
 
     def save(self, entries: Entries) -> None:
-        raise NotImplementedError
+        for part in self.parts:
+            part.save(entries)
 
     def request(self, entries: Entries, stored: Stored) -> None:
         """Adds the entries to be restored. It changes nothing of the caller's."""
-        raise NotImplementedError
+        for part in self.parts:
+            part.request(entries, stored)
 
     def finish(self, outcome: Outcome) -> Any:
         """The restored object."""
         raise NotImplementedError
+
+    def is_fixed(self) -> bool:
+        """Whether it has something that only the caller can make, such as a shard. That must fit what is stored."""
+        return any(part.is_fixed() for part in self.parts)
+
+    def fits(self, stored: Stored) -> bool:
+        """Whether it can take what is stored under its name."""
+        return True
+
+    def arrays(self) -> Iterator[ArrayNode]:
+        for part in self.parts:
+            yield from part.arrays()
 
     def takes(self, value: Any) -> bool:
         """Whether this plain data may take its place: JAX's transformations turn Python numbers into scalar arrays."""
@@ -81,49 +108,99 @@ class Node:
         return plain
 
 
+class GroupNode(Node):
+    """For a save: any nodes, or none."""
+
+    def __init__(self, name: str, parts: Sequence[Node] = ()) -> None:
+        self.name = name
+        self.parts = parts
+
+
 class ArrayNode(Node):
     """One tensor, which is restored in place."""
 
-    def __init__(self, name: str, array: Any, make_tensor: TensorMaker) -> None:
+    marks: tuple[Mark, ...] = ()
+    tie: Tie | None = None
+    """If a restore fills the same memory through another entry."""
+    may_be_replaced = False
+    note: Any = None
+    """For the structure's `leaves`, if a restore may have to make it."""
+
+    def __init__(self, name: str, array: Any, place: TensorMaker | None = None) -> None:
         self.name = name
         self.array = array
-        self.make_tensor = make_tensor
-        self.marks: tuple[Mark, ...] = ()
+        self._place = place
 
-    def save(self, entries: Entries) -> None:
-        self.add(entries, self.make_tensor)
-
-    def request(self, entries: Entries, stored: Stored) -> None:
-        self.add(entries, self.make_tensor)
-
-    def finish(self, outcome: Outcome) -> Any:
+    def local(self) -> Any:
+        """What this process holds of it."""
         return self.array
 
-    def add(self, entries: Entries, make_tensor: TensorMaker) -> None:
+    def tensor(self, local: Any, entries: Entries) -> _core.Tensor:
+        return self._place(local, entries.mesh) if self._place else whole_tensor(local)
+
+    def memory(self) -> Hashable | None:
+        return memory_of(self.local())
+
+    def survey(self, answers: Answers) -> None:
+        answers.offer_anchor((bool(self.marks), self.name))
+        if self.note is not None and answers.saving:
+            answers.add("leaves", self.name, self.note)
+
+    def save(self, entries: Entries) -> None:
+        try:
+            self.add(entries, self.tensor(self.local(), entries))
+        except Exception as raised:  # `concerning` would take as long as all the rest
+            raise_concerning(self.name, raised)
+
+    def request(self, entries: Entries, stored: Stored) -> None:
         with concerning(self.name):
-            tensor = make_tensor(entries.mesh)
-            for mark in self.marks:
-                tensor = mark(tensor)
-            entries.native.add_tensor(self.name, tensor)
+            local = self.tie.target(self.local()) if self.tie else self.local()
+            if local is not None:
+                self.add(entries, self.tensor(local, entries))
+
+    def finish(self, outcome: Outcome) -> Any:
+        if self.tie is None or self.name not in outcome.filled or self.tie.agrees_with(self.local()):
+            return self.array
+        if self.may_be_replaced:
+            return self.tie.own_array(self.array)
+        outcome.warnings.append(self.tie.warning(self.name))
+        return self.array
+
+    def is_fixed(self) -> bool:
+        return not self.may_be_replaced
+
+    def fits(self, stored: Stored) -> bool:
+        info = stored.tensors.get(self.name)
+        if info is None or stored.adapted:
+            return stored.adapted and (info is not None or stored.has_custom_adapters)
+        array = self.array if hasattr(self.array, "dtype") else np.asarray(self.array)
+        has_dtype = stored.casts or dtype_name(array.dtype) in (info.dtype_name, info.original_dtype_name)
+        is_writable = not isinstance(array, np.ndarray) or array.flags.writeable
+        return has_dtype and is_writable and tuple(array.shape) == info.shape
+
+    def arrays(self) -> Iterator[ArrayNode]:
+        yield self
+
+    def add(self, entries: Entries, tensor: _core.Tensor) -> None:
+        for mark in self.marks:
+            tensor = mark(tensor)
+        if self.name == entries.anchor:
+            tensor = tensor.annotated(STRUCTURE, entries.structure)
+        entries.native.add_tensor(self.name, tensor)
 
 
 class MarkedNode(Node):
     """A `Tensor`, around the node of its data."""
 
-    def __init__(self, tensor: Tensor, inner: ArrayNode) -> None:
+    def __init__(self, tensor: Tensor, inner: Node) -> None:
         self.name = inner.name
+        self.parts = [inner]
         self._tensor = tensor
-        self._inner = inner
-        inner.marks += tensor._marks
-
-    def save(self, entries: Entries) -> None:
-        self._inner.save(entries)
-
-    def request(self, entries: Entries, stored: Stored) -> None:
-        self._inner.request(entries, stored)
+        for array in inner.arrays():
+            array.marks += tensor._marks
 
     def finish(self, outcome: Outcome) -> Any:
-        data = self._inner.finish(outcome)
+        data = self.parts[0].finish(outcome)
         tensor = self._tensor if data is self._tensor.data else copy.copy(self._tensor)
         tensor.data = data
         return tensor
@@ -132,24 +209,19 @@ class MarkedNode(Node):
 class ValueNode(Node):
     """Plain data. A container of it is one value, so that its structure comes from the checkpoint."""
 
-    def __init__(self, name: str, value: Any) -> None:
+    def __init__(self, name: str, value: Any, has_code: bool = False) -> None:
         self.name = name
         self._value = value
-        self._by_key: Node | None = None
+        self._has_code = has_code
         self._scalar: NDArray[Any] | None = None
         self._stored_weak = False
 
     def save(self, entries: Entries) -> None:
         with concerning(self.name):
-            entries.native.add_value(self.name, pack(self._value, self.name))
+            entries.native.add_value(self.name, pack(self._value, self.name, has_code=self._has_code))
 
     def request(self, entries: Entries, stored: Stored) -> None:
-        # The items are stored one by one if C++ saved them, or if they stood beside arrays.
-        if self.name not in stored.values and stored.names.any_under(self.name) and (branch := branch_of(self._value)):
-            children = [ValueNode(child_name(self.name, k), v) for k, v in zip(*branch[:2], strict=True)]
-            self._by_key = BranchNode(self.name, branch, children)
-            self._by_key.request(entries, stored)
-        elif isinstance(self._value, NUMBERS) and self._is_scalar_in(stored):
+        if isinstance(self._value, NUMBERS) and self._is_scalar_in(stored):
             self._stored_weak = WEAK_TYPE in stored.tensors[self.name].annotations
             with concerning(self.name):
                 self._scalar = np.empty((), numpy_dtype(stored.tensors[self.name].original_dtype_name))
@@ -158,14 +230,15 @@ class ValueNode(Node):
             entries.native.add_value(self.name, None)
 
     def finish(self, outcome: Outcome) -> Any:
-        if self._by_key:
-            return self._by_key.finish(outcome)
         if self.name not in outcome.filled:
             return self._value
         if self._scalar is not None:
             return self._scalar.item() if self._stored_weak else self._scalar[()]  # the latter keeps its dtype
         with concerning(self.name):
             return outcome.unpacker.unpack(outcome.native.value(self.name), self._value)
+
+    def fits(self, stored: Stored) -> bool:
+        return self.name in stored.values
 
     def takes(self, value: Any) -> bool:
         return True
@@ -174,42 +247,41 @@ class ValueNode(Node):
         return self.name in stored.tensors and not stored.tensors[self.name].shape
 
 
-class BranchNode(Node):
-    def __init__(self, name: str, branch: Branch, children: Iterable[Node]) -> None:
-        self.name = name
-        self._branch = branch
-        self._children = list(children)
-        self._plain: Node | None = None
+class SharedDictNode(ValueNode):
+    """A dict of plain data that several ranks save: as one value if they have the same keys, and else by key."""
+
+    def __init__(self, name: str, value: dict[Any, Any], has_code: bool, by_key: Callable[[], Node]) -> None:
+        super().__init__(name, value, has_code)
+        self._by_key = by_key
+
+    def survey(self, answers: Answers) -> None:
+        if self.name not in answers.split:
+            answers.add("plain", self.name, digest(ascii(_keys_within(self._value)).encode()))
+            return
+        self.parts = self.parts or [self._by_key()]
+        answers.add("split", self.name, None)
+        super().survey(answers)
 
     def save(self, entries: Entries) -> None:
-        for child in self._children:
-            child.save(entries)
+        (Node.save if self.parts else ValueNode.save)(self, entries)
 
-    def request(self, entries: Entries, stored: Stored) -> None:
-        self._plain = self.request_as_plain(self._copy, entries, stored)
-        if self._plain:
-            return
-        if self.name in stored.values and stored.names.any_under(self.name):
-            entries.native.add_value(self.name, None)  # the container was empty on some rank, and that is no loss
-        for child in self._children:
-            child.request(entries, stored)
+
+def _keys_within(plain: dict[Any, Any]) -> list[Any]:
+    return [(key, _keys_within(item)) if isinstance(item, dict) else key for key, item in plain.items()]
+
+
+class CodeNode(Node):
+    """A function among an object's fields. Nothing is stored, and it stays as it is."""
+
+    def __init__(self, name: str, code: Any) -> None:
+        self.name = name
+        self._code = code
 
     def finish(self, outcome: Outcome) -> Any:
-        if self._plain:
-            return self._plain.finish(outcome)
-        children = [child.finish(outcome) for child in self._children]
-        with concerning(self.name):
-            return self._branch.rebuild(children, outcome.in_place)
+        return self._code
 
-    def takes(self, value: Any) -> bool:
-        stored = branch_of(value)
-        if not self._children or stored is None or set(stored.keys) != set(self._branch.keys):
-            return False
-        by_key = dict(zip(stored.keys, stored.children, strict=True))
-        return all(child.takes(by_key[key]) for key, child in zip(self._branch.keys, self._children, strict=True))
-
-    def _copy(self) -> Any:
-        return self._branch.rebuild(list(self._branch.children), False)
+    def is_fixed(self) -> bool:
+        return True
 
 
 class StatefulNode(Node):
@@ -217,49 +289,13 @@ class StatefulNode(Node):
 
     def __init__(self, obj: Any, access: Accessor, state: Node) -> None:
         self.name = state.name
+        self.parts = [state]
         self._obj = obj
         self._access = access
-        self._state = state
-
-    def save(self, entries: Entries) -> None:
-        self._state.save(entries)
-
-    def request(self, entries: Entries, stored: Stored) -> None:
-        self._state.request(entries, stored)
 
     def finish(self, outcome: Outcome) -> Any:
         if outcome.touched(self.name):
-            state = self._state.finish(outcome.detached())
+            state = self.parts[0].finish(outcome.detached())
             with concerning(self.name):
                 self._access.set(state)
         return self._obj
-
-
-class BlobNode(Node):
-    """A `PerRank` or a `Feed`, whose value is stored as one string of bytes."""
-
-    def __init__(self, name: str, holder: PerRank[Any] | Feed[Any]) -> None:
-        self.name = name
-        self._holder = holder
-        self._feed = operator.index(holder.id) if isinstance(holder, Feed) else None
-
-    def save(self, entries: Entries) -> None:
-        with concerning(self.name):
-            entries.native.add_bytes(self.name, self._feed, _core.encode_value(pack(self._holder.value, self.name)))
-
-    def request(self, entries: Entries, stored: Stored) -> None:
-        with concerning(self.name):
-            entries.native.add_bytes(self.name, self._feed, b"")
-
-    def finish(self, outcome: Outcome) -> Any:
-        holder = self._holder
-        restored = outcome.native.restored_bytes(self.name, self._feed)
-        with concerning(self.name):
-            if isinstance(restored, bytes):
-                # The holder is how the caller finds the value again, wherever the holder stands.
-                holder.value = Unpacker(in_place=True).unpack(unpack_bytes(restored), holder.value)
-            elif restored is not None and isinstance(holder, PerRank):
-                holder.by_rank = {rank: Unpacker(False).unpack(unpack_bytes(data)) for rank, data in restored.items()}
-                if hasattr(holder.value, "set_states"):
-                    holder.value.set_states(holder.by_rank)
-        return holder

@@ -2,34 +2,36 @@
 
 from __future__ import annotations
 
-import hashlib
+from collections.abc import Callable, Hashable, Iterable, MutableMapping
 from typing import Any
 
-from .. import _core
+from .. import _core, _log
 from .._custom_adapters import native_adapter
 from .._errors import Error
 from .._mesh import Mesh
-from .._objects.containers import accessor_of, branch_of
+from .._objects.containers import accessor_of, registered_branch
 from .._objects.values import Unpacker
 from .._options import RestoreOptions
 from .._reader import Reader
-from .nodes import Entries, Outcome
+from .nodes import ArrayNode, Entries, Node, Outcome
 from .parser import Parser
+from .remembered import Memory
 from .stored import Names, Stored
+from .survey import Answers, Survey
+from .ties import Tie
 
 
 class Walk:
     """One pass over a state: `for_save`, or `for_restore` and then `finish`."""
 
-    def __init__(self, mesh: Mesh, action: str, state: Any) -> None:
-        """Local."""
-        mesh._require_one_job()
+    _parser: Parser
+    _root: Node
+
+    def __init__(self, mesh: Mesh, action: str, saving: bool) -> None:
         self._mesh = mesh
         self._action = action
-        parser = Parser()
-        self._root = parser.parse(evaluated(state))
-        self._immutable = parser.immutable
-        self._entries = Entries(mesh, _core.State(mesh._native), parser.arrays)
+        self._entries = Entries(mesh, _core.State(mesh._native), saving)
+        self._unstored_ties: dict[str, str] = {}
 
     @property
     def native(self) -> _core.State:
@@ -37,53 +39,106 @@ class Walk:
         return self._entries.native
 
     @staticmethod
-    def for_save(mesh: Mesh, action: str, state: Any) -> Walk:
+    def for_save(mesh: Mesh, action: str, state: Any, memory: Memory | None = None) -> Walk:
         """Collective."""
+        if memory:
+            memory.begin_save()
+        walk = Walk(mesh, action, saving=True)
+        split: set[str] = set()
+        survey = walk._survey(split, lambda: walk._parse(state, None, memory))
+        while not survey.to_split <= split:
+            split |= survey.to_split
+            survey = walk._survey(split)
 
-        def collect() -> Walk:
-            walk = Walk(mesh, action, state)
+        def add_entries() -> None:
+            if survey.encoded_structure:
+                walk._entries.anchor, walk._entries.structure = survey.anchor, survey.encoded_structure
             walk._root.save(walk._entries)
-            return walk
 
-        return mesh.together(action, collect)._with_positions_checked()
+        mesh.together(action, add_entries)
+        return walk
 
     @staticmethod
-    def for_restore(mesh: Mesh, action: str, state: Any, reader: Reader, options: RestoreOptions) -> Walk:
-        """Collective."""
+    def for_restore(
+        mesh: Mesh, action: str, state: Any, reader: Reader, options: RestoreOptions, wrappers: Iterable[str] = ()
+    ) -> Walk:
+        """Collective. `wrappers` are more parts of dotted keys that do not matter."""
+        walk = Walk(mesh, action, saving=False)
+        survey = walk._survey(set(), lambda: walk._parse(state, Stored(mesh, reader, options, wrappers)))
 
-        def collect() -> Walk:
-            walk = Walk(mesh, action, state)
-            walk._root.request(walk._entries, Stored(reader, options))
-            return walk
+        def add_entries() -> None:
+            stored = walk._parser.stored
+            assert stored is not None
+            stored.held_by_all = survey.held_by_all
+            walk._find_ties(stored)
+            walk._root.request(walk._entries, stored)
 
-        return mesh.together(action, collect)._with_positions_checked()
+        mesh.together(action, add_entries)
+        return walk
 
     def finish(self, report: dict[str, Any], in_place: bool = True) -> Any:
-        """Collective. Hands the restored values to the state, and returns it."""
-        in_place = in_place and not self._immutable
-        outcome = Outcome(self.native, Names(report["restored"] + report["adapted"]), in_place, Unpacker(in_place))
-        return self._mesh.together(self._action, lambda: self._root.finish(outcome))
+        """Collective. Hands the restored values to the state, and returns it. Completes `report`."""
+        filled = {*report["restored"], *report["adapted"]}
+        tied = [name for name, leader in self._unstored_ties.items() if leader in filled]
+        report["restored"] = sorted(report["restored"] + tied)
+        in_place = in_place and not self._parser.immutable
+        outcome = Outcome(self.native, Names([*filled, *tied]), in_place, Unpacker(in_place))
+        buffers = {name: it for name, it in self._parser.unsaved_buffers.items() if outcome.touched(it[0])}
+        report["unsaved_buffers"] = sorted(buffers)
+        if on_meta := sorted(name for name, (_, has_memory) in buffers.items() if not has_memory):
+            outcome.warnings.append(
+                f"no checkpoint has these buffers, and they are still on meta: {', '.join(on_meta)}"
+            )
+        tree = self._mesh.together(self._action, lambda: self._root.finish(outcome))
+        by_rank = self._mesh._all_gather(_core.encode_value(outcome.warnings))
+        for warning in dict.fromkeys(it for each in by_rank for it in _core.decode_value(each)):
+            if self._mesh.rank == 0:
+                _log.emit("warning", warning, {})
+        return tree
 
-    def _with_positions_checked(self) -> Walk:
-        if self._mesh.size == 1:
-            return self
-        try:
-            self._mesh.barrier(hashlib.sha256(ascii(self._entries.positional).encode()).hexdigest())
-        except Error as error:
-            if error.code != "invalid_argument":
-                raise
+    def _parse(self, state: Any, stored: Stored | None, memory: Memory | None = None) -> None:
+        self._mesh._require_one_job()
+        self._parser = Parser(self._mesh.size, stored, memory)
+        self._root = self._parser.parse(evaluated(state))
+
+    def _survey(self, split: set[str], first: Callable[[], None] = lambda: None) -> Survey:
+        def answer() -> dict[str, bytes]:
+            first()
+            answers = Answers(self._entries.saving, self._mesh, split)
+            self._root.survey(answers)
+            return answers.encoded()
+
+        survey = Survey.of(self._mesh, self._mesh.together(self._action, answer))
+        if not survey.positions_agree:
             raise Error(
                 "invalid_argument",
                 "optimizer state is keyed by integers, and the ranks hold different parameters, so one key would stand "
                 "for several. Put the optimizer itself in the state, beside its model: it is then stored by name",
                 action=self._action,
-            ) from None
-        return self
+            )
+        return survey
+
+    def _find_ties(self, stored: Stored) -> None:
+        """Of the entries that share their memory, the first that is stored fills it."""
+        by_memory: dict[Hashable, list[ArrayNode]] = {}
+        for node in self._root.arrays():
+            if (memory := node.memory()) is not None:
+                by_memory.setdefault(memory, []).append(node)
+        for tied in (nodes for nodes in by_memory.values() if len(nodes) > 1):
+            wanted = [node for node in tied if stored.wanted(node.name)]
+            leader = next((node.name for node in wanted if node.name in stored.tensors), None)
+            for node in wanted if leader else ():
+                is_stored = node.name in stored.names
+                if leader and node.name != leader and (is_stored or not stored.has_custom_adapters):
+                    node.tie = Tie(leader, is_stored)
+                    self._unstored_ties |= {} if is_stored else {node.name: leader}
 
 
 def evaluated(state: Any) -> Any:
     """A function that makes the state is called. A model, though it can be called, is a state already."""
-    return state() if callable(state) and not accessor_of(state) and not branch_of(state) else state
+    if not callable(state) or isinstance(state, MutableMapping | list | tuple):
+        return state
+    return state if accessor_of(state) or registered_branch(state) else state()
 
 
 def native_restore_options(options: RestoreOptions) -> _core.RestoreOptions:

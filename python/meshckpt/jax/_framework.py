@@ -9,21 +9,31 @@ import numpy as np
 from .. import _core
 from .._errors import Error
 from .._frameworks import Branch, Framework, HostArray
+from .._objects.arrays import numpy_dtype
 from .._objects.containers import accessor_of
 from .._state.nodes import Node
-from .._state.parser import NodeMaker, Parser
+from .._state.parser import NodeMaker, Parser, Region
+from .._state.stored import Stored
 from . import _keys
 from ._shards import JaxArrayNode, borrow_shard
 
 
 class Jax(Framework, NodeMaker):
-    def node(self, obj: Any, name: str, parser: Parser) -> Node | None:
+    name = "jax"
+
+    def node(self, obj: Any, name: str, region: Region, parser: Parser) -> Node | None:
         if _is_jax_array(obj) or type(obj) is jax.ShapeDtypeStruct:
             parser.immutable = True
-            return JaxArrayNode(parser.leaf_name(name), obj)
+            return JaxArrayNode(parser.leaf_name(name), obj, region.is_open)
         if isinstance(obj, dict | list | tuple | deque) or (branch := self.branch(obj)) is None or accessor_of(obj):
             return None
-        return parser.parse_branch(_keeping_ties(obj, branch, parser.rebuilt), name)
+        return parser.parse_branch(obj, _keeping_ties(obj, branch, parser.rebuilt), name, region)
+
+    def blank(self, note: Any, name: str, like: Any, region: Region, stored: Stored) -> Any:
+        info = stored.tensors[name]
+        data = jax.ShapeDtypeStruct(info.shape, numpy_dtype(info.original_dtype_name))
+        generator = info.annotations.get(_keys.NOTE)
+        return jax.eval_shape(lambda it: jax.random.wrap_key_data(it, impl=generator), data) if generator else data
 
     def branch(self, obj: Any) -> Branch | None:
         """Any registered pytree node, one level at a time."""
@@ -31,7 +41,7 @@ class Jax(Framework, NodeMaker):
             return None
         children, structure = jax.tree_util.tree_flatten_with_path(obj, is_leaf=lambda it: it is not obj)
         keys = [_key_of(path[0]) for path, _ in children]
-        return Branch(keys, [child for _, child in children], lambda new, in_place: structure.unflatten(new))
+        return Branch(keys, [child for _, child in children], lambda new, in_place: structure.unflatten(new), True)
 
     def borrow(self, array: Any, dtype: str | None) -> _core.Borrowed | None:
         return borrow_shard(_local(array), dtype) if _is_jax_array(array) else None
@@ -51,6 +61,17 @@ class Jax(Framework, NodeMaker):
             array = jax.random.wrap_key_data(array, impl=stored.detail)
         placed = _is_jax_array(like) and like.committed and like.shape == array.shape
         return jax.device_put(array, like.sharding) if placed else array
+
+    def setting_of(self, obj: Any) -> tuple[str, str] | None:
+        if isinstance(obj, jax.Device):
+            return "device", f"{obj.platform}:{obj.id}"
+        return ("type", np.dtype(obj).name) if isinstance(obj, type(jax.numpy.float32)) else None
+
+    def setting(self, what: str, name: str) -> Any:
+        if what == "type":
+            return getattr(jax.numpy, numpy_dtype(name).name)
+        platform, _, number = name.partition(":")
+        return {device.id: device for device in jax.devices(platform)}[int(number)]
 
     def process_count(self) -> tuple[str, int, str] | None:
         if not jax.distributed.is_initialized():  # asking for the count would start JAX's backends

@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 from .. import _core
 from .._errors import Error, concerning
 from .._geometry import Box
-from .._mesh import Mesh
 from .._objects.arrays import borrow_exported, borrow_numpy, from_raw_bytes
 from .._state.nodes import NUMBERS, WEAK_TYPE, ArrayNode, Entries, Node, Outcome
 from .._state.stored import Stored
 from . import _keys
 
+_NOT_EXPORTED = ("int4", "uint4", "float4_e2m1fn")
+"""On a device, two of these share a byte."""
 _ALIGNMENT = 64
 """JAX's CPU devices take memory that is aligned like this without a copy."""
 
@@ -29,14 +30,22 @@ def borrow_shard(shard: Any, dtype: str | None = None, on_any_gpu: bool = False)
     """The export keeps the buffer from being donated or freed. What the engine cannot read goes through host memory."""
     device = next(iter(shard.devices()))
     on_cuda = device.platform == "gpu" and "cuda" in device.client.platform_version.lower()
-    if on_cuda and (on_any_gpu or jax.local_device_count() == 1) and shard.sharding.memory_kind == "device":
+    has_export = shard.dtype.name not in _NOT_EXPORTED
+    if (
+        on_cuda
+        and has_export
+        and (on_any_gpu or jax.local_device_count() == 1)
+        and shard.sharding.memory_kind == "device"
+    ):
         return borrow_exported(shard.block_until_ready(), dtype, writable=False)
     return borrow_numpy(np.asarray(shard), dtype, writable=False)
 
 
 class JaxArrayNode(ArrayNode):
-    def __init__(self, name: str, array: Any) -> None:
-        super().__init__(name, array, self._held)
+    def __init__(self, name: str, array: Any, in_open_region: bool) -> None:
+        super().__init__(name, array)
+        if in_open_region and (array.sharding is None or array.sharding.num_devices == 1):
+            self.may_be_replaced, self.note = True, ("jax",)
         self._buffers: dict[Box, NDArray[Any]] = {}
         self._is_key = _keys.is_key(array)
         self._data = _keys.abstract_data(array) if self._is_key else array
@@ -55,7 +64,8 @@ class JaxArrayNode(ArrayNode):
         generator = info.annotations.get(_keys.NOTE) if info is not None and stored.wanted(self.name) else None
         if self._is_key and generator not in (None, wanted := str(_keys.generator_of(self.array))):
             raise Error("mismatch", f"stored keys of the generator {generator}, state has {wanted}", self.name)
-        self.add(entries, lambda _: self._new_buffers(stored.adapted))
+        with concerning(self.name):
+            self.add(entries, self._new_buffers(stored.adapted))
 
     def finish(self, outcome: Outcome) -> Any:
         if self._plain:
@@ -72,12 +82,15 @@ class JaxArrayNode(ArrayNode):
     def takes(self, value: Any) -> bool:
         return not self.array.shape and not self._is_key and isinstance(value, NUMBERS)
 
-    def _held(self, mesh: Mesh) -> _core.Tensor:
+    def fits(self, stored: Stored) -> bool:
+        return self.name in stored.tensors if self._is_key else super().fits(stored)
+
+    def tensor(self, local: Any, entries: Entries) -> _core.Tensor:
         if not isinstance(self.array, jax.Array) or isinstance(self.array, jax.core.Tracer):
             raise Error("invalid_argument", "an abstract or traced array has no data to save")
         self._sharding()  # refuses a partial sum
         shards = {box: shard for box, shard in self._shards().items() if box.size > 0}
-        on_any_gpu = next(iter(self.array.sharding.device_set)).platform == "gpu" and mesh._takes_any_gpu()
+        on_any_gpu = next(iter(self.array.sharding.device_set)).platform == "gpu" and entries.mesh._takes_any_gpu()
         tensor = self._pieces({box: borrow_shard(shard, None, on_any_gpu) for box, shard in shards.items()})
         return tensor.annotated(WEAK_TYPE, "true") if getattr(self.array, "weak_type", False) else tensor
 

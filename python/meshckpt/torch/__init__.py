@@ -13,13 +13,15 @@ from .._mesh import Mesh
 from .._options import RestoreOptions, SaveOptions
 from .._reader import PathLike
 from .._reports import RestoreReport, SaveReport
+from ._modules import Marked
+from ._pretrained import load_pretrained
 from ._process_group import init_process_group
 from ._stages import Stages
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-__all__ = ["Stages", "init_process_group", "load", "save"]
+__all__ = ["Marked", "Stages", "init_process_group", "load", "load_pretrained", "save"]
 
 
 def save(state_dict: Any, path: PathLike, *, mesh: Mesh | None = None, **options: Unpack[SaveOptions]) -> SaveReport:

@@ -5,17 +5,16 @@ torch's own `compute_local_shape_and_global_offset` gives one box, but a strided
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from .. import _core
 from .._errors import Error
-from .._objects.arrays import dtype_name
 from . import _local
 
 Rows = list[range]
@@ -31,31 +30,67 @@ class Split(NamedTuple):
     """The dimension is first cut into this many runs, and the shard is its part of each. 1 for a plain `Shard`."""
 
 
+Place = tuple[tuple[int, ...], tuple[int, ...] | None]
+"""The sizes of a device mesh, and this rank's coordinate in it, if it is in it."""
+
+
+class Cuts(NamedTuple):
+    """For each dimension of a tensor: into how many parts it is cut, and which of them this rank has."""
+
+    counts: list[int]
+    position: list[int]
+    are_equal: bool
+    """Whether all shards are single boxes of one shape."""
+
+
 def is_dtensor(obj: object) -> bool:
-    module = sys.modules.get("torch.distributed.tensor")
-    return isinstance(obj, getattr(module, "DTensor", ()))
+    return isinstance(obj, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
 
 
-def local_of(tensor: torch.Tensor) -> torch.Tensor:
-    with torch.no_grad():
-        return _local.dense(tensor.to_local() if is_dtensor(tensor) else tensor)
+def local_part(tensor: Any) -> Any:
+    return tensor._local_tensor if is_dtensor(tensor) else tensor
 
 
-def sharded_tensor(tensor: Any) -> _core.Tensor:
-    if any(placement.is_partial() for placement in tensor.placements):
-        raise Error("invalid_argument", "the DTensor is a pending partial sum: redistribute it to Shard or Replicate")
-    dtype, shape = dtype_name(tensor.dtype), tuple(tensor.shape)
-    coordinate = tensor.device_mesh.get_coordinate()
-    if coordinate is None:  # this rank is not in its mesh
-        return _core.Tensor.pieces(dtype, shape, [])
-    local = local_of(tensor)
-    splits = _splits_by_dimension(tensor, coordinate)
-    rows = [held_rows(size, cuts, held) for size, cuts, held in zip(shape, splits, local.shape, strict=True)]
-    pieces = [
-        ([start for start, _ in runs], _local.borrow(local[tuple(within for _, within in runs)]))
-        for runs in itertools.product(*(list(_with_local_slices(it)) for it in rows))
-    ]
-    return _core.Tensor.pieces(dtype, shape, pieces)
+def memory_of(tensor: Any) -> Hashable | None:
+    """Equal for a parameter and its entry in a state dict. Not the address: all empty shards have the same."""
+    local = local_part(tensor)
+    if local.is_meta or local.layout is not torch.strided or local.is_nested:
+        return None
+    if type(local) not in _local.PLAIN:
+        if torch.nn.parameter.is_lazy(local):
+            return None
+        local = _local.first_plain(local)
+    return local.untyped_storage(), local.storage_offset(), local.shape, local.stride(), local.dtype
+
+
+def place_in(mesh: Any) -> Place:
+    coordinate = mesh.get_coordinate()
+    return tuple(mesh.shape), None if coordinate is None else tuple(coordinate)
+
+
+def boxes_of(
+    shape: Sequence[int], placements: Sequence[Any], place: Place, local_shape: Sequence[int]
+) -> Iterator[tuple[list[int], list[int], list[int]]]:
+    """Each box that a shard holds: its start in the tensor, its shape, and its start in the shard."""
+    if (splits := _splits_by_dimension(len(shape), placements, place)) is None:
+        return
+    rows = [held_rows(size, cuts, held) for size, cuts, held in zip(shape, splits, local_shape, strict=True)]
+    for runs in itertools.product(*(list(_with_local_starts(it)) for it in rows)):
+        yield [run.start for run, _ in runs], [len(run) for run, _ in runs], [start for _, start in runs]
+
+
+def cuts_of(tensor: Any) -> Cuts | None:
+    """None on a rank that is not in its mesh."""
+    placements, place = (tensor.placements, place_in(tensor.device_mesh)) if is_dtensor(tensor) else ((), ((), ()))
+    if (splits := _splits_by_dimension(tensor.ndim, placements, place)) is None:
+        return None
+    counts, position, are_equal = [], [], True
+    for size, cuts in zip(tensor.shape, splits, strict=True):
+        order = _in_cutting_order(cuts)
+        counts.append(math.prod(it.parts for it in cuts))
+        position.append(functools.reduce(lambda index, it: index * it.parts + it.mine, order or cuts, 0))
+        are_equal = are_equal and order is not None and size % counts[-1] == 0
+    return Cuts(counts, position, are_equal)
 
 
 def held_rows(size: int, splits: Sequence[Split], held: int) -> Rows:
@@ -77,12 +112,17 @@ def held_rows(size: int, splits: Sequence[Split], held: int) -> Rows:
     )
 
 
-def _splits_by_dimension(tensor: Any, coordinate: Sequence[int]) -> list[list[Split]]:
-    splits: list[list[Split]] = [[] for _ in tensor.shape]
-    for axis, placement in enumerate(tensor.placements):
+def _splits_by_dimension(ndim: int, placements: Sequence[Any], place: Place) -> list[list[Split]] | None:
+    if any(placement.is_partial() for placement in placements):
+        raise Error("invalid_argument", "the DTensor is a pending partial sum: redistribute it to Shard or Replicate")
+    sizes, coordinate = place
+    if coordinate is None:
+        return None
+    splits: list[list[Split]] = [[] for _ in range(ndim)]
+    for axis, placement in enumerate(placements):
         if type(placement).__name__ in ("Shard", "_StridedShard"):
             strides = int(getattr(placement, "split_factor", 1))
-            splits[placement.dim].append(Split(tensor.device_mesh.size(axis), coordinate[axis], strides))
+            splits[placement.dim].append(Split(sizes[axis], coordinate[axis], strides))
         elif not placement.is_replicate():
             raise Error("unsupported", f"the DTensor placement {placement!r} is not known")
     return splits
@@ -119,8 +159,8 @@ def _count(rows: Rows) -> int:
     return sum(map(len, rows))
 
 
-def _with_local_slices(rows: Rows) -> Iterator[tuple[int, slice]]:
+def _with_local_starts(rows: Rows) -> Iterator[tuple[range, int]]:
     position = 0
     for run in rows:
-        yield run.start, slice(position, position + len(run))
+        yield run, position
         position += len(run)

@@ -1,5 +1,8 @@
 from __future__ import annotations
 
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -9,27 +12,51 @@ from .. import _core
 from .._errors import Error
 from .._frameworks import Branch, Framework, HostArray
 from .._objects.containers import Accessor, branch_of
-from .._state.nodes import ArrayNode, BranchNode, Node, StatefulNode
-from .._state.parser import NodeMaker, Parser
-from . import _local
-from ._dtensor import is_dtensor, sharded_tensor
-from ._optimizer import OptimizerNode, is_optimizer_state
-from ._parameters import without_wrappers
+from .._state.branches import BranchNode
+from .._state.nodes import Node, StatefulNode
+from .._state.parser import CLOSED, NodeMaker, Parser, Region
+from .._state.remembered import Forms
+from .._state.stored import Stored
+from . import _blanks, _local, _modules
+from ._dtensor import is_dtensor, memory_of
+from ._optimizer import BARE, OptimizerNode, blank_state, is_optimizer_state
+from ._slots import tensor_node
 from ._stages import Stages
+from ._tensors import EXTRA_STATE, TensorNode, are_simple, forms_of
+from ._zero import ZeroNode, is_zero
 
 
 class Torch(Framework, NodeMaker):
-    def node(self, obj: Any, name: str, parser: Parser) -> Node | None:
-        if is_dtensor(obj):
-            return ArrayNode(parser.leaf_name(name), obj, lambda _: sharded_tensor(obj))
-        if isinstance(obj, torch.nn.Module):
-            return _module_node(obj, name, parser)
+    name = "torch"
+    wrappers = ("module", "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+
+    def node(self, obj: Any, name: str, region: Region, parser: Parser) -> Node | None:
+        if not region.is_open and name.endswith(EXTRA_STATE):
+            return parser.parse(obj, name, region.opened())
+        if isinstance(obj, torch.Tensor):
+            return _tensor_node(obj, parser.leaf_name(name), region, parser)
+        if isinstance(obj, torch.nn.Module | _modules.Marked):
+            return _modules.module_node(obj, name, parser)
         if isinstance(obj, torch.optim.Optimizer):
             return _optimizer_node(obj, name, parser)
         if isinstance(obj, Stages):
             branch = Branch(range(len(obj.parts)), obj.parts, lambda children, in_place: obj)
             return BranchNode(name, branch, [parser.parse(part, name) for part in obj.parts])
-        return OptimizerNode(name, obj, None) if is_optimizer_state(obj) else None
+        if region.is_open and isinstance(obj, OrderedDict) and hasattr(obj, "_metadata") and (own := branch_of(obj)):
+            return parser.parse_branch(obj, own, name, CLOSED) if obj else None  # only a module gives such a dict
+        return OptimizerNode(name, obj, None, parser, region.is_open) if is_optimizer_state(obj) else None
+
+    def blank(self, note: Any, name: str, like: Any, region: Region, stored: Stored) -> Any:
+        return blank_state(note) if note[1] == BARE else _blanks.blank(name, note, region.parameter, stored, like)
+
+    def are_simple(self, names: Sequence[str], objects: Sequence[Any]) -> list[bool]:
+        return are_simple(names, objects)
+
+    def forms(self, arrays: Sequence[Any]) -> Forms:
+        return forms_of(arrays)
+
+    def watching(self, obj: Any, name: str, parser: Parser) -> AbstractContextManager[None]:
+        return _modules.watching(obj, name, parser)
 
     def borrow(self, array: Any, dtype: str | None) -> _core.Borrowed | None:
         return _local.borrow(_not_distributed(array), dtype) if isinstance(array, torch.Tensor) else None
@@ -39,6 +66,16 @@ class Torch(Framework, NodeMaker):
 
     def from_host(self, stored: HostArray, like: Any, in_place: bool) -> Any:
         return _local.from_host(stored, like, in_place)
+
+    def memory_of(self, array: Any) -> Hashable | None:
+        return memory_of(array) if isinstance(array, torch.Tensor) else None
+
+    def setting_of(self, obj: Any) -> tuple[str, str] | None:
+        is_setting = isinstance(obj, torch.dtype | torch.device)
+        return (type(obj).__name__, str(obj).removeprefix("torch.")) if is_setting else None
+
+    def setting(self, what: str, name: str) -> Any:
+        return torch.device(name) if what == "device" else _local.dtype_named(name)
 
     def process_count(self) -> tuple[str, int, str] | None:
         if not dist.is_available() or not dist.is_initialized():
@@ -53,24 +90,28 @@ def _not_distributed(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
-def _module_node(module: torch.nn.Module, name: str, parser: Parser) -> Node:
-    """Names leave out DistributedDataParallel and torch.compile, so that a model restores with or without them."""
-    inner = module
-    while isinstance(inner, torch.nn.parallel.DistributedDataParallel) or hasattr(inner, "_orig_mod"):
-        inner = inner._orig_mod if hasattr(inner, "_orig_mod") else inner.module
-    branch = branch_of(inner.state_dict())
-    if branch is None:
-        raise Error("invalid_argument", "the module's state_dict is not a dict")
-    return StatefulNode(
-        module, Accessor(inner.state_dict, inner.load_state_dict), parser.parse_branch(branch, name, without_wrappers)
-    )
+def _tensor_node(tensor: torch.Tensor, name: str, region: Region, parser: Parser) -> Node:
+    node = tensor_node(name, tensor)
+    if not region.is_slot:
+        parser.arrays[name] = tensor
+    if region.is_open:
+        node.is_of_module = bool(parser.module_memory) and memory_of(tensor) in parser.module_memory
+        if not node.is_of_module and (region.is_slot or type(node) is TensorNode):
+            node.note = _blanks.note_on(tensor, name, region.parameter)
+        if type(node) is TensorNode:
+            node.may_be_replaced = not node.is_of_module
+    return node
 
 
 def _optimizer_node(optimizer: torch.optim.Optimizer, name: str, parser: Parser) -> Node:
-    state = optimizer.state_dict()
+    if is_zero(optimizer):
+        return ZeroNode(name, optimizer, parser)
+    with _modules.watching(optimizer, name, parser) if parser.stored else nullcontext():
+        state = optimizer.state_dict()
     if is_optimizer_state(state):
-        return OptimizerNode(name, state, optimizer)
-    return StatefulNode(optimizer, Accessor(optimizer.state_dict, optimizer.load_state_dict), parser.parse(state, name))
+        return OptimizerNode(name, state, optimizer, parser)
+    access = Accessor(optimizer.state_dict, optimizer.load_state_dict)
+    return StatefulNode(optimizer, access, parser.parse(state, name, CLOSED.opened()))
 
 
 FRAMEWORK = Torch()

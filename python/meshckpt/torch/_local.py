@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
+from typing import Any
 
 import torch
 
@@ -11,9 +12,14 @@ from .._errors import Error
 from .._frameworks import HostArray
 from .._objects.arrays import borrow_exported, dtype_name, from_raw_bytes, raw_bytes
 
+PLAIN = (torch.Tensor, torch.nn.Parameter)
+
 
 def dense(tensor: torch.Tensor) -> torch.Tensor:
     """The ordinary tensor that has the memory of `tensor`, outside autograd."""
+    is_ordinary = type(tensor) is torch.Tensor and tensor.layout is torch.strided
+    if is_ordinary and not (tensor.requires_grad or tensor.is_meta or tensor.is_quantized or tensor.is_nested):
+        return tensor
     if type(tensor).__name__ == "AsyncCollectiveTensor":
         tensor = tensor.wait()
     if tensor.is_meta:
@@ -27,13 +33,46 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach()
 
 
-def _only_inner(wrapper: torch.Tensor) -> torch.Tensor:
-    """A subclass that only wraps a weight, as those of fp8 training do, is stored as that weight."""
+def is_composite(tensor: torch.Tensor) -> bool:
+    """Whether it is a subclass that is stored as its inner tensors. One that only wraps a weight is stored as that."""
+    if type(tensor) is torch.Tensor or not hasattr(tensor, "__tensor_flatten__") or tensor.is_nested:
+        return False
+    weight = _wrapped_weight(tensor.detach())
+    return weight is None or is_composite(weight)
+
+
+def inner_tensors(composite: Any) -> dict[str, torch.Tensor]:
+    """By the names of their attributes, which are joined by "/" where one subclass holds another."""
+    found: dict[str, torch.Tensor] = {}
+    for name in composite.__tensor_flatten__()[0]:
+        inner = getattr(composite, name)
+        is_nested = hasattr(inner, "__tensor_flatten__")
+        found |= {f"{name}/{path}": it for path, it in inner_tensors(inner).items()} if is_nested else {name: inner}
+    return found
+
+
+def first_plain(tensor: torch.Tensor) -> torch.Tensor:
+    return dense(next(iter(inner_tensors(tensor).values())) if is_composite(tensor) else tensor)
+
+
+def dtype_named(name: str) -> torch.dtype:
+    if not isinstance(dtype := vars(torch).get(name), torch.dtype):
+        raise Error("unsupported", f"PyTorch has no dtype {name}")
+    return dtype
+
+
+def _wrapped_weight(wrapper: torch.Tensor) -> torch.Tensor | None:
+    """For a subclass that holds just one tensor of its own shape and dtype, as those of fp8 training do."""
     names = wrapper.__tensor_flatten__()[0] if hasattr(wrapper, "__tensor_flatten__") else []
     inner = [getattr(wrapper, name) for name in names]
-    if len(inner) != 1 or (inner[0].shape, inner[0].dtype) != (wrapper.shape, wrapper.dtype):
-        raise Error("unsupported", f"a {type(wrapper).__name__} cannot be stored: use plain tensors or DTensors")
-    return inner[0]
+    return inner[0] if len(inner) == 1 and (inner[0].shape, inner[0].dtype) == (wrapper.shape, wrapper.dtype) else None
+
+
+def _only_inner(wrapper: torch.Tensor) -> torch.Tensor:
+    if (weight := _wrapped_weight(wrapper)) is None:
+        remedy = "put it directly in the state" if is_composite(wrapper) else "use plain tensors or DTensors"
+        raise Error("unsupported", f"a {type(wrapper).__name__} cannot be stored here: {remedy}")
+    return weight
 
 
 def borrow(tensor: torch.Tensor, dtype: str | None = None) -> _core.Borrowed:
@@ -43,7 +82,7 @@ def borrow(tensor: torch.Tensor, dtype: str | None = None) -> _core.Borrowed:
     lazy = tensor.is_conj() or tensor.is_neg()
     if lazy:  # its memory does not hold its values, so it can be saved from a copy, and not restored into
         tensor = tensor.resolve_conj().resolve_neg()
-    if own.startswith("float8"):  # older releases of torch do not export these
+    if own.startswith(("float8", "float4", "int4", "uint4")):  # not every release of torch exports these
         tensor = tensor.view(torch.uint8)
     with torch.cuda.device(tensor.device) if tensor.is_cuda else nullcontext():
         return borrow_exported(tensor, dtype or own, writable=not lazy)
@@ -51,13 +90,15 @@ def borrow(tensor: torch.Tensor, dtype: str | None = None) -> _core.Borrowed:
 
 def to_host(tensor: torch.Tensor) -> HostArray:
     tensor = dense(tensor)
+    dtype = dtype_name(tensor.dtype)
+    tensor = tensor.view(torch.uint8) if tensor.itemsize == 1 else tensor  # torch cannot copy the narrowest types
     flat = tensor.resolve_conj().resolve_neg().cpu().clone(memory_format=torch.contiguous_format).view(-1)
     data = flat.view(torch.uint8).numpy()
-    return HostArray("torch", from_raw_bytes(data, dtype_name(tensor.dtype), tensor.shape), tensor.device.type)
+    return HostArray("torch", from_raw_bytes(data, dtype, tensor.shape), tensor.device.type, dtype)
 
 
 def from_host(stored: HostArray, like: object, in_place: bool) -> torch.Tensor:
-    tensor = torch.empty(stored.array.shape, dtype=getattr(torch, stored.array.dtype.name), device="cpu")
+    tensor = torch.empty(stored.array.shape, dtype=dtype_named(stored.dtype or stored.array.dtype.name), device="cpu")
     if tensor.numel() > 0:
         tensor.view(-1).view(torch.uint8).copy_(torch.from_numpy(raw_bytes(stored.array)))
     if not isinstance(like, torch.Tensor):

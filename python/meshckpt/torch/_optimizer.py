@@ -1,25 +1,32 @@
 """Optimizer state, stored by parameter so that ranks and pipeline stages can hold any of them:
 
-NAME/state/PARAMETER/SLOT       a tensor or a value
+NAME/state/PARAMETER/SLOT       a tensor, a value, or the entries within it
 NAME/param_groups/PARAMETER     a value: the settings of its group, and the group's position
 NAME/other                      a value, if the state dict holds anything more
 """
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from .._errors import Error, concerning
-from .._objects.containers import child_name
+from .._objects.classes import class_name
+from .._objects.containers import accessor_of, child_name
 from .._objects.values import pack
 from .._reader import StoredTensor
-from .._state.nodes import Entries, Node, Outcome, ValueNode
+from .._state.nodes import Entries, GroupNode, Node, Outcome, ValueNode
+from .._state.parser import Parser
 from .._state.stored import Stored
-from ._parameters import Parameter, name_parameters
-from ._slots import describe_slot, new_slot, new_slot_like, slot_node
+from .._state.survey import Answers
+from ._parameters import Parameter, find_tensors, name_parameters
+from ._slots import describe_slot, new_slot_like, node_of, node_to_fill, node_to_save, survives_loading, with_dtypes_of
 
+BARE = "optimizer"
+"""Stands for the device in the note on a bare state dict."""
 _MEMBERS = ("params", "param_names")
 _POSITION = "param_group"
 
@@ -37,40 +44,86 @@ def is_optimizer_state(obj: Any) -> bool:
     )
 
 
-class OptimizerNode(Node):
-    """An optimizer, or a bare state dict of one."""
+def settings_of(group: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in group.items() if key not in _MEMBERS}
 
-    def __init__(self, name: str, state: dict[str, Any], optimizer: torch.optim.Optimizer | None) -> None:
+
+def blank_state(note: Any) -> dict[str, Any]:
+    """The state dict of an optimizer that an object has yet to make."""
+    return {"state": {}, "param_groups": note[2]}
+
+
+class _SlotsNode(GroupNode):
+    """The slots of all parameters. `keys` has those of each, under the name that they continue."""
+
+    def __init__(self, name: str, keys: dict[str, list[Any]], parts: Sequence[Node]) -> None:
+        super().__init__(name, parts)
+        self._keys = keys
+
+    def survey(self, answers: Answers) -> None:
+        for prefix, keys in self._keys.items():
+            if odd := [key for key in keys if not isinstance(key, str) or "/" in key]:
+                raise Error("unsupported", f'the slot {odd[0]!r} is not named by a str without "/"', prefix)
+            if answers.mesh.size > 1:
+                answers.add("slots", prefix, keys)
+        super().survey(answers)
+
+
+class OptimizerNode(Node):
+    """An optimizer, or a bare state dict of one. With `may_be_lacking`, a fresh job need not have that dict."""
+
+    def __init__(
+        self,
+        name: str,
+        state: dict[str, Any],
+        optimizer: torch.optim.Optimizer | None,
+        parser: Parser,
+        may_be_lacking: bool = False,
+    ) -> None:
         self.name = name
         self._state = state
         self._optimizer = optimizer
+        self._parser = parser
+        self._may_be_lacking = may_be_lacking
+        self._named: bool | None = None
         self._parameters: list[Parameter] = []
         self._settings: dict[int | str, Node] = {}
         self._slots: dict[int | str, dict[str, Node]] = {}
         self._other: Node | None = None
         self._empty_groups: dict[int, dict[str, Any]] = {}
 
+    def survey(self, answers: Answers) -> None:
+        if not self._name_parameters():
+            shapes = [None if it.tensor is None else tuple(it.tensor.shape) for it in self._parameters]
+            answers.positional.append(f"{self.name} {shapes} beside {sorted(self._parser.arrays)}")
+        if not answers.saving:
+            _SlotsNode(self.name, self._slot_keys(), ()).survey(answers)
+            return
+        if self._may_be_lacking:
+            members = [{key: it[key] for key in _MEMBERS if key in it} for it in self._state["param_groups"]]
+            answers.add("leaves", self.name, ("torch", BARE, members))
+        self.parts = [self._slots_to_save(answers)]
+        super().survey(answers)
+
     def save(self, entries: Entries) -> None:
-        named = self._name_parameters(entries)
+        super().save(entries)
+        names: dict[int, list[str]] = {}
         for parameter in self._parameters:
-            self._settings_node(parameter).save(entries)
-            for key, slot in self._own_slots(parameter).items():
-                name = self._slot_name(parameter, key)
-                slot_node(name, slot).save(entries)
-                if not named and entries.mesh.size > 1:
-                    entries.positional.append(f"{name} {describe_slot(slot, entries.mesh.rank, entries.mesh.size)}")
+            names.setdefault(parameter.group, []).append(self._settings_name(parameter))
+        for group, its_names in names.items():
+            with concerning(its_names[0]):
+                entries.native.add_values(its_names, pack(self._group_settings(group), its_names[0]))
         if other := self._other_state():
             ValueNode(child_name(self.name, "other"), other).save(entries)
 
     def request(self, entries: Entries, stored: Stored) -> None:
-        self._name_parameters(entries)
+        self._name_parameters()
         for parameter in self._parameters:
-            self._settings[parameter.key] = self._settings_node(parameter)
+            self._settings[parameter.key] = ValueNode(
+                self._settings_name(parameter), self._group_settings(parameter.group)
+            )
             with concerning(self._slot_name(parameter)):
-                slots = self._slots_to_fill(parameter, entries, stored)
-            self._slots[parameter.key] = {
-                key: slot_node(self._slot_name(parameter, key), it) for key, it in slots.items()
-            }
+                self._slots[parameter.key] = self._slots_to_fill(parameter, stored)
         if self._other_state() or child_name(self.name, "other") in stored.values:
             self._other = ValueNode(child_name(self.name, "other"), self._other_state())
         slot_nodes = (node for nodes in self._slots.values() for node in nodes.values())
@@ -79,7 +132,7 @@ class OptimizerNode(Node):
         self._read_groups(stored)
 
     def finish(self, outcome: Outcome) -> Any:
-        if not outcome.touched(self.name):
+        if not outcome.touched(self.name) and not self._empty_groups:
             return self._optimizer or self._state
         detached = outcome.detached()
         other = dict(self._other.finish(detached)) if self._other else {}
@@ -98,30 +151,42 @@ class OptimizerNode(Node):
             self._state.update(restored)
         return self._state if outcome.in_place else restored
 
-    def _name_parameters(self, entries: Entries) -> bool:
-        with concerning(self.name):
-            self._parameters, named = name_parameters(self.name, self._state, self._optimizer, entries.arrays)
-        if not named:
-            tensors = sorted(name for name, array in entries.arrays.items() if isinstance(array, torch.Tensor))
-            shapes = [None if it.tensor is None else tuple(it.tensor.shape) for it in self._parameters]
-            entries.positional.append(f"{self.name} {shapes} beside {tensors}")
-        return named
+    def is_fixed(self) -> bool:
+        return self._optimizer is not None
 
-    def _slot_name(self, parameter: Parameter, key: str | None = None) -> str:
-        prefix = child_name(self.name, f"state/{parameter.name}")
-        if key is not None and (not isinstance(key, str) or "/" in key):
-            raise Error("unsupported", f'the slot {key!r} is not named by a str without "/"', prefix)
-        return prefix if key is None else f"{prefix}/{key}"
+    def fits(self, stored: Stored) -> bool:
+        return not stored.is_one_value(self.name)
+
+    def takes(self, value: Any) -> bool:
+        """Within a container of plain data, one that has no slots yet is saved as plain data."""
+        return self._optimizer is None and is_optimizer_state(value)
+
+    def _name_parameters(self) -> bool:
+        """Once the whole state is parsed. False if they have only their positions."""
+        if self._named is None:
+            with concerning(self.name):
+                self._parameters, self._named = name_parameters(
+                    self.name, self._state, self._optimizer, self._parser.arrays
+                )
+                if origin := self._parser.origins.get(id(self._state)):
+                    find_tensors(self._parameters, origin[1])
+            if stored := self._parser.stored:
+                names = stored.without_regard_to_wrappers([self._settings_name(it) for it in self._parameters])
+                for parameter, name in zip(self._parameters, names, strict=True):
+                    parameter.name = name.removeprefix(child_name(self.name, "param_groups/"))
+        return self._named
+
+    def _settings_name(self, parameter: Parameter) -> str:
+        return child_name(self.name, f"param_groups/{parameter.name}")
+
+    def _slot_name(self, parameter: Parameter) -> str:
+        return child_name(self.name, f"state/{parameter.name}")
 
     def _own_slots(self, parameter: Parameter) -> dict[str, Any]:
         return self._state["state"].get(parameter.key, {})
 
-    def _settings_node(self, parameter: Parameter) -> Node:
-        group = self._state["param_groups"][parameter.group]
-        settings = {key: value for key, value in group.items() if key not in _MEMBERS}
-        return ValueNode(
-            child_name(self.name, f"param_groups/{parameter.name}"), {**settings, _POSITION: parameter.group}
-        )
+    def _group_settings(self, group: int) -> dict[str, Any]:
+        return {**settings_of(self._state["param_groups"][group]), _POSITION: group}
 
     def _other_state(self) -> dict[str, Any]:
         keys = {parameter.key for parameter in self._parameters}
@@ -129,24 +194,43 @@ class OptimizerNode(Node):
         shared = {key: value for key, value in self._state["state"].items() if key not in keys}
         return {**other, "state": shared} if shared else other
 
-    def _slots_to_fill(self, parameter: Parameter, entries: Entries, stored: Stored) -> dict[str, Any]:
+    def _slot_keys(self) -> dict[str, list[Any]]:
+        return {self._slot_name(it): list(self._own_slots(it)) for it in self._parameters}
+
+    def _slots_to_save(self, answers: Answers) -> Node:
+        keys = self._slot_keys()
+        names = [f"{prefix}/{key}" for prefix, its_keys in keys.items() for key in its_keys]
+        slots = [slot for it in self._parameters for slot in self._own_slots(it).values()]
+        tensors = functools.cache(lambda: {self._slot_name(it): it.tensor for it in self._parameters})
+
+        def parse(slot: Any, name: str) -> Node:
+            if not isinstance(slot, torch.Tensor) and accessor_of(slot):
+                answers.add("classes", name, class_name(slot))
+            return node_to_save(name, slot, tensors().get(name.rpartition("/")[0]), self._parser)
+
+        def around(parts: list[Node]) -> Node:
+            return _SlotsNode(self.name, keys, parts)
+
+        for name, slot in zip(names, slots, strict=True) if not self._named and answers.mesh.size > 1 else ():
+            with concerning(name):
+                answers.positional.append(f"{name} {describe_slot(slot, answers.mesh.rank, answers.mesh.size)}")
+        label = keys, [getattr(it.tensor, "_spec", None) for it in self._parameters]
+        remembered = self._parser.remembering(names, slots, label, parse, around, register=False)
+        return remembered or around(list(map(parse, slots, names)))
+
+    def _slots_to_fill(self, parameter: Parameter, stored: Stored) -> dict[str, Node]:
         """Exactly the stored slots: in the optimizer's own tensors where it has them, and else in new ones."""
-        own, tensors = self._own_slots(parameter), stored.tensors
-        if self._settings[parameter.key].name not in stored.values:
-            return own or (self._slots_for_adapters(parameter, stored) if stored.adapted else {})
-        slots = {key: slot for key, slot in own.items() if not stored.wanted(self._slot_name(parameter, key))}
-        prefix = self._slot_name(parameter)
-        for name in stored.names.under(prefix):
-            key = name[len(prefix) + 1 :]
-            if "/" in key or not stored.wanted(name):
-                continue
-            if name not in tensors:
-                slots[key] = None
-            elif isinstance(own.get(key), torch.Tensor):
-                slots[key] = own[key]
-            else:
-                slots[key] = new_slot(key, tensors[name], parameter, tensors.get(parameter.entry or ""), entries)
-        return slots
+        own, prefix = self._own_slots(parameter), self._slot_name(parameter)
+        if self._settings_name(parameter) not in stored.values:
+            own = own or (self._slots_for_adapters(parameter, stored) if stored.adapted else {})
+            return {key: node_of(f"{prefix}/{key}", slot) for key, slot in own.items()}
+        nodes = {key: node_of(f"{prefix}/{key}", it) for key, it in own.items() if not stored.wanted(f"{prefix}/{key}")}
+        for key in dict.fromkeys(name[len(prefix) + 1 :].partition("/")[0] for name in stored.names.under(prefix)):
+            name = f"{prefix}/{key}"
+            is_slot = name in stored.names or name in stored.structure.shells or stored.leaf(name)
+            if is_slot and stored.supplies(name) and stored.goes_here(name, key in own, held_by_some_decides=True):
+                nodes[key] = node_to_fill(name, own.get(key), parameter, self._parser, stored)
+        return nodes
 
     def _slots_for_adapters(self, parameter: Parameter, stored: Stored) -> dict[str, Any]:
         """Only an adapter of the caller's own can supply the parameter, so it asks for the slots of the others."""
@@ -158,9 +242,9 @@ class OptimizerNode(Node):
     def _filled_slots(self, parameter: Parameter, outcome: Outcome) -> dict[str, Any]:
         own = self._own_slots(parameter)
         return {
-            key: node.finish(outcome) if node.name in outcome.filled else own[key]
+            key: node.finish(outcome) if outcome.touched(node.name) else own[key]
             for key, node in self._slots[parameter.key].items()
-            if node.name in outcome.filled or key in own
+            if outcome.touched(node.name) or key in own
         }
 
     def _read_groups(self, stored: Stored) -> None:
@@ -193,11 +277,11 @@ class OptimizerNode(Node):
         ]
 
     def _load(self, optimizer: torch.optim.Optimizer, restored: dict[str, Any]) -> None:
-        optimizer.load_state_dict(restored)
-        # It casts slots to their parameter's dtype, which would round the float32 moments of bfloat16 weights.
-        for parameter in self._parameters:
-            loaded = optimizer.state.get(parameter.tensor, {})
-            for key, slot in restored["state"].get(parameter.key, {}).items():
-                now = loaded.get(key)
-                if isinstance(slot, torch.Tensor) and isinstance(now, torch.Tensor) and now.dtype != slot.dtype:
-                    loaded[key] = slot.to(now.device)
+        slots = {it.key: restored["state"][it.key] for it in self._parameters if it.key in restored["state"]}
+        sturdy = {key: {name: it for name, it in own.items() if survives_loading(it)} for key, own in slots.items()}
+        optimizer.load_state_dict({**restored, "state": restored["state"] | sturdy})
+        for parameter in (it for it in self._parameters if it.key in slots and it.tensor in optimizer.state):
+            loaded, own = optimizer.state[parameter.tensor], slots[parameter.key]
+            if isinstance(loaded, dict):
+                withheld = {name: it for name, it in own.items() if name not in sturdy[parameter.key]}
+                loaded.update(with_dtypes_of(own, dict(loaded)) | withheld)

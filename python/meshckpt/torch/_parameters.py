@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .._objects.containers import child_name
-from ._dtensor import local_of
+from ._dtensor import memory_of
 
 _MODEL_KEY = "model/"
 """Left out of a parameter's name, which is then the one that torch's `get_optimizer_state_dict` gives it."""
@@ -43,9 +43,7 @@ def name_parameters(
     groups = state["param_groups"]
     parameters = [Parameter(key, i, str(key), None, None) for i, group in enumerate(groups) for key in group["params"]]
     if optimizer is not None:
-        tensors = [tensor for group in optimizer.param_groups for tensor in group["params"]]
-        for parameter, tensor in zip(parameters, tensors, strict=True):
-            parameter.tensor = tensor
+        find_tensors(parameters, optimizer)
         if _name_by_memory(parameters, parent, arrays):
             return parameters, True
     names = [key for group in groups for key in group.get("param_names", group["params"])]
@@ -61,23 +59,21 @@ def name_parameters(
     return parameters, all(it.entry or isinstance(it.key, str) for it in parameters)
 
 
+def find_tensors(parameters: list[Parameter], optimizer: torch.optim.Optimizer) -> None:
+    tensors = [tensor for group in optimizer.param_groups for tensor in group["params"]]
+    for parameter, tensor in zip(parameters, tensors, strict=True):
+        parameter.tensor = tensor
+
+
 def _name_by_memory(parameters: list[Parameter], parent: str, arrays: dict[str, Any]) -> bool:
     """A state dict's tensors share their memory with the parameters. Of tied weights, the first name counts."""
     entries: dict[Hashable, str] = {}
-    for entry, array in arrays.items():
-        if isinstance(array, torch.Tensor) and not array.is_meta and array.layout == torch.strided:
-            entries.setdefault(_memory_of(array), entry)
+    by_id = {id(it): entries.setdefault(memory, entry) for entry, it in arrays.items() if (memory := memory_of(it))}
     for parameter in parameters:
-        parameter.entry = entries.get(_memory_of(parameter.tensor))
+        parameter.entry = by_id.get(id(parameter.tensor)) or entries.get(memory_of(parameter.tensor))
     found = [parameter.entry for parameter in parameters if parameter.entry]
     if len(set(found)) != len(parameters):
         return False
     for parameter, entry in zip(parameters, found, strict=True):
         parameter.name = entry.removeprefix(f"{parent}/").removeprefix(_MODEL_KEY)
     return True
-
-
-def _memory_of(tensor: Any) -> Hashable:
-    """Not the address: all empty shards have the same."""
-    local = local_of(tensor)
-    return local.untyped_storage(), local.storage_offset(), tuple(tensor.shape), local.stride()

@@ -1,61 +1,112 @@
-"""The tensors that an optimizer keeps for a parameter, such as Adam's `exp_avg`."""
+"""What an optimizer keeps for a parameter, such as Adam's `exp_avg`."""
 
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
-from .._errors import Error
-from .._objects.arrays import numpy_dtype
+from .._errors import Error, concerning
 from .._reader import StoredTensor
-from .._state.nodes import ArrayNode, Entries, Node, ValueNode
-from .._tensor import whole_tensor
-from ._dtensor import is_dtensor, local_of, sharded_tensor
-from ._local import to_host
+from .._state.nodes import Node, ValueNode
+from .._state.parser import Parser, Region
+from .._state.stored import Stored
+from ._blanks import blank, needs_no_note, note_on
+from ._composite import CompositeNode
+from ._dtensor import is_dtensor, local_part
+from ._local import dtype_named, first_plain, is_composite, to_host
 from ._parameters import Parameter
+from ._tensors import DTensorNode, TensorNode
 
 _SAMPLES = 256
 
 
-def slot_node(name: str, slot: Any) -> Node:
-    if not isinstance(slot, torch.Tensor):
-        return ValueNode(name, slot)
-    return ArrayNode(name, slot, lambda _: sharded_tensor(slot) if is_dtensor(slot) else whole_tensor(slot))
+def tensor_node(name: str, tensor: Any) -> TensorNode | DTensorNode | CompositeNode:
+    is_sharded = is_dtensor(tensor)
+    if is_composite(tensor._local_tensor if is_sharded else tensor):
+        return CompositeNode(name, tensor)
+    return DTensorNode(name, tensor) if is_sharded else TensorNode(name, tensor)
 
 
-def new_slot(
-    key: str, stored: StoredTensor, parameter: Parameter, stored_parameter: StoredTensor | None, entries: Entries
-) -> torch.Tensor:
-    """Zeros for a stored slot that the optimizer does not have yet: an adapter may leave some as they are.
+def node_to_save(name: str, slot: Any, parameter: Any, parser: Parser) -> Node:
+    """A slot that is no tensor is one value, unless something in it is sharded or a subclass."""
+    if isinstance(slot, torch.Tensor):
+        node = tensor_node(name, slot)
+        if type(node) is CompositeNode or not needs_no_note(slot, parameter):
+            with concerning(name):
+                node.note = note_on(slot, name, parameter)
+        return node
+    parsed = parser.parse(slot, name, Region(is_open=True, is_slot=True, parameter=parameter))
+    return ValueNode(name, slot) if all(type(it) is TensorNode for it in parsed.arrays()) else parsed
 
-    A slot that was stored with the shape or dtype of its parameter gets the parameter's present one. So the engine
-    reports a changed model as a mismatch, or adapts and casts the slot along with it.
-    """
-    dtype = getattr(torch, numpy_dtype(stored.original_dtype_name).name)
-    tensor = parameter.tensor
-    if not stored.shape and (key == "step" or tensor is None or tensor.ndim > 0):
-        return torch.zeros((), dtype=dtype, device="cpu")  # load_state_dict moves it where the optimizer wants it
-    if tensor is None:
-        if any(map(is_dtensor, entries.arrays.values())):
-            raise Error(
-                "invalid_argument",
-                "a bare state dict does not say how its slots are sharded: put the optimizer itself in the state",
-            )
-        return torch.zeros(stored.shape, dtype=dtype, device="cpu")
-    if stored_parameter is not None and stored_parameter.original_dtype_name == stored.original_dtype_name:
-        dtype = tensor.dtype
-    if stored.shape == tuple(tensor.shape) or (stored_parameter is not None and stored_parameter.shape == stored.shape):
-        return torch.zeros_like(tensor.detach(), dtype=dtype)
-    return tensor.detach().new_zeros(stored.shape, dtype=dtype)
+
+def node_of(name: str, slot: Any) -> Node:
+    return tensor_node(name, slot) if isinstance(slot, torch.Tensor) else ValueNode(name, slot)
+
+
+def node_to_fill(name: str, own: Any, parameter: Parameter, parser: Parser, stored: Stored) -> Node:
+    """For a stored slot. `own` is what the optimizer has in its place, or None."""
+    note, tensor = stored.leaf(name), parameter.tensor
+    if own is None and name in stored.structure.classes:
+        cause = (
+            f"it is a {stored.structure.classes[name]}, which only the optimizer can make: let it take one step first"
+        )
+        raise Error("mismatch", cause, name)
+    if name in stored.values:
+        return ValueNode(name, own)
+    if name not in stored.tensors and note is None:
+        return parser.parse(own, name, Region(is_open=True, is_slot=True, parameter=tensor))
+    if isinstance(own, torch.Tensor) and _is_like_stored(node := tensor_node(name, own), parameter, stored):
+        return node
+    info = stored.tensors.get(name)
+    if (
+        info is not None
+        and not info.shape
+        and note is None
+        and (name.endswith("/step") or tensor is None or tensor.ndim > 0)
+    ):
+        # load_state_dict moves it where the optimizer wants it.
+        return TensorNode(name, torch.zeros((), dtype=dtype_named(info.original_dtype_name), device="cpu"))
+    if tensor is None and any(map(is_dtensor, parser.arrays.values())):
+        cause = "a bare state dict does not say how its slots are sharded: put the optimizer itself in the state"
+        raise Error("invalid_argument", cause)
+    with concerning(name):
+        return tensor_node(name, blank(name, note, tensor, stored, own, stored.tensors.get(parameter.entry or "")))
+
+
+def _is_like_stored(node: Node, parameter: Parameter, stored: Stored) -> bool:
+    """Whether the optimizer's own tensor is to be filled. One that grows with training, as a history does, is not."""
+    if not isinstance(node, TensorNode) or node.name not in stored.tensors:
+        return isinstance(node, CompositeNode) != (node.name in stored.tensors)
+    has_its_own_shape = parameter.tensor is not None and node.array.shape != parameter.tensor.shape
+    return stored.adapted or not has_its_own_shape or node.fits(stored)
 
 
 def new_slot_like(other: StoredTensor, parameter: Parameter) -> torch.Tensor:
     """For a parameter that only an adapter can supply: a slot of the kind that `other` is for another parameter."""
     if not other.shape or parameter.tensor is None:
-        return torch.zeros(other.shape, dtype=getattr(torch, numpy_dtype(other.original_dtype_name).name), device="cpu")
+        return torch.zeros(other.shape, dtype=dtype_named(other.original_dtype_name), device="cpu")
     return torch.zeros_like(parameter.tensor.detach())
+
+
+def survives_loading(slot: Any) -> bool:
+    """`Optimizer.load_state_dict` makes each iterable anew from a generator, which ruins a str or a namedtuple."""
+    if type(slot) in (dict, list, tuple):
+        return all(map(survives_loading, slot.values() if type(slot) is dict else slot))
+    return isinstance(slot, torch.Tensor) or not isinstance(slot, Iterable)
+
+
+def with_dtypes_of(restored: Any, loaded: Any) -> Any:
+    """`load_state_dict` casts slots to their parameter's dtype, which would round the moments of bfloat16 weights."""
+    if isinstance(restored, torch.Tensor) and isinstance(loaded, torch.Tensor):
+        return loaded if loaded.dtype == restored.dtype else restored.to(loaded.device)
+    if type(restored) is dict and type(loaded) is dict:
+        return {key: with_dtypes_of(restored.get(key), it) for key, it in loaded.items()}
+    if type(restored) in (list, tuple) and type(loaded) is type(restored) and len(loaded) == len(restored):
+        return type(loaded)(map(with_dtypes_of, restored, loaded))
+    return loaded
 
 
 def describe_slot(slot: Any, rank: int, ranks: int) -> str:
@@ -64,7 +115,7 @@ def describe_slot(slot: Any, rank: int, ranks: int) -> str:
         return ""
     if is_dtensor(slot):
         return str(slot.shape) if slot.device_mesh.size() >= ranks else f"part of the job, on rank {rank}"
-    local = local_of(slot)
+    local = first_plain(local_part(slot))
     positions = torch.arange(0, local.numel(), max(1, local.numel() // _SAMPLES), device=local.device)
     sample = local[torch.unravel_index(positions, local.shape)] if local.numel() > _SAMPLES else local
     return f"{slot.shape} {hashlib.sha256(to_host(sample).array.tobytes()).hexdigest()}"

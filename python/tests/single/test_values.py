@@ -1,4 +1,3 @@
-import enum
 import math
 import random
 import struct
@@ -115,7 +114,7 @@ def test_an_object_whose_entries_are_not_restored_is_left_alone(tmp_path):
     assert (state["step"], state["lr"], report.kept) == (1, 0.5, ["lr", "new", "own"])
 
 
-@pytest.mark.parametrize("bad", [object(), print, enum.IntEnum("Mode", "a").a, np.array(["text"]), {object(): 1}])
+@pytest.mark.parametrize("bad", [object(), print, iter([]), np.array(["text"]), {object(): 1}])
 @pytest.mark.parametrize("wrap", [lambda it: it, PerRank], ids=["shared", "per rank"])
 def test_what_cannot_be_stored_is_named_by_its_path(tmp_path, bad, wrap):
     with pytest.raises(meshckpt.Error) as caught:
