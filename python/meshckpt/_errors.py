@@ -92,7 +92,9 @@ def to_native(raised: BaseException) -> tuple[str, str, str]:
 
 def from_native(code: ErrorCode, cause: str, subject: str, rank: int, action: str) -> BaseException:
     """Called by the extension for the exception to raise. Ctrl-C and `sys.exit` come back as themselves."""
-    error = Error(code, in_pythons_words(cause), subject, None if rank < 0 else rank, action)
+    error = Error(
+        code, cause if code == "callback" else in_pythons_words(cause), subject, None if rank < 0 else rank, action
+    )
     sent: Error | None = vars(_last_raised).pop("error", None)
     if sent is None:
         return error

@@ -67,3 +67,16 @@ class Cursor:
 
     def set_state(self, state):
         self.position = state["position"]
+
+
+class Holder:
+    """An object whose state is whatever it has been given."""
+
+    def __init__(self, state=None):
+        self.state = state
+
+    def state_dict(self):
+        return self.state
+
+    def load_state_dict(self, state):
+        self.state = state

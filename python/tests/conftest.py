@@ -82,3 +82,12 @@ def process_group(world):
     meshckpt.torch.init_process_group("gloo" if DEVICE == "cpu" else None)
     yield
     torch.distributed.destroy_process_group()
+
+
+@pytest.fixture(scope="session")
+def first(world):
+    """By their number, the mesh of the first few ranks, and None on the others."""
+    from mpi4py import MPI
+
+    comms = {count: MPI.COMM_WORLD.Split(world.rank < count) for count in range(1, world.size + 1)}
+    return {count: meshckpt.Mesh(comm=it, deadline=300) if world.rank < count else None for count, it in comms.items()}

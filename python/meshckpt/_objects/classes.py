@@ -10,9 +10,9 @@ def class_name(obj: Any) -> str:
     return f"{type(obj).__module__}:{type(obj).__qualname__}"
 
 
-def loaded_class(name: str) -> Any:
+def loaded_class(name: object) -> Any:
     """None if there is none. It reads namespaces directly, since `getattr` could run a lazy module's code."""
-    module, _, path = name.partition(":")
+    module, _, path = name.partition(":") if isinstance(name, str) else ("", "", "")
     found: Any = sys.modules.get(module)
     for part in path.split("."):
         found = getattr(found, "__dict__", {}).get(part)

@@ -6,6 +6,7 @@ import argparse
 import copy
 import dataclasses
 import enum
+import functools
 from collections import UserString, deque
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
 from types import SimpleNamespace
@@ -75,7 +76,9 @@ def is_record(of: type) -> bool:
 
 
 def is_code(obj: Any) -> bool:
-    return callable(obj) and not (accessor_of(obj) or is_array(obj) or is_leaf(obj) or branch_of(obj))
+    """A function or a class. Any other object that can be called may have a state, which must not get lost."""
+    is_function = callable(obj) and (hasattr(obj, "__name__") or isinstance(obj, functools.partial))
+    return is_function and not (accessor_of(obj) or is_array(obj) or is_leaf(obj) or branch_of(obj))
 
 
 def takes_any_keys(obj: Any) -> bool:

@@ -90,7 +90,7 @@ def pack(obj: Any, name: str, depth: int = 0, has_code: bool = False) -> Any:
             is_list = isinstance(obj, Sequence) and takes_any_keys(obj)
             contents = list(branch.children) if is_list else dict(zip(branch.keys, branch.children, strict=True))
             packed = pack(contents, name, depth + 1, has_code or branch.has_code)
-            return (TAG, "object", packed, class_name(obj)) if is_record(type(obj)) else (TAG, "object", packed)
+            return (TAG, "object", packed, class_name(obj)) if _is_own_record(obj) else (TAG, "object", packed)
         if (host := to_host(obj)) is not None:
             data = raw_bytes(host.array).tobytes()
             return (
@@ -105,6 +105,11 @@ def pack(obj: Any, name: str, depth: int = 0, has_code: bool = False) -> Any:
         if has_code and is_code(obj):
             return _CODE
         raise unstorable(obj, name)
+
+
+def _is_own_record(obj: Any) -> bool:
+    """One that a framework opens may have fields that are not stored."""
+    return is_record(type(obj)) and not registered_branch(obj)
 
 
 def _pack_items(items: Iterable[tuple[Any, Any]], name: str, depth: int, has_code: bool) -> list[Any]:
@@ -135,7 +140,7 @@ def _pack_sequence(obj: Any, items: list[Any]) -> Any:
     if isinstance(obj, deque):
         return (TAG, "deque", items, obj.maxlen)
     if hasattr(obj, "_fields"):
-        return (TAG, "namedtuple", items, type(obj).__name__, list(obj._fields))
+        return (TAG, "namedtuple", items, type(obj).__name__, list(obj._fields), class_name(obj))
     packed = items if isinstance(obj, list) else (TAG, "tuple", items) if items[:1] == [TAG] else tuple(items)
     return packed if type(obj) in (list, tuple) else (TAG, "object", packed)
 
@@ -211,7 +216,7 @@ class Unpacker:
             "set": lambda: set(inner()),
             "frozenset": lambda: frozenset(inner()),
             "deque": lambda: deque(inner(), fields[1]),
-            "namedtuple": lambda: _namedtuple(inner(), fields[1], tuple(fields[2]), template),
+            "namedtuple": lambda: _namedtuple(inner(), fields[1], tuple(fields[2]), fields[-1], template),
             "object": lambda: self._object(fields[0], fields[-1], template),
         }
         if kind in LEAF_KINDS:
@@ -228,8 +233,8 @@ class Unpacker:
         if type(value) in _SCALARS:
             is_subclass = isinstance(template, type(value)) and type(template) not in _SCALARS
             return type(template)(value) if is_subclass and not isinstance(template, enum.Enum) else value
-        of = loaded_class(stored_class) if type(stored_class) is str else None
-        if of is not None and is_record(of) and not isinstance(template, dict) and branch_of(template) is None:
+        of = loaded_class(stored_class)
+        if of is not None and is_record(of) and not _shares_a_field(template, value):
             return self._new_record(of, value)
         if isinstance(template, dict | list | tuple):
             fresh = Unpacker(in_place=False).unpack(value, template)
@@ -246,7 +251,7 @@ class Unpacker:
         if takes_any_keys(template) and isinstance(children, dict) == isinstance(template, Mapping):
             items = children if isinstance(children, dict) else dict(enumerate(children))
             return refilled(template, list(items), list(items.values()), self._may_reuse(template))
-        has_fields = isinstance(children, dict) and is_record(type(template)) and not registered_branch(template)
+        has_fields = isinstance(children, dict) and _is_own_record(template)
         if has_fields and (isinstance(template, NAMESPACES) or set(children) <= set(own)):
             return with_fields(template, children, self._may_reuse(template))  # a field that is new keeps its value
         if not isinstance(children, dict) or set(children) != set(branch.keys):
@@ -269,13 +274,20 @@ class Unpacker:
         return True
 
 
+def _shares_a_field(template: Any, fields: dict[str, Any]) -> bool:
+    branch = branch_of(template) if is_record(type(template)) else None
+    return isinstance(template, NAMESPACES) or (branch is not None and any(key in fields for key in branch.keys))
+
+
 def _numpy_array(dtype: str, shape: tuple[int, ...], data: bytes) -> Any:
     return from_raw_bytes(np.frombuffer(data, np.uint8).copy(), dtype, shape)
 
 
-def _namedtuple(items: list[Any], name: str, fields: tuple[str, ...], template: Any) -> Any:
-    same = getattr(template, "_fields", None) == fields
-    return (type(template) if same else _namedtuple_class(name, fields))._make(items)
+def _namedtuple(items: list[Any], name: str, fields: tuple[str, ...], stored_class: Any, template: Any) -> Any:
+    for of in (type(template), loaded_class(stored_class)):
+        if getattr(of, "_fields", None) == fields and issubclass(of, tuple):
+            return tuple.__new__(of, items)
+    return _namedtuple_class(name, fields)._make(items)
 
 
 def _refill(container: Any, fresh: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from .._errors import concerning
 from .._frameworks import Branch
 from .._objects.containers import branch_of, child_name, key_text, refilled, registered_branch, takes_any_keys
 from .._objects.values import pack
-from .nodes import Entries, Node, Outcome
+from .nodes import Entries, Node, Outcome, StatefulNode
 from .stored import Stored
 from .structure import shell_of
 from .survey import Answers
@@ -26,7 +27,7 @@ class BranchNode(Node):
         self._plain: Node | None = None
 
     def survey(self, answers: Answers) -> None:
-        if answers.saving and self._container is not None and not self._is_told_by_names():
+        if self._container is not None and not self._is_told_by_names():
             self._describe(answers, self._branch.keys)
         super().survey(answers)
 
@@ -50,8 +51,12 @@ class BranchNode(Node):
             return True
         if not stored.names.any_under(self.name) or stored.leaf(self.name):
             return False
-        shell = stored.structure.shell(self.name) if self.name in stored.structure.shells else self._container
-        return not takes_any_keys(self._container) or _is_by_position(shell) == _is_by_position(self._container)
+        if self.name not in stored.structure.shells:
+            return True
+        shell = stored.structure.shell(self.name)
+        if takes_any_keys(shell) and takes_any_keys(self._container):
+            return isinstance(shell, Sequence) == isinstance(self._container, Sequence)
+        return any(key_text(key) in stored.structure.keys[self.name] for key in self._branch.keys)
 
     def takes(self, value: Any) -> bool:
         stored = branch_of(value)
@@ -85,7 +90,7 @@ class OpenBranchNode(BranchNode):
     def survey(self, answers: Answers) -> None:
         keys = self._branch.keys
         if answers.saving and self._is_told_by_names():  # no restore can make a shard, so its key is of no use
-            keys = [key for key, part in zip(keys, self.parts, strict=True) if part.parts or not part.is_fixed()]
+            keys = [key for key, part in zip(keys, self.parts, strict=True) if not _is_shard(part)]
         self._describe(answers, keys)
         Node.survey(self, answers)
 
@@ -100,18 +105,25 @@ class OpenBranchNode(BranchNode):
         own = {key_text(key): (key, part) for key, part in zip(self._branch.keys, self.parts, strict=True)}
         items = {text: it for text, it in own.items() if self._stays(text, it[1], text in saved, stored)}
         # Where the checkpoint may hold more than is wanted, a dict's keys are how the caller chooses.
-        if (stored.exact or not own or _is_by_position(self._container)) and not stored.has_custom_adapters:
+        if (stored.exact or not own or isinstance(self._container, Sequence)) and not stored.has_custom_adapters:
             present = {part.name for part in self.parts}
             for text, key in saved.items():
                 name = child_name(self.name, text)
                 is_lacking = text not in own and name not in present and stored.supplies(name)
                 if is_lacking and stored.goes_here(name, held_here=False, held_by_some_decides=False):
                     items[text] = key, self._make(name)
-        order = [*(text for text in saved if text in items), *(text for text in items if text not in saved)]
-        if items.keys() == own.keys() and (order == list(own) or not items.keys() <= saved.keys()):
+        order = [text for text in saved if text in items] if items.keys() <= saved.keys() else list(items)
+        shell = stored.structure.shell(self.name)
+        is_builtin = type(self._container) in (dict, OrderedDict, list, tuple)
+        like = (
+            shell
+            if is_builtin and takes_any_keys(shell) and type(shell) is not type(self._container)
+            else self._container
+        )
+        if order == list(own) and like is self._container:
             return
         keys, self.parts = [items[text][0] for text in order], [items[text][1] for text in order]
-        self._branch = Branch(keys, [], lambda new, in_place: refilled(self._container, keys, new, in_place))
+        self._branch = Branch(keys, [], lambda new, in_place: refilled(like, keys, new, in_place))
 
     def _stays(self, text: str, part: Node, was_saved: bool, stored: Stored) -> bool:
         name = child_name(self.name, text)
@@ -123,5 +135,5 @@ class OpenBranchNode(BranchNode):
         return stored.resized and not stored.held_by_all.get(name, True)
 
 
-def _is_by_position(container: Any) -> bool:
-    return isinstance(container, Sequence) and not hasattr(container, "_fields")
+def _is_shard(node: Node) -> bool:
+    return node.is_fixed() and not isinstance(node, BranchNode | StatefulNode)

@@ -139,7 +139,8 @@ class ArrayNode(Node):
         return self._place(local, entries.mesh) if self._place else whole_tensor(local)
 
     def memory(self) -> Hashable | None:
-        return memory_of(self.local())
+        with concerning(self.name):
+            return memory_of(self.array)
 
     def survey(self, answers: Answers) -> None:
         answers.offer_anchor((bool(self.marks), self.name))

@@ -107,7 +107,7 @@ class Parser:
             if name in self.stored.structure.split and is_plain(obj):
                 region = region.opened()
             node = self._node(obj, name, region)
-            return self._fitted(node, obj, region, self.stored) if region.is_open else node
+            return self._fitted(node, obj, name, region, self.stored) if region.is_open else node
         except Exception as raised:
             raise_concerning(name, raised)
         finally:
@@ -233,9 +233,9 @@ class Parser:
             raise Error("invalid_argument", f"a Tensor is made of an array, not of a {type(tensor.data).__name__}")
         return MarkedNode(tensor, inner)
 
-    def _fitted(self, node: Node, obj: Any, region: Region, stored: Stored) -> Node:
+    def _fitted(self, node: Node, obj: Any, name: str, region: Region, stored: Stored) -> Node:
         """`node`, or if what is stored is something else, a node for that."""
-        name = node.name
+        name = name if name in stored.structure.shells else node.name  # they differ for a lone entry
         if node.fits(stored) or node.is_fixed() or not stored.supplies(name):
             return node
         if stored.is_one_value(name):

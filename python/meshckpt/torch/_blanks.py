@@ -63,13 +63,14 @@ def blank(name: str, note: Any, parameter: Any, stored: Stored, like: Any = None
         raise Error("mismatch", "it was sharded over another mesh than its parameter: let the optimizer take one step")
 
     if not is_dtensor(parameter) or sharding == _WHOLE or (sharding is None and not shape):
+        if recipe is None and parameter is not None and not is_dtensor(parameter) and parameter.shape == shape:
+            return torch.zeros_like(parameter.detach(), dtype=dtype)  # in its memory format
         zeros = torch.zeros(shape, dtype=dtype, device=device)
     else:
         placements = _placements(sharding, parameter, shape == tuple(parameter.shape))
         zeros = _sharded_zeros(shape, dtype, parameter, placements)
     if recipe is None:
-        has_its_form = parameter is not None and not is_dtensor(parameter) and parameter.shape == shape
-        return torch.zeros_like(parameter.detach(), dtype=dtype) if has_its_form else zeros  # in its memory format
+        return zeros
     cuts = cuts_of(zeros)
     local = new_composite(name, recipe, local_part(zeros).shape, cuts, device, stored) if cuts else local_part(zeros)
     if not is_dtensor(zeros):

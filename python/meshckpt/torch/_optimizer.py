@@ -168,8 +168,9 @@ class OptimizerNode(Node):
                 self._parameters, self._named = name_parameters(
                     self.name, self._state, self._optimizer, self._parser.arrays
                 )
-                if origin := self._parser.origins.get(id(self._state)):
-                    find_tensors(self._parameters, origin[1])
+                _, origin = self._parser.origins.get(id(self._state), (None, None))
+                if origin and len(self._parameters) == sum(len(it["params"]) for it in origin.param_groups):
+                    find_tensors(self._parameters, origin)
             if stored := self._parser.stored:
                 names = stored.without_regard_to_wrappers([self._settings_name(it) for it in self._parameters])
                 for parameter, name in zip(self._parameters, names, strict=True):

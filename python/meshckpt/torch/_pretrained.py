@@ -5,11 +5,14 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from .. import _engine, _log
 from .._mesh import Mesh, world_mesh
 from .._options import RestoreOptions
 from .._reader import PathLike
 from .._reports import RestoreReport
+from ._modules import Marked
 from ._stages import Stages
 
 if TYPE_CHECKING:
@@ -28,7 +31,8 @@ def load_pretrained(
     """
     mesh = mesh or world_mesh()
     parts = model.parts if isinstance(model, Stages) else [model]
-    modules = [it for part in parts for it in getattr(part, "modules", tuple)()]
+    parts = [it.module if isinstance(it, Marked) else it for it in parts]
+    modules = [it for part in parts if isinstance(part, torch.nn.Module) for it in part.modules()]
     prefixes = {it.base_model_prefix for it in modules if hasattr(it, "base_model_prefix")}
     options = {**options, "validation": options.get("validation") or "contains_state_up_to_dtype"}
     report = _engine.run_restore(path, model, mesh, options, in_place=True, wrappers=prefixes)

@@ -39,7 +39,7 @@ def node_to_save(name: str, slot: Any, parameter: Any, parser: Parser) -> Node:
                 node.note = note_on(slot, name, parameter)
         return node
     parsed = parser.parse(slot, name, Region(is_open=True, is_slot=True, parameter=parameter))
-    return ValueNode(name, slot) if all(type(it) is TensorNode for it in parsed.arrays()) else parsed
+    return parsed if any(it.is_fixed() for it in parsed.arrays()) else ValueNode(name, slot)
 
 
 def node_of(name: str, slot: Any) -> Node:

@@ -1,12 +1,15 @@
 import ast
 import importlib.resources
 import pickle
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import meshckpt
-from checks import pattern
+from checks import fails, pattern
 
 
 def test_the_stub_lists_what_the_extension_has():
@@ -47,3 +50,34 @@ def test_reading_needs_neither_mpi_nor_a_framework(tmp_path):
 def test_an_error_can_cross_to_another_process():
     error = pickle.loads(pickle.dumps(meshckpt.Error("io", "gone", "a/b", 3, "save c")))
     assert (error.code, str(error)) == ("io", "cannot save c: a/b: gone (on rank 3)")
+
+
+@pytest.mark.parametrize(("release", "is_taken"), [("6.0.999", True), ("6.0.1", False)])
+def test_a_newer_cxx_runtime_of_the_environment_is_loaded_for_what_is_imported_later(tmp_path, release, is_taken):
+    """A copy of the system's runtime is the test double for that of a conda environment."""
+    loaded = next(it for it in Path("/proc/self/maps").read_text().split() if "/libstdc++.so" in it)
+    (tmp_path / "lib").mkdir()
+    double = shutil.copy(loaded, tmp_path / "lib" / f"libstdc++.so.{release}")
+    (tmp_path / "lib" / "libstdc++.so.6").symlink_to(double)
+    program = "import sys; sys.base_prefix = sys.argv[1]; import meshckpt; print(open('/proc/self/maps').read())"
+    maps = subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True)
+    assert {it for it in maps.split() if "/libstdc++.so" in it} == {str(double) if is_taken else loaded}
+
+
+@pytest.mark.parametrize("order", ["meshckpt, torch, jax", "jax, torch, meshckpt"])
+def test_imports_work_in_either_order(tmp_path, order):
+    program = f"import {order}; meshckpt.save('c', [torch.ones(1), jax.numpy.ones(1)])"
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    assert len(meshckpt.open(tmp_path / "c")) == 2
+
+
+def test_errors_use_pythons_names(tmp_path):
+    meshckpt.save(tmp_path / "c", {"w": pattern(4)})
+    with fails("invalid_argument", 'unknown axis "model"', "mesh= was left out"):
+        meshckpt.save(tmp_path / "d", {"w": meshckpt.Tensor.sharded(pattern(4), [4], "model")})
+    with fails("mismatch", 'validation="exact_up_to_dtype"'):
+        meshckpt.restore(tmp_path / "c", {"w": pattern(4, "int8")})
+    with fails("invalid_argument", 'readers="first_group" needs'):
+        meshckpt.restore(tmp_path / "c", {"w": pattern(4)}, readers="first_group")
+    with fails("invalid_argument", "background=True"):
+        meshckpt.Checkpointer(tmp_path / "run", background=False, borrow=True)
