@@ -85,14 +85,16 @@ class Parser:
         """The tensors of the state by name, after which an optimizer's parameters are called."""
         self.immutable = False
         """Whether the state has arrays that a restore cannot fill, so that it returns a new tree."""
-        self.rebuilt: dict[int, Any] = {}
-        """By the id of an object of the state, what a restore first made of it."""
+        self.places: dict[int, tuple[Any, list[Any]]] = {}
+        """By its id, an object that may stand in several places, and its nodes."""
         self.origins: dict[int, tuple[Any, Any]] = {}
         """By its id, a state dict that was seen being made, and the object that made it."""
         self.module_memory: set[Hashable] = set()
         """That of the parameters and buffers of the modules that were found within other objects."""
         self.unsaved_buffers: dict[str, tuple[str, bool]] = {}
         """By name, each buffer that is not in its module's state: the module's name, and whether it has memory."""
+        self.known: dict[Hashable, Any] = {}
+        """What a plug-in has found out once for many objects."""
         self._ranks = ranks
         self._makers = [framework for framework in frameworks() if isinstance(framework, NodeMaker)]
         self._depth = 0

@@ -16,6 +16,7 @@ from .._state.parser import NodeMaker, Parser, Region
 from .._state.stored import Stored
 from . import _keys
 from ._shards import JaxArrayNode, borrow_shard
+from ._ties import TiedNode
 
 
 class Jax(Framework, NodeMaker):
@@ -27,7 +28,8 @@ class Jax(Framework, NodeMaker):
             return JaxArrayNode(parser.leaf_name(name), obj, region.is_open)
         if isinstance(obj, dict | list | tuple | deque) or (branch := self.branch(obj)) is None or accessor_of(obj):
             return None
-        return parser.parse_branch(obj, _keeping_ties(obj, branch, parser.rebuilt), name, region)
+        node = parser.parse_branch(obj, branch, name, region)
+        return TiedNode(node, parser.places.setdefault(id(obj), (obj, []))[1]) if parser.stored else node
 
     def blank(self, note: Any, name: str, like: Any, region: Region, stored: Stored) -> Any:
         info = stored.tensors[name]
@@ -77,25 +79,6 @@ class Jax(Framework, NodeMaker):
         if not jax.distributed.is_initialized():  # asking for the count would start JAX's backends
             return None
         return "JAX", jax.process_count(), "start all its processes with one mpirun or srun"
-
-
-def _keeping_ties(obj: Any, branch: Branch, rebuilt: dict[int, Any]) -> Branch:
-    """An object that stands in two places, as Flax's tied variables do, stays one unless what is stored differs."""
-
-    def rebuild(children: list[Any], in_place: bool) -> Any:
-        new = branch.rebuild(children, in_place)
-        _, first = rebuilt.setdefault(id(obj), (obj, new))
-        return first if first is new or _are_equal(first, new) else new
-
-    return branch._replace(rebuild=rebuild)
-
-
-def _are_equal(one: Any, other: Any) -> bool:
-    (leaves, structure), (other_leaves, other_structure) = jax.tree.flatten(one), jax.tree.flatten(other)
-    return structure == other_structure and all(
-        a is b or (type(a) is type(b) and bool((a == b).all() if hasattr(a, "shape") else a == b))
-        for a, b in zip(leaves, other_leaves, strict=True)
-    )
 
 
 def _is_jax_array(obj: Any) -> bool:

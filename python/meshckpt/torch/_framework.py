@@ -23,7 +23,7 @@ from ._optimizer import BARE, OptimizerNode, blank_state, is_optimizer_state
 from ._slots import tensor_node
 from ._stages import Stages
 from ._tensors import EXTRA_STATE, TensorNode, are_simple, forms_of
-from ._zero import ZeroNode, is_zero
+from ._zero import ZeroNode, zero_of
 
 
 class Torch(Framework, NodeMaker):
@@ -104,8 +104,8 @@ def _tensor_node(tensor: torch.Tensor, name: str, region: Region, parser: Parser
 
 
 def _optimizer_node(optimizer: torch.optim.Optimizer, name: str, parser: Parser) -> Node:
-    if is_zero(optimizer):
-        return ZeroNode(name, optimizer, parser)
+    if zero := zero_of(optimizer, parser):
+        return ZeroNode(name, optimizer, zero, parser)
     with _modules.watching(optimizer, name, parser) if parser.stored else nullcontext():
         state = optimizer.state_dict()
     if is_optimizer_state(state):

@@ -54,7 +54,8 @@ def test_on_other_ranks_it_goes_to_those_that_have_it_and_is_never_copied_to_all
         assert_same_tensors(tensors_of(job), tensors_of(owned(mesh, has_slots=1)))
 
 
-def test_zero_resumes_with_its_rates_on_any_number_of_ranks(world, first, path):
+@pytest.mark.parametrize("given", [lambda zero: zero, lambda zero: zero.optim], ids=["itself", "inner"])
+def test_zero_resumes_with_its_rates_on_any_number_of_ranks(world, first, path, given):
     def build(seed, group):
         torch.manual_seed(seed)
         model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3), nn.Linear(3, 1, bias=False))
@@ -71,12 +72,13 @@ def test_zero_resumes_with_its_rates_on_any_number_of_ranks(world, first, path):
         return {name: it.clone() for name, it in job["model"].state_dict().items()}
 
     train(unbroken := build(0, None), 4)  # the rate has just changed, and the inner optimizer does not know yet
-    meshckpt.save(path, unbroken)
+    meshckpt.save(path, {**unbroken, "optim": given(unbroken["optim"])})
     wanted = train(unbroken, 3)
     for count in (4, 3):
         group = dist.new_group(list(range(count)))
         if first[count]:
-            meshckpt.restore(path, resumed := build(1, group), mesh=first[count])
+            resumed = build(1, group)
+            meshckpt.restore(path, {**resumed, "optim": given(resumed["optim"])}, mesh=first[count])
             assert_same_tensors(train(resumed, 3), wanted)
 
 

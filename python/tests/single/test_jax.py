@@ -189,3 +189,11 @@ def test_buffers_that_are_donated_every_step_are_saved_right(tmp_path, borrow):
             _, tree = checkpointer.restore({"w": abstract(weights, sharding())}, step=step)
             for shard in step_once(tree["w"]).addressable_shards:
                 assert (np.asarray(shard.data) == step + 1).all()
+
+
+@pytest.mark.parametrize("stored", ["embed", "head"])
+def test_a_tied_node_restores_from_a_checkpoint_that_has_it_once(tmp_path, stored):
+    meshckpt.jax.save({stored: VariableDouble(jnp.arange(3.0))}, tmp_path / "c")
+    tree = meshckpt.jax.restore(tmp_path / "c", dict.fromkeys(("embed", "head"), VariableDouble(jnp.zeros(3))))
+    assert tree["embed"] is tree["head"]
+    assert tree["head"].value.tolist() == [0, 1, 2]

@@ -65,7 +65,7 @@ def test_what_a_filter_or_a_pattern_spares_stays(tmp_path):
     for option in ({"may_be_missing": ["it/new"]}, {"filter": lambda name: name != "it/new"}):
         state = Holder({"a": None, "new": np.ones(1)})
         meshckpt.restore(tmp_path / "c", {"it": state}, **option)
-        assert_same(state.state, {"a": pattern(2), "b": pattern(3), "new": np.ones(1)})
+        assert_same(state.state, {"a": pattern(2), "new": np.ones(1), "b": pattern(3)})
     state = Holder({"a": np.zeros(4, "f4")})
     meshckpt.restore(tmp_path / "c", {"it": state}, adapters=[adapters.resize("it/a"), adapters.drop("it/b")])
     assert_same(state.state, {"a": np.array([0, 1, 0, 0], "f4")})
