@@ -18,7 +18,7 @@ from . import _core
 from ._errors import Error, concerning
 from ._geometry import Box, Shape
 from ._objects.arrays import numpy_dtype, raw_bytes
-from ._objects.values import Unpacker, unpack_bytes
+from ._objects.unpacking import Unpacker, unpack_bytes
 
 PathLike = str | os.PathLike[str]
 

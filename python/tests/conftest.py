@@ -7,6 +7,7 @@ Under mpirun a rank stops at its first failure and exits without MPI_Finalize, s
 A test that cannot run on this machine skips, with the reason. Where MESHCKPT_CI is not empty, a skip is a failure.
 """
 
+import gc
 import os
 import re
 from pathlib import Path
@@ -63,6 +64,13 @@ def workspace():
 def path(request, workspace, world):
     """The same unused path on all ranks."""
     return workspace / f"{world.size}-ranks" / re.sub(r"\W+", "_", request.node.nodeid)
+
+
+@pytest.fixture
+def no_garbage_collection():
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,8 @@ from typing import Any
 from .. import _core
 from .._errors import Error, concerning
 from .._objects.containers import accessor_of
-from .._objects.values import TAG, Unpacker, pack, unpack_bytes
+from .._objects.unpacking import Unpacker, unpack_bytes
+from .._objects.values import TAG, pack
 from .._whole import Feed, PerRank
 from .._wording import FIXED_FEEDS
 from .nodes import Entries, Node, Outcome

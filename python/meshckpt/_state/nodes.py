@@ -15,7 +15,8 @@ from .._errors import concerning, raise_concerning
 from .._mesh import Mesh
 from .._objects.arrays import dtype_name, memory_of, numpy_dtype
 from .._objects.containers import Accessor
-from .._objects.values import Unpacker, pack
+from .._objects.unpacking import Unpacker
+from .._objects.values import pack
 from .._reader import STRUCTURE
 from .._tensor import Mark, Tensor, TensorMaker, whole_tensor
 from .stored import Names, Stored

@@ -14,7 +14,8 @@ from typing import Any
 
 from .. import _core
 from .._objects.containers import branch_of, is_record, registered_branch
-from .._objects.values import Unpacker, pack
+from .._objects.unpacking import Unpacker
+from .._objects.values import pack
 
 
 @dataclass

@@ -10,7 +10,7 @@ from .._custom_adapters import native_adapter
 from .._errors import Error
 from .._mesh import Mesh
 from .._objects.containers import accessor_of, registered_branch
-from .._objects.values import Unpacker
+from .._objects.unpacking import Unpacker
 from .._options import RestoreOptions
 from .._reader import Reader
 from .nodes import ArrayNode, Entries, Node, Outcome

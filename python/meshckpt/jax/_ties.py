@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import jax
@@ -18,28 +19,28 @@ class TiedNode(Node):
     likely a common starting value, as of weights and their moving average.
     """
 
-    def __init__(self, node: Node, places: list[TiedNode]) -> None:
+    def __init__(self, node: Node, places: list[weakref.ref[TiedNode]]) -> None:
         self.name = node.name
         self.parts = [node]
         self._places = places
-        self._leader: TiedNode = self
+        self._leader: TiedNode | None = None
         self._result: list[Any] = []
-        places.append(self)
+        places.append(weakref.ref(self))  # a cycle would keep the target's arrays until the next collection
 
     def request(self, entries: Entries, stored: Stored) -> None:
         is_variable = [type(it) for it in self.parts[0].parts] == [JaxArrayNode]
         is_lacking = not stored.names.reach(self.name) and stored.wanted(self.name) and not stored.has_custom_adapters
         if is_variable and is_lacking:
-            self._leader = next((it for it in self._places if stored.supplies(it.name)), self)
-        if self._leader is self:
+            self._leader = next((it for it in self._all() if stored.supplies(it.name)), None)
+        if self._leader is None:
             super().request(entries, stored)
 
     def finish(self, outcome: Outcome) -> Any:
-        if self._leader is not self:
+        if self._leader:
             return self._leader.finish(outcome)
         if not self._result:
             new = self.parts[0].finish(outcome)
-            earlier = [it._result[0] for it in self._places if it._result]
+            earlier = [it._result[0] for it in self._all() if it._result]
             self._result.append(next((it for it in earlier if _are_equal(it, new)), new))
         return self._result[0]
 
@@ -48,6 +49,9 @@ class TiedNode(Node):
 
     def takes(self, value: Any) -> bool:
         return self.parts[0].takes(value)
+
+    def _all(self) -> list[TiedNode]:
+        return [node for place in self._places if (node := place())]
 
 
 def _are_equal(one: Any, other: Any) -> bool:

@@ -18,7 +18,8 @@ from .. import _core
 from .._errors import Error, concerning
 from .._objects.arrays import dtype_name
 from .._objects.classes import class_name
-from .._objects.values import Unpacker, pack
+from .._objects.unpacking import Unpacker
+from .._objects.values import pack
 from .._state.nodes import ArrayNode, Entries, Node, Outcome
 from .._state.stored import Stored
 from .._state.survey import Answers

@@ -200,23 +200,24 @@ class OptimizerNode(Node):
 
     def _slots_to_save(self, answers: Answers) -> Node:
         keys = self._slot_keys()
+        if len(keys) < len(self._parameters):
+            raise Error("invalid_argument", "two of its parameters have the same name", self.name)
         names = [f"{prefix}/{key}" for prefix, its_keys in keys.items() for key in its_keys]
         slots = [slot for it in self._parameters for slot in self._own_slots(it).values()]
-        tensors = functools.cache(lambda: {self._slot_name(it): it.tensor for it in self._parameters})
+        tensors = dict(zip(keys, (it.tensor for it in self._parameters), strict=True))
+        parser = self._parser  # the nodes must not refer to this one: a cycle would keep the state until a collection
 
         def parse(slot: Any, name: str) -> Node:
             if not isinstance(slot, torch.Tensor) and accessor_of(slot):
                 answers.add("classes", name, class_name(slot))
-            return node_to_save(name, slot, tensors().get(name.rpartition("/")[0]), self._parser)
+            return node_to_save(name, slot, tensors.get(name.rpartition("/")[0]), parser)
 
-        def around(parts: list[Node]) -> Node:
-            return _SlotsNode(self.name, keys, parts)
-
+        around = functools.partial(_SlotsNode, self.name, keys)
         for name, slot in zip(names, slots, strict=True) if not self._named and answers.mesh.size > 1 else ():
             with concerning(name):
                 answers.positional.append(f"{name} {describe_slot(slot, answers.mesh.rank, answers.mesh.size)}")
         label = keys, [getattr(it.tensor, "_spec", None) for it in self._parameters]
-        remembered = self._parser.remembering(names, slots, label, parse, around, register=False)
+        remembered = parser.remembering(names, slots, label, parse, around, register=False)
         return remembered or around(list(map(parse, slots, names)))
 
     def _slots_to_fill(self, parameter: Parameter, stored: Stored) -> dict[str, Node]:

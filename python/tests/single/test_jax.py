@@ -1,4 +1,5 @@
 import dataclasses
+import weakref
 from collections import namedtuple
 
 import jax
@@ -197,3 +198,13 @@ def test_a_tied_node_restores_from_a_checkpoint_that_has_it_once(tmp_path, store
     tree = meshckpt.jax.restore(tmp_path / "c", dict.fromkeys(("embed", "head"), VariableDouble(jnp.zeros(3))))
     assert tree["embed"] is tree["head"]
     assert tree["head"].value.tolist() == [0, 1, 2]
+
+
+@pytest.mark.usefixtures("no_garbage_collection")
+def test_a_restore_lets_go_of_the_targets_arrays(tmp_path):
+    meshckpt.jax.save({"w": VariableDouble(jnp.ones(3))}, tmp_path / "c")
+    array = jnp.zeros(3)
+    alive = weakref.ref(array)
+    meshckpt.jax.restore(tmp_path / "c", {"w": VariableDouble(array)})
+    del array
+    assert alive() is None

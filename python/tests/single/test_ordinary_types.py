@@ -15,6 +15,7 @@ import uuid
 from collections import UserList
 
 import equinox
+import h5py
 import jax
 import jax.numpy as jnp
 import ml_dtypes
@@ -107,7 +108,7 @@ def test_a_class_that_has_changed_keeps_new_fields_and_refuses_to_lose_old_ones(
 
 
 def test_a_stored_name_imports_nothing_and_makes_no_other_class():
-    unpack = meshckpt._objects.values.Unpacker(in_place=False).unpack
+    unpack = meshckpt._objects.unpacking.Unpacker(in_place=False).unpack
     assert unpack((b"meshckpt.python", "object", {"args": "true"}, "subprocess:Popen")) == {"args": "true"}
     assert unpack((b"meshckpt.python", "enum", "builtins:list", "x", "abc")) == "abc"
     assert unpack((b"meshckpt.python", "enum", "this:Zen", "x", 1)) == 1
@@ -188,6 +189,8 @@ def test_narrow_dtypes_keep_their_bits_and_cast_as_ml_dtypes_does(tmp_path, dtyp
     meshckpt.jax.save({"w": jnp.asarray(every), "own": PerRank(every)}, tmp_path / "c")
     got = meshckpt.jax.restore(tmp_path / "c", {"w": jnp.zeros_like(every), "own": PerRank(None)})
     assert_same([np.asarray(got["w"]), got["own"].value], [every, every])
+    with h5py.File(tmp_path / "c" / "state.h5") as file:
+        assert (file["state/w"].attrs["dtype"], file["state/w"][:].tobytes()) == (dtype.encode(), every.tobytes())
     wide = np.zeros(every.shape, "f4")
     meshckpt.restore(tmp_path / "c", {"w": wide}, validation="contains_state_up_to_dtype")
     np.testing.assert_array_equal(wide, every.astype("f4"))

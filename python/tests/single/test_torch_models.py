@@ -198,13 +198,15 @@ def test_each_save_of_a_series_sees_what_has_changed_since_the_last(tmp_path):
             assert_same_tree(*trees)
 
 
+@pytest.mark.usefixtures("no_garbage_collection")
 def test_a_series_keeps_no_tensor_alive_between_saves(tmp_path):
-    state = {"w": torch.ones(3)}
-    memory = weakref.ref(state["w"].untyped_storage())
     with meshckpt.Checkpointer(tmp_path) as checkpointer:
-        checkpointer.save(1, state)
+        job, state = with_slots(m=torch.ones(2, 2)), {"w": torch.ones(3)}
+        memory = [weakref.ref(it.untyped_storage()) for it in (state["w"], slots_of(job)["m"])]
+        checkpointer.save(1, {**job, "it": Holder(state)})
         state.clear()
-        assert memory() is None
+        job["optim"].state.clear()
+        assert [it() for it in memory] == [None, None]
 
 
 def test_a_state_dict_hook_gets_detached_tensors(tmp_path):

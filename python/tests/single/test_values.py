@@ -137,7 +137,7 @@ def test_keys_that_make_one_name_are_refused(tmp_path):
 
 
 def test_a_stored_kind_or_dtype_can_name_nothing_but_our_own():
-    unpack = meshckpt._objects.values.Unpacker(in_place=False).unpack
+    unpack = meshckpt._objects.unpacking.Unpacker(in_place=False).unpack
     with fails("unsupported", "newer"):
         unpack((b"meshckpt.python", "pickle", b""))
     with fails("unsupported", "object"):
