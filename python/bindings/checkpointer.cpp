@@ -66,6 +66,22 @@ void read_hooks(Keywords& keywords, CheckpointerOptions& options) {
   options.on_durable_command.assign(words.begin(), words.end());
 }
 
+LocalOptions read_local(Keywords& keywords) {
+  LocalOptions local;
+  const nb::object given = keywords.take("local");
+  if (given.is_none()) return local;
+  const std::string advice = "; it is a dict with a dir and a save_policy";
+  if (!nb::isinstance<nb::dict>(given)) Keywords::refuse("local", given, advice);
+  Keywords tier(nb::borrow<nb::dict>(given));
+  tier.read("dir", local.dir);
+  tier.read("save_policy", local.save_policy);
+  tier.read("copies", local.copies);
+  tier.read("keep_last_n", local.keep_last_n);
+  tier.finish();
+  if (local.dir.empty()) Keywords::refuse("local", given, advice);
+  return local;
+}
+
 void make_checkpointer_options(CheckpointerOptions* self, const std::filesystem::path& dir, const nb::dict& given) {
   CheckpointerOptions options = {.dir = dir};
   Keywords keywords(given);
@@ -88,6 +104,7 @@ void make_checkpointer_options(CheckpointerOptions* self, const std::filesystem:
   keywords.read("agreement_lag", options.agreement_lag);
   keywords.read("rewrite_frozen_every", options.rewrite_frozen_every);
   read_hooks(keywords, options);
+  options.local = read_local(keywords);
   keywords.finish();
   new (self) CheckpointerOptions(std::move(options));
 }
@@ -131,8 +148,7 @@ Step restore_step(CheckpointerHandle& self, nb::object make_state, const Restore
   });
 }
 
-nb::object last_step_report(const CheckpointerHandle& self) {
-  const std::optional<StepReport> report = self.it->last_report();
+nb::object step_fields(const std::optional<StepReport>& report) {
   if (!report) return nb::none();
   nb::dict fields = report_fields(*report);
   fields["step"] = report->step;
@@ -168,6 +184,7 @@ void bind_checkpointer(nb::module_& module) {
       .def("restore", &restore_step, nb::arg(), nb::arg(), nb::arg().none())
       .def("roll_back", waiting<std::int64_t>(&Checkpointer::roll_back))
       .def("steps", waiting<>(&Checkpointer::steps))
+      .def("local_steps", waiting<>(&Checkpointer::local_steps))
       .def("latest_step", waiting<>(&Checkpointer::latest_step))
       .def("best_step",
            [](const Self& self, const std::string& metric, bool higher) {
@@ -181,7 +198,8 @@ void bind_checkpointer(nb::module_& module) {
       .def("wait", waiting<>(&Checkpointer::wait))
       .def("request_preemption", [](const Self& self) { self.it->request_preemption(); })
       .def("preempted", [](const Self& self) { return self.it->preempted(); })
-      .def("last_report", &last_step_report)
+      .def("last_report", [](const Self& self) { return step_fields(self.it->last_report()); })
+      .def("last_local_report", [](const Self& self) { return step_fields(self.it->last_local_report()); })
       .def("last_restore_report", &last_restore_report)
       .def("close", waiting<>(&Checkpointer::close))
       .def("abandon", waiting<>(&Checkpointer::abandon));

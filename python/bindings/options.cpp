@@ -27,6 +27,7 @@ nb::dict common_fields(const Report& report) {
   fields["slowest"] = slowest;
   fields["device_bytes"] = report.device_bytes;
   fields["settings"] = settings_fields(report.settings);
+  fields["tier"] = report.tier;
   return fields;
 }
 

@@ -16,7 +16,7 @@ from ._engine import restore, save
 from ._errors import Error, ErrorCode
 from ._geometry import Box, Layout, Slice
 from ._mesh import Mesh
-from ._options import CheckpointerOptions, DeviceOptions, RestoreOptions, SaveOptions, StorageOptions
+from ._options import CheckpointerOptions, DeviceOptions, LocalOptions, RestoreOptions, SaveOptions, StorageOptions
 from ._policies import (
     KeepBest,
     SavePolicy,
@@ -54,6 +54,7 @@ __all__ = [
     "Feed",
     "KeepBest",
     "Layout",
+    "LocalOptions",
     "Mesh",
     "Metadata",
     "PerRank",

@@ -74,6 +74,7 @@ class Checkpointer:
         """Collective. Without `mesh`, all ranks of the job take part."""
         self._open = False
         self._stalls: deque[tuple[int, float]] = deque(maxlen=2)  # the save in flight, and the one before
+        self._local_stalls: deque[tuple[int, float]] = deque(maxlen=2)  # likewise, of steps that were only local
         self._restored: dict[str, Any] = {}  # the last restore's report, with what the walk has added
         self._mesh = mesh or world_mesh()
         native_options = self._mesh.together("open the run folder", lambda: self._native_options(dir, options))
@@ -106,11 +107,13 @@ class Checkpointer:
     ) -> bool:
         """Collective. Saves `state` as `step` if the policy, `force` or a preemption says so; returns whether it did.
 
-        Only then is `state` looked at, and are its objects asked for their state.
+        It also saves a local step if the local policy says so, which does not make it return True. Only for a save is
+        `state` looked at, and are its objects asked for their state.
         """
         began = time.perf_counter()
         metadata, mistake = self._checked_metadata(metrics, attributes)
         checked = time.perf_counter()
+        lent = False
 
         def checked_state() -> Any:
             if mistake:
@@ -118,7 +121,8 @@ class Checkpointer:
             return evaluated(state)
 
         def make_state() -> _core.State:
-            nonlocal began
+            nonlocal began, lent
+            lent = True
             began += time.perf_counter() - checked  # the wait for the save before is no part of the stall
             return self._lend(f"save step {step}", checked_state)
 
@@ -126,9 +130,9 @@ class Checkpointer:
             saved = self._native.save(step, make_state, {"force": force, "progress": progress, **metadata})
         finally:
             self._session.release_if_staged()
-        if saved:
+        if saved or lent:
             self._allow_donation()
-            self._stalls.append((step, time.perf_counter() - began))
+            (self._stalls if saved else self._local_stalls).append((step, time.perf_counter() - began))
         if mistake:
             warnings.warn(f"{mistake}: a save would fail", RuntimeWarning, stacklevel=2)
         return saved
@@ -163,6 +167,10 @@ class Checkpointer:
     def steps(self) -> list[int]:
         """Collective. The committed steps, ascending. It does not wait for the save in flight."""
         return self._native.steps()
+
+    def local_steps(self) -> list[int]:
+        """Collective. The local steps whose files on this job's hosts list every block, ascending."""
+        return self._native.local_steps()
 
     def latest_step(self) -> int | None:
         """Collective."""
@@ -204,12 +212,11 @@ class Checkpointer:
 
     def last_report(self) -> StepReport | None:
         """Local. The last save that all ranks know to be durable."""
-        fields = self._native.last_report()
-        if fields is None:
-            return None
-        fields["stall_seconds"] = dict(self._stalls).get(fields["step"], fields["stall_seconds"])
-        fields["seconds"] = max(fields["seconds"], fields["stall_seconds"])
-        return StepReport(**fields)
+        return _step_report(self._native.last_report(), dict(self._stalls))
+
+    def last_local_report(self) -> StepReport | None:
+        """Local. The last local save that all ranks know to have all its copies."""
+        return _step_report(self._native.last_local_report(), dict([*self._stalls, *self._local_stalls]))
 
     def last_restore_report(self) -> RestoreReport | None:
         """Local."""
@@ -217,7 +224,10 @@ class Checkpointer:
         return None if fields is None else RestoreReport(**fields | self._restored)
 
     def close(self) -> None:
-        """Collective. Waits for the save in flight, and raises what failed. A second call does nothing."""
+        """Collective. Waits for the save in flight, and raises what failed. A second call does nothing.
+
+        A local step that is newer than all in the run folder is first saved there.
+        """
         self._open = False
         self._session.end(self._native.close)
 
@@ -300,6 +310,15 @@ class Checkpointer:
             return None, None
         self._restored = report
         return step, attempt[0].finish(report)
+
+
+def _step_report(fields: dict[str, Any] | None, stalls: Mapping[int, float]) -> StepReport | None:
+    """`stalls` has, by step, how long the whole call of `save` took."""
+    if fields is None:
+        return None
+    fields["stall_seconds"] = stalls.get(fields["step"], fields["stall_seconds"])
+    fields["seconds"] = max(fields["seconds"], fields["stall_seconds"])
+    return StepReport(**fields)
 
 
 def _wait_intervals(timeout: float) -> Iterator[float]:

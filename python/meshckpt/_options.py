@@ -79,6 +79,17 @@ class RestoreOptions(TypedDict, total=False):
     """True, the default: large reads that are not cached bypass the page cache."""
 
 
+class LocalOptions(TypedDict, total=False):
+    """The local tier: steps in the hosts' own memory or on their disks, with copies on other hosts."""
+
+    dir: str | PathLike[str]
+    """A folder that each host has for itself, such as /dev/shm. It must exist."""
+    save_policy: SavePolicy | None
+    copies: int
+    """Each block lies on this many hosts, so a step outlives the loss of one fewer."""
+    keep_last_n: int
+
+
 class CheckpointerOptions(_WriteOptions, total=False):
     save_policy: SavePolicy | None
     keep_last_n: int
@@ -102,6 +113,7 @@ class CheckpointerOptions(_WriteOptions, total=False):
     """Gets each step that becomes durable, and its folder, on a thread of rank 0. What it raises is a warning."""
     on_durable_command: Sequence[str | PathLike[str]]
     """Likewise a program and its arguments, to which the folder is added. No shell reads them."""
+    local: LocalOptions | None
 
 
 def plain_metrics(metrics: Metrics | None) -> dict[str, float]:

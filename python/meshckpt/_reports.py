@@ -41,6 +41,8 @@ class Report:
     """By the name of the option, such as "alignment"."""
     device_bytes: int = field(default=0, kw_only=True)
     """The GPU memory that the mesh holds on this rank: for packing, and what NCCL took."""
+    tier: str = field(default="shared", kw_only=True)
+    """Where it went or came from: "shared", or "local" for the local tier of a `Checkpointer`."""
 
 
 @dataclass(frozen=True)
