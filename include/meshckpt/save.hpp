@@ -24,7 +24,7 @@ struct SaveOptions {
   bool overwrite = false;
   Writer writer = Writer::automatic;
   /// Compare all replicated data between the ranks that hold it, and fail if it differs.
-  /// Otherwise only small tensors are compared, and a difference is a warning.
+  /// Otherwise small tensors and a sample of the others are compared, and a difference is a warning.
   bool check_replicas = false;
   /// These three are stored with the checkpoint. Of a metric or an attribute, the lowest rank that gives it counts.
   std::optional<std::int64_t> step = {};

@@ -12,8 +12,9 @@ meshckpt_add_run(compatibility.api_2 RANKS 2 COMMAND api_2 ${CMAKE_CURRENT_SOURC
 
 meshckpt_add_program(api_3 api_3.cpp)
 meshckpt_add_program(api_4 api_4.cpp)
+meshckpt_add_program(api_5 api_5.cpp)
 meshckpt_add_c_program(c_api_1 c_api_1.c)
-foreach(program api_3 api_4 c_api_1)
+foreach(program api_3 api_4 api_5 c_api_1)
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/${program}_work)
   file(MAKE_DIRECTORY ${folder})
   add_test(NAME compatibility.${program}.clear COMMAND ${CMAKE_COMMAND} -E rm -rf ${folder}/run ${folder}/single)
