@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
@@ -105,6 +106,12 @@ class LocalTrial {
     return files;
   }
 
+  void note_phases(std::string_view call, const Report& report) {
+    for (const auto& [phase, slowest] : report.slowest) {
+      samples_[fmt::format("{}_phase_{}", call, phase)].push_back(slowest.seconds);
+    }
+  }
+
   void measure_memory(Checkpointer& checkpointer, const State& state, const PeakMemory& memory) {
     constexpr int slots = 3;
     for (int save = 0; save <= slots; ++save) checkpointer.save(++step_, state);
@@ -131,6 +138,7 @@ class LocalTrial {
       const StepReport report = checkpointer.last_local_report().value();
       if (report.step != step_) throw std::runtime_error("a local step was dropped");
       if (borrow) continue;
+      note_phases("save", report);
       samples_["copied"].push_back(world_maximum(report.seconds));
       samples_["sent_mib"] = {world_sum(in_mib(report.sent_bytes))};
     }
@@ -176,6 +184,7 @@ class LocalTrial {
         }
       });
       if (reader) workload_.check(layout);
+      if (reader && is_local) note_phases("restore", reader->last_restore_report().value());
       return seconds;
     };
     for (int repeat = 0; repeat < options_.repeats; ++repeat) {
@@ -196,10 +205,10 @@ class LocalTrial {
 };
 
 std::string local_table(const std::string& layout, const Samples& samples) {
-  std::string text = fmt::format("\n| {} | Figure | Baseline | Ratio |\n|---|--:|--:|--:|\n", layout);
+  std::string text = fmt::format("\n| {} | Median | Least of the baseline | Ratio |\n|---|--:|--:|--:|\n", layout);
   for (const auto& [title, figure, baseline] : local_rows) {
     const double value = median(samples.at(figure));
-    const double against = baseline != nullptr ? median(samples.at(baseline)) : 0;
+    const double against = baseline != nullptr ? std::ranges::min(samples.at(baseline)) : 0;
     text += baseline != nullptr
                 ? fmt::format("| {} | {:.4g} | {:.4g} | {:.4g} |\n", title, value, against, value / against)
                 : fmt::format("| {} | {:.4g} | | |\n", title, value);
@@ -215,7 +224,7 @@ LocalReport measure_local_tier(const Options& options) {
   ScratchDirectory scratch(options.dir);
   const int hosts = world_nodes();
   nlohmann::json json = {{"model", options.model.name}, {"ranks", world_size()}, {"nodes", hosts}};
-  std::string markdown = fmt::format("The local tier: {} on {} ranks of {} hosts, medians of {}.\n", options.model.name,
+  std::string markdown = fmt::format("The local tier: {} on {} ranks of {} hosts, {} repeats.\n", options.model.name,
                                      world_size(), hosts, options.repeats);
   for (const std::string& layout : options.save_layouts) {
     const Samples samples = LocalTrial(options, workload, survivors, layout).run(scratch);

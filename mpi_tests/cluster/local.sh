@@ -1,5 +1,5 @@
 #!/bin/bash
-# The benchmark of the local tier on a tiny model: what crosses the network, and that the hosts are freed.
+# What a local save takes from the network and the shared file system, and that the hosts are freed afterwards.
 
 # shellcheck source=mpi_tests/cluster/support.sh
 source "$(dirname "$0")/support.sh"
@@ -13,3 +13,8 @@ on_hosts node1,node2,node3,node4 meshckpt-bench local --scale-tensors 0.05 --sca
 for host in node1 node2 node3 node4; do
   [[ -z $(on-host "$host" find /dev/shm -type f -path '*/meshckpt-*/*') ]] || die "$host has not been freed"
 done
+
+# The library path may be on the shared file system, where each search is slow.
+searches=$(LD_DEBUG=libs meshckpt-train --dir run --local-dir /dev/shm --local-every 1 --steps 30 2>&1 |
+  awk '/find library=libcuda/ { n++ } END { print n + 0 }')
+((searches < 5)) || die "30 saves searched for the CUDA driver $searches times"

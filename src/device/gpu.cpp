@@ -396,8 +396,15 @@ std::optional<DeviceAddress> Gpu::locate(const void* address) {
 }
 
 bool Gpu::in_use() noexcept {
+  // Every save asks, and a search for the driver is slow.
+  static std::atomic<std::uint64_t> loads_without_driver = 0;
   try {
-    if (!SharedLibrary::loaded({driver_soname})) return false;
+    const std::uint64_t loads = SharedLibrary::loads_so_far();
+    if (loads == loads_without_driver) return false;
+    if (!SharedLibrary::loaded({driver_soname})) {
+      loads_without_driver = loads;
+      return false;
+    }
     CUcontext context = nullptr;
     return Driver().cuCtxGetCurrent(&context) == CUDA_SUCCESS && count() > 0;  // it fails before cuInit
   } catch (const std::exception&) {

@@ -1,6 +1,7 @@
 #include "device/shared_library.hpp"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <utility>
 
@@ -9,6 +10,17 @@
 namespace meshckpt::internal {
 
 SharedLibrary::SharedLibrary(void* handle, std::string name) : handle_(handle), name_(std::move(name)) {}
+
+std::uint64_t SharedLibrary::loads_so_far() noexcept {
+  std::uint64_t loads = 0;
+  dl_iterate_phdr(
+      [](dl_phdr_info* first, std::size_t /*size*/, void* result) {
+        *static_cast<std::uint64_t*>(result) = first->dlpi_adds;
+        return 1;
+      },
+      &loads);
+  return loads;
+}
 
 std::optional<SharedLibrary> SharedLibrary::loaded(const std::vector<std::string>& sonames) {
   for (const std::string& soname : sonames) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,7 +10,10 @@ namespace meshckpt::internal {
 /// A library loaded at run time, so that meshckpt itself loads where that library is missing. It is never unloaded.
 class SharedLibrary {
  public:
-  /// The first of `sonames` that the process has loaded already.
+  /// It grows whenever the process loads a library.
+  [[nodiscard]] static std::uint64_t loads_so_far() noexcept;
+  /// The first of `sonames` that the process has loaded already. For one that it has not, the system searches all
+  /// folders of the library path, which may be on networked storage.
   [[nodiscard]] static std::optional<SharedLibrary> loaded(const std::vector<std::string>& sonames);
 
   /// One that is loaded already, since a framework's own copy must be shared; else the first that the system's search
