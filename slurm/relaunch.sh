@@ -21,8 +21,8 @@ srun_on_nodes_left() {
 requeue_once_lost() {
   local nodes
   while sleep "${WATCH_SECONDS:-20}"; do
-    nodes=$(nodes_left) && [[ -n $nodes ]] || continue
-    grep -qxF "$1" <<<"$nodes" || scontrol requeue "$this_job"
+    nodes=$(nodes_left) || continue
+    [[ -z $nodes ]] || grep -qxF "$1" <<<"$nodes" || scontrol requeue "$this_job"
   done
 }
 

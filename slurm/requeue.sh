@@ -34,10 +34,10 @@ newest_step() {
   printf %s "${newest:-none}" | sort -V | tail -n 1
 }
 
-# check_settings [FURTHER_NAME...]
+# check_settings NAME...: those, and the ones that every script has.
 check_settings() {
   local name
-  for name in MAX_STALLED_ATTEMPTS MAX_REQUEUES_AFTER_FAILURE NAME_CACHE_SECONDS "$@"; do
+  for name in MAX_STALLED_ATTEMPTS NAME_CACHE_SECONDS "$@"; do
     [[ ${!name:-0} =~ ^(0|[1-9][0-9]*)$ ]] && continue
     say "$name must be a whole number, not '${!name}'"
     return 1
@@ -184,7 +184,7 @@ train_and_requeue() {
   if [[ -n ${SLURM_ARRAY_TASK_ID:-} && $1 == *'{task}'* ]]; then set -- "${@//'{task}'/$SLURM_ARRAY_TASK_ID}"; fi
   local run=$1 status=0 warned_during_launch='' step
   remember_warnings
-  check_settings && check_run_folder "$run" && mkdir -p "$run" || return
+  check_settings MAX_REQUEUES_AFTER_FAILURE && check_run_folder "$run" && mkdir -p "$run" || return
   refresh_names "$run"
   check_progress "$run" && rm -f "$run/.preempted" || return
 

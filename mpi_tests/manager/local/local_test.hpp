@@ -10,9 +10,11 @@ namespace meshckpt::test {
 
 /// A run with a local tier, in which each rank pretends to be a host of its own.
 class LocalTest : public RunTest {
+ public:
+  ~LocalTest() override;
+
  protected:
   LocalTest();
-  ~LocalTest() override;
 
   /// Collective. Puts each rank on the host with that number, for the `Checkpointer`s that are opened from now on.
   void place_ranks(const std::vector<int>& hosts);
