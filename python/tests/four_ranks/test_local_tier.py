@@ -31,7 +31,7 @@ def train_and_die(path, mesh, options, last, make_state=state_at):
     saved = [checkpointer.save(step, make_state(step, mesh)[0]) for step in range(1, last + 1)]
     checkpointer.wait()
     checkpointer.abandon()
-    mesh.barrier()
+    mesh.barrier("dead")
     return checkpointer, saved
 
 
@@ -48,7 +48,7 @@ def test_a_smaller_job_resumes_from_the_newest_local_step_and_drains_it(world, f
             assert (step, state["seen"], checkpointer.last_restore_report().tier) == (6, 6, "local")
             assert_same(mine, state_at(6, mesh, "-, ranks")[1])
         assert (checkpointer.steps(), checkpointer.last_report().tier) == ([6], "shared")
-    world.barrier()
+    world.barrier("drained")
     assert_same(meshckpt.open(path / "step_00000006")["w"][:], pattern(SHAPE) + 6)
     assert [file for file in options["local"]["dir"].rglob("*") if file.is_file()] == []
 
