@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import functools
 import importlib
+import math
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -27,6 +28,22 @@ class HostArray(NamedTuple):
     detail: str = ""
     dtype: str = ""
     """Its name, if `array` cannot have it."""
+
+
+class Span(NamedTuple):
+    """The addresses between which an array's elements lie."""
+
+    begin: int
+    end: int
+    nbytes: int
+    """Less than the distance if there are gaps."""
+
+    @staticmethod
+    def of(address: int, shape: Sequence[int], strides: Iterable[int], width: int) -> Span | None:
+        """`strides` are in bytes. None without elements."""
+        reach = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+        begin, end = address + sum(it for it in reach if it < 0), address + sum(it for it in reach if it > 0) + width
+        return None if 0 in shape else Span(begin, end, math.prod(shape) * width)
 
 
 class Branch(NamedTuple):
@@ -67,8 +84,16 @@ class Framework:
     def memory_of(self, array: Any) -> Hashable | None:
         return None
 
+    def span_of(self, array: Any) -> Span | None:
+        """For an array that has a `memory_of`."""
+        return None
+
+    def is_placement(self, obj: Any) -> bool:
+        """Whether it says where arrays are, which is for each job to decide."""
+        return False
+
     def setting_of(self, obj: Any) -> tuple[str, str] | None:
-        """For a dtype or a device: which of these it is, and its name."""
+        """For a dtype, a device or the like: which of these it is, and its name."""
         raise NotImplementedError
 
     def setting(self, what: str, name: str) -> Any:

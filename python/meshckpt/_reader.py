@@ -23,7 +23,7 @@ from ._objects.unpacking import Unpacker, unpack_bytes
 PathLike = str | os.PathLike[str]
 
 STRUCTURE = "python.structure"
-"""The annotation that describes the saved state. It is no note of the caller's, so `annotations` leaves it out."""
+"""The annotation, or without tensors the value, that describes the saved state. No list of a `Reader` has it."""
 _READ_BYTES = 64 << 20
 """The most that is read at once, so that a stepped slice needs little memory and Ctrl-C is heard."""
 
@@ -147,6 +147,10 @@ class Reader(Mapping[str, Any]):
         }
         self._structure = max((it.annotations.pop(STRUCTURE, "") for it in self.tensors.values()), default="")
         self.value_names = native.value_names()
+        self._structure_is_value = not self.tensors and STRUCTURE in self.value_names
+        if self._structure_is_value:
+            self.value_names.remove(STRUCTURE)
+            self._structure = native.value(STRUCTURE)
         self.per_rank_names = native.per_rank_names()
         self.feed_names = native.feed_names()
         self.skipped = native.skipped()

@@ -11,7 +11,9 @@ _REWRITES = (
     (r"\bDeviceOptions::", "Mesh's "),
     (r"\bReaders::(\w+)", r'readers="\1"'),
     (r"\b(Mesh|TableStacking|Tensor)::", r"\1."),
-    (r"background = true", "background=True"),
+    (r"\bbackground = true", "background=True"),
+    (r"\bbackground = false", "background=False"),
+    (r"\badd_per_rank \(in Python, PerRank\)", "PerRank"),
     (r"validate up to dtype", 'pass validation="exact_up_to_dtype"'),
     (r"set per_rank to skip or read_all", 'pass per_rank="skip" or per_rank="read_all"'),
     (

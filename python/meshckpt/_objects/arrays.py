@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .. import _core
 from .._errors import Error
-from .._frameworks import NAMES, HostArray, framework_named, frameworks
+from .._frameworks import NAMES, HostArray, Span, framework_named, frameworks
 
 _DLPACK_CUDA = (2, 13)
 _DEFAULT_STREAM = 1
@@ -102,6 +102,12 @@ def memory_of(array: Any) -> Hashable | None:
     if isinstance(array, np.ndarray):
         return (array.ctypes.data, array.shape, array.strides, array.dtype) if array.size else None
     return next((it for framework in frameworks() if (it := framework.memory_of(array)) is not None), None)
+
+
+def span_of(array: Any) -> Span | None:
+    if isinstance(array, np.ndarray):
+        return Span.of(array.ctypes.data, array.shape, array.strides, array.itemsize)
+    return next((it for framework in frameworks() if (it := framework.span_of(array)) is not None), None)
 
 
 def raw_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:

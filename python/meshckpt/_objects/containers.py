@@ -76,9 +76,13 @@ def is_record(of: type) -> bool:
 
 
 def is_code(obj: Any) -> bool:
-    """A function or a class. Any other object that can be called may have a state, which must not get lost."""
+    """Whether it is part of the program and no data: a function, a class, a sharding, or an object that holds nothing.
+
+    Any other object, even one that can be called, may have a state, which must not get lost.
+    """
     is_function = callable(obj) and (hasattr(obj, "__name__") or isinstance(obj, functools.partial))
-    return is_function and not (accessor_of(obj) or is_array(obj) or is_leaf(obj) or branch_of(obj))
+    is_no_data = is_function or _holds_nothing(obj) or any(it.is_placement(obj) for it in frameworks())
+    return is_no_data and not (accessor_of(obj) or is_array(obj) or is_leaf(obj) or branch_of(obj))
 
 
 def takes_any_keys(obj: Any) -> bool:
@@ -131,6 +135,18 @@ def unstorable(obj: Any, name: str) -> Error:
     )
 
 
+def _holds_nothing(obj: Any) -> bool:
+    """Whether `copy` would make it from its class alone."""
+    of: Any = type(obj)
+    if obj is None or isinstance(obj, int | float | str | bytes) or of.__reduce_ex__ is not object.__reduce_ex__:
+        return False
+    try:
+        _, arguments, *state = obj.__reduce_ex__(2)
+    except Exception:  # it holds what cannot be copied, such as a file
+        return False
+    return len(arguments) == 1 and arguments[0] is of and all(it is None for it in state)
+
+
 def _has_method(obj: Any, name: str) -> bool:
     if callable(getattr(type(obj), name, None)):
         return True
@@ -143,9 +159,14 @@ def key_text(key: Any) -> str:
         return key.name
     if isinstance(key, tuple):
         return "/".join(map(key_text, key))
-    if key is None or isinstance(key, str | bytes | int | float | np.integer):
+    if key is None or isinstance(key, str | bytes | int | float | np.integer) or (is_leaf(key) and _has_own_text(key)):
         return str(key)
     raise Error("invalid_argument", f"a key of type {type(key).__name__} cannot name an entry: use a str or an int")
+
+
+def _has_own_text(obj: Any) -> bool:
+    """The default one has the address, which differs from process to process."""
+    return " at 0x" not in str(obj)
 
 
 def _record_branch(record: Any) -> Branch:

@@ -10,6 +10,7 @@ import io
 import pathlib
 import uuid
 import zoneinfo
+from collections import UserString
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -39,8 +40,25 @@ def _moment(of: Any) -> Callable[..., Any]:
     return make
 
 
-def _stream(data: bytes, position: int) -> io.BytesIO:
-    stream = io.BytesIO(data)
+def _zone_fields(zone: datetime.timezone) -> tuple[Any, ...]:
+    offset, *name = zone.__getinitargs__()  # type: ignore[attr-defined]
+    return offset // datetime.timedelta(microseconds=1), *name
+
+
+def _zone(microseconds: int, *name: str) -> datetime.timezone:
+    return datetime.timezone(datetime.timedelta(microseconds=microseconds), *name)
+
+
+def _numpy_time_fields(time: np.datetime64 | np.timedelta64) -> tuple[Any, ...]:
+    return int(time.astype(np.int64)), np.datetime_data(time.dtype)
+
+
+def _numpy_time(of: Any) -> Callable[..., Any]:
+    return lambda count, unit: of("NaT", unit) if count == np.iinfo(np.int64).min else of(count, unit)
+
+
+def _stream(data: bytes | str, position: int) -> io.IOBase:
+    stream = io.StringIO(data, newline="") if isinstance(data, str) else io.BytesIO(data)
     stream.seek(position)
     return stream
 
@@ -54,17 +72,26 @@ _KINDS = {  # a subclass comes before its base
     "time": _Kind(datetime.time, _moment_fields, _moment(datetime.time)),
     "date": _Kind(datetime.date, lambda it: (it.isoformat(),), datetime.date.fromisoformat),
     "timedelta": _Kind(datetime.timedelta, lambda it: (it.days, it.seconds, it.microseconds), datetime.timedelta),
+    "timezone": _Kind(datetime.timezone, _zone_fields, _zone),
+    "ZoneInfo": _Kind(zoneinfo.ZoneInfo, lambda it: (it.key,), zoneinfo.ZoneInfo),
+    "datetime64": _Kind(np.datetime64, _numpy_time_fields, _numpy_time(np.datetime64)),
+    "timedelta64": _Kind(np.timedelta64, _numpy_time_fields, _numpy_time(np.timedelta64)),
     "Decimal": _Kind(decimal.Decimal, lambda it: (str(it),), decimal.Decimal),
     "Fraction": _Kind(fractions.Fraction, lambda it: (it.numerator, it.denominator), fractions.Fraction),
     "UUID": _Kind(uuid.UUID, lambda it: (it.hex,), uuid.UUID),
     "range": _Kind(range, lambda it: (it.start, it.stop, it.step), range),
+    "slice": _Kind(slice, lambda it: (it.start, it.stop, it.step), slice),
+    "UserString": _Kind(UserString, lambda it: (it.data,), UserString),
     "BytesIO": _Kind(io.BytesIO, lambda it: (it.getvalue(), it.tell()), _stream),
+    "StringIO": _Kind(io.StringIO, lambda it: (it.getvalue(), it.tell()), _stream),
 }
 _TYPES = (enum.Enum, *(kind.of for kind in _KINDS.values()))
 LEAF_KINDS = frozenset((*_KINDS, "enum", "setting"))
 
 
 def is_leaf(obj: Any) -> bool:
+    if isinstance(obj, np.complexfloating):  # it passes for a complex, but has a dtype to keep
+        return False
     return isinstance(obj, _TYPES) or _setting_fields(obj) is not None
 
 

@@ -39,21 +39,24 @@ _SEQUENCES = (list, tuple, set, frozenset, deque)
 FACTORIES = {factory.__name__: factory for factory in (bool, dict, float, int, list, set, str, tuple)}
 
 
-def is_plain(obj: Any, depth: int = 0, has_code: bool = False) -> bool:
-    """Whether `obj` is nothing but numbers, text and the like, in containers that are stored whole."""
+def is_plain(obj: Any, depth: int = 0, has_code: bool = False, by_key: bool = False) -> bool:
+    """Whether `obj` is nothing but numbers, text and the like, in containers that are stored whole.
+
+    With `by_key`, it may have mutable mappings that are no dicts, which are always stored by key.
+    """
     if type(obj) in SCALARS or isinstance(obj, np.generic):
         return True
     if depth > MAX_DEPTH or accessor_of(obj):
         return False
     if isinstance(obj, (dict, *_SEQUENCES)):
         items: Iterable[Any] = obj.values() if isinstance(obj, dict) else obj
-    elif isinstance(obj, MutableMapping) or registered_branch(obj):
+    elif (isinstance(obj, MutableMapping) and not by_key) or registered_branch(obj):
         return False
     elif branch := branch_of(obj):
         items, has_code = branch.children, has_code or branch.has_code
     else:
         return isinstance(obj, _SUBCLASSED) or is_leaf(obj) or (has_code and is_code(obj))
-    return all(is_plain(item, depth + 1, has_code) for item in items)
+    return all(is_plain(item, depth + 1, has_code, by_key) for item in items)
 
 
 def pack(obj: Any, name: str, depth: int = 0, has_code: bool = False) -> Any:
@@ -72,10 +75,10 @@ def pack(obj: Any, name: str, depth: int = 0, has_code: bool = False) -> Any:
             return _pack_sequence(obj, _pack_items(enumerate(obj), name, depth, has_code))
         if isinstance(obj, np.str_ | np.bytes_):
             return obj.item()
-        if isinstance(obj, np.generic):
-            return (TAG, "scalar", *pack(np.asarray(obj), name)[4:])
         if is_leaf(obj):
             return (TAG, *leaf_fields(obj))
+        if isinstance(obj, np.generic):
+            return (TAG, "scalar", *pack(np.asarray(obj), name)[4:])
         if isinstance(obj, _SUBCLASSED):
             return (TAG, "object", _core.decode_value(_core.encode_value(obj)))
         if branch := branch_of(obj):

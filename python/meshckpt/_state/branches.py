@@ -136,4 +136,4 @@ class OpenBranchNode(BranchNode):
 
 
 def _is_shard(node: Node) -> bool:
-    return node.is_fixed() and not isinstance(node, BranchNode | StatefulNode)
+    return node.note is None and node.is_fixed() and not isinstance(node, BranchNode | StatefulNode)

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from .. import _core
 from .._errors import concerning, raise_concerning
+from .._frameworks import Span
 from .._mesh import Mesh
-from .._objects.arrays import dtype_name, memory_of, numpy_dtype
+from .._objects.arrays import dtype_name, memory_of, numpy_dtype, span_of
 from .._objects.containers import Accessor
 from .._objects.unpacking import Unpacker
 from .._objects.values import pack
@@ -65,6 +66,8 @@ class Node:
     parts: Sequence[Node] = ()
     is_of_module = False
     """Whether it is a parameter or a buffer, which makes the container around it a module's state."""
+    note: Any = None
+    """For the structure's `leaves`, if a restore may have to make it."""
 
     def survey(self, answers: Answers) -> None:
         """Says what other ranks, or a later restore, need to know of it."""
@@ -117,6 +120,14 @@ class GroupNode(Node):
         self.parts = parts
 
 
+class SplitNode(GroupNode):
+    """For a save: around plain data that is stored by key. A restore gives it the stored keys, as it does a value."""
+
+    def survey(self, answers: Answers) -> None:
+        answers.add("split", self.name, None)
+        super().survey(answers)
+
+
 class ArrayNode(Node):
     """One tensor, which is restored in place."""
 
@@ -124,8 +135,6 @@ class ArrayNode(Node):
     tie: Tie | None = None
     """If a restore fills the same memory through another entry."""
     may_be_replaced = False
-    note: Any = None
-    """For the structure's `leaves`, if a restore may have to make it."""
 
     def __init__(self, name: str, array: Any, place: TensorMaker | None = None) -> None:
         self.name = name
@@ -142,6 +151,10 @@ class ArrayNode(Node):
     def memory(self) -> Hashable | None:
         with concerning(self.name):
             return memory_of(self.array)
+
+    def span(self) -> Span | None:
+        with concerning(self.name):
+            return span_of(self.array)
 
     def survey(self, answers: Answers) -> None:
         answers.offer_anchor((bool(self.marks), self.name))
@@ -177,8 +190,10 @@ class ArrayNode(Node):
             return stored.adapted and (info is not None or stored.has_custom_adapters)
         array = self.array if hasattr(self.array, "dtype") else np.asarray(self.array)
         has_dtype = stored.casts or dtype_name(array.dtype) in (info.dtype_name, info.original_dtype_name)
-        is_writable = not isinstance(array, np.ndarray) or array.flags.writeable
-        return has_dtype and is_writable and tuple(array.shape) == info.shape
+        return has_dtype and self.is_writable() and tuple(array.shape) == info.shape
+
+    def is_writable(self) -> bool:
+        return not isinstance(self.array, np.ndarray) or self.array.flags.writeable
 
     def arrays(self) -> Iterator[ArrayNode]:
         yield self
@@ -249,10 +264,10 @@ class ValueNode(Node):
         return self.name in stored.tensors and not stored.tensors[self.name].shape
 
 
-class SharedDictNode(ValueNode):
-    """A dict of plain data that several ranks save: as one value if they have the same keys, and else by key."""
+class SharedContainerNode(ValueNode):
+    """A container of plain data that several ranks save: as one value if they have the same keys, and else by key."""
 
-    def __init__(self, name: str, value: dict[Any, Any], has_code: bool, by_key: Callable[[], Node]) -> None:
+    def __init__(self, name: str, value: Any, has_code: bool, by_key: Callable[[], Node]) -> None:
         super().__init__(name, value, has_code)
         self._by_key = by_key
 
@@ -260,16 +275,20 @@ class SharedDictNode(ValueNode):
         if self.name not in answers.split:
             answers.add("plain", self.name, digest(ascii(_keys_within(self._value)).encode()))
             return
-        self.parts = self.parts or [self._by_key()]
-        answers.add("split", self.name, None)
+        self.parts = self.parts or [SplitNode(self.name, [self._by_key()])]
         super().survey(answers)
 
     def save(self, entries: Entries) -> None:
         (Node.save if self.parts else ValueNode.save)(self, entries)
 
 
-def _keys_within(plain: dict[Any, Any]) -> list[Any]:
-    return [(key, _keys_within(item)) if isinstance(item, dict) else key for key, item in plain.items()]
+def _keys_within(plain: Any) -> list[Any]:
+    """Those of its dicts. A list that is longer on one rank is another value, and has no other keys."""
+    if isinstance(plain, dict):
+        return [(key, _keys_within(item)) for key, item in plain.items()]
+    items = plain if isinstance(plain, list | tuple) else ()
+    within = (_keys_within(item) for item in items if isinstance(item, (dict, list, tuple)))
+    return sorted({digest(ascii(keys).encode()) for keys in within if keys})
 
 
 class CodeNode(Node):

@@ -20,7 +20,17 @@ from .._tensor import Tensor
 from .._whole import Feed, PerRank
 from .blobs import BlobNode
 from .branches import BranchNode, OpenBranchNode
-from .nodes import ArrayNode, CodeNode, GroupNode, MarkedNode, Node, SharedDictNode, StatefulNode, ValueNode
+from .nodes import (
+    ArrayNode,
+    CodeNode,
+    GroupNode,
+    MarkedNode,
+    Node,
+    SharedContainerNode,
+    SplitNode,
+    StatefulNode,
+    ValueNode,
+)
 from .remembered import Forms, Memory, RememberedNode
 from .stored import Stored
 
@@ -95,7 +105,7 @@ class Parser:
         """By name, each buffer that is not in its module's state: the module's name, and whether it has memory."""
         self.known: dict[Hashable, Any] = {}
         """What a plug-in has found out once for many objects."""
-        self._ranks = ranks
+        self.ranks = ranks
         self._makers = [framework for framework in frameworks() if isinstance(framework, NodeMaker)]
         self._depth = 0
 
@@ -106,7 +116,7 @@ class Parser:
         try:
             if self.stored is None:
                 return self._node(obj, name, region)
-            if name in self.stored.structure.split and is_plain(obj):
+            if name in self.stored.structure.split and is_plain(obj, has_code=region.has_code, by_key=True):
                 region = region.opened()
             node = self._node(obj, name, region)
             return self._fitted(node, obj, name, region, self.stored) if region.is_open else node
@@ -123,17 +133,19 @@ class Parser:
         region: Region,
         keys: Sequence[Any] = (),
         marks: Marks | None = None,
+        opened: Sequence[int] = (),
     ) -> Node:
-        """`keys` stand for the branch's own in the names."""
+        """`keys` stand for the branch's own in the names. The children at `opened` get the stored structure."""
         names = [child_name(name, key) for key in keys or branch.keys]
         if "" in names:
             raise Error("invalid_argument", "a key at the top of the state is empty")
         if self.stored:
             names = self.stored.without_regard_to_wrappers(names)
         region = region._replace(has_code=True) if branch.has_code else region
+        open_names = {names[position] for position in opened}
 
         def parse(child: Any, its_name: str) -> Node:
-            node = self.parse(child, its_name, region)
+            node = self.parse(child, its_name, region.opened() if its_name in open_names else region)
             return marks.apply(node) if marks else node
 
         def around(parts: list[Node]) -> Node:
@@ -141,7 +153,7 @@ class Parser:
                 return BranchNode(name, branch, parts, container)
             return OpenBranchNode(name, branch, parts, container, functools.partial(self.parse, None, region=region))
 
-        label = type(container), list(branch.keys), region.is_open, marks and marks.label
+        label = type(container), list(branch.keys), region.is_open, open_names, marks and marks.label
         remembered = None if region.is_slot else self.remembering(names, branch.children, label, parse, around)
         return remembered or around(list(map(parse, branch.children, names)))
 
@@ -212,6 +224,8 @@ class Parser:
             return self._array(obj, name, region)
         if isinstance(obj, list | tuple) and all(isinstance(child, Feed) for child in obj):
             return BranchNode(name, branch, [self.parse(feed, name) for feed in obj])
+        if name and not (self.stored or region.is_open) and is_plain(obj, has_code=region.has_code, by_key=True):
+            return SplitNode(name, [self.parse_branch(obj, branch, name, region.opened())])
         return self.parse_branch(obj, branch, name, region)
 
     def _array(self, array: Any, name: str, region: Region) -> Node:
@@ -225,9 +239,10 @@ class Parser:
         # The items are stored one by one if C++ saved them, or if they stood beside arrays.
         if stored and branch and name not in stored.values and stored.names.any_under(name):
             return self.parse_branch(obj, branch, name, region)
-        if stored or self._ranks == 1 or branch is None or not isinstance(obj, dict):
+        if stored or self.ranks == 1 or branch is None or not isinstance(obj, dict | list | tuple):
             return ValueNode(name, obj, region.has_code)
-        return SharedDictNode(name, obj, region.has_code, lambda: self.parse_branch(obj, branch, name, region.opened()))
+        by_key = functools.partial(self.parse_branch, obj, branch, name, region.opened())
+        return SharedContainerNode(name, obj, region.has_code, by_key)
 
     def _tensor(self, tensor: Tensor, name: str) -> Node:
         inner = ArrayNode(name, tensor.data, tensor._place) if tensor._place else self.parse(tensor.data, name)

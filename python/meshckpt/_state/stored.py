@@ -14,7 +14,7 @@ from .._errors import Error
 from .._frameworks import frameworks
 from .._mesh import Mesh
 from .._options import RestoreOptions
-from .._reader import Reader, StoredTensor
+from .._reader import STRUCTURE, Reader, StoredTensor
 from .structure import Structure
 
 
@@ -57,6 +57,8 @@ class Stored:
         self.casts = validation.endswith("dtype")
         self.resized = reader.metadata.ranks != mesh.size
         self.structure = Structure.decoded(reader._structure)
+        self.structure_entry = STRUCTURE if reader._structure_is_value else None
+        """What the adapters call the structure, if it is an entry. A restore must use that up."""
         self.held_by_all: dict[str, bool] = {}
         """As the survey of the states that are being restored has it."""
         self.tensors: dict[str, StoredTensor] = reader.tensors
@@ -135,9 +137,11 @@ class Stored:
         except Error:
             return  # the restore reports it
         stored, values = self.tensors, self._stored_name
-        self.tensors, self._stored_name = {}, {}
+        self.tensors, self._stored_name, self.structure_entry = {}, {}, None
         for name, is_tensor, shape, (stored_name, *_) in entries:
             if is_tensor:
                 self.tensors[name] = dataclasses.replace(stored[stored_name], shape=tuple(shape))
             elif stored_name in values:
                 self._stored_name[name] = stored_name
+            elif stored_name == STRUCTURE:
+                self.structure_entry = name

@@ -1,6 +1,7 @@
 """What the names of a checkpoint's entries do not say about the state that they came from.
 
-It is kept as one annotation of one tensor, where a reader that does not know it is not disturbed by it.
+It is kept as one annotation of one tensor, where a reader that does not know it is not disturbed by it. Only a
+checkpoint without tensors has it as a value.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ import base64
 import zlib
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from .. import _core
@@ -31,13 +32,13 @@ class Structure:
     classes: dict[str, str] = field(default_factory=dict)
     """The class of an optimizer's slot that only the optimizer can make."""
     split: dict[str, None] = field(default_factory=dict)
-    """Dicts of plain data that are stored by key, since the ranks had different keys."""
+    """Plain data that is stored by key: for its class, or since the ranks had different keys."""
     holders: dict[str, list[int]] = field(default_factory=dict)
     """The ranks that had a key or a slot, if others had its container without it."""
 
     def encoded(self) -> str:
         """Empty if there is nothing to say."""
-        known = {name: part for name, part in asdict(self).items() if part}
+        known = {name: part for name, part in vars(self).items() if part}
         return base64.b64encode(zlib.compress(_core.encode_value(known))).decode() if known else ""
 
     @staticmethod

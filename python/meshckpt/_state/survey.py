@@ -26,7 +26,7 @@ class Answers:
     saving: bool
     mesh: Mesh
     split: Collection[str]
-    """The dicts of plain data whose keys are known by now to differ between the ranks."""
+    """The containers of plain data whose keys are known by now to differ between the ranks."""
     anchor: tuple[bool, str] | None = None
     """The tensor that could carry the structure: whether it has marks, which a change would undo, and its name."""
     positional: list[str] = field(default_factory=list)
@@ -85,7 +85,7 @@ class Survey:
 
     @functools.cached_property
     def to_split(self) -> set[str]:
-        """Dicts that some rank would store as one value, while another has other keys."""
+        """Containers that some rank would store as one value, while another has other keys."""
         plain, keys = self._topics["plain"], self._topics["keys"]
         return {name for name, variants in plain.items() if name in keys or len({it for _, it in variants}) > 1}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, MutableMapping
+from collections.abc import Callable, Iterable, MutableMapping
 from typing import Any
 
 from .. import _core, _log
@@ -12,13 +12,13 @@ from .._mesh import Mesh
 from .._objects.containers import accessor_of, registered_branch
 from .._objects.unpacking import Unpacker
 from .._options import RestoreOptions
-from .._reader import Reader
-from .nodes import ArrayNode, Entries, Node, Outcome
+from .._reader import STRUCTURE, Reader
+from .nodes import Entries, Node, Outcome
 from .parser import Parser
 from .remembered import Memory
 from .stored import Names, Stored
 from .survey import Answers, Survey
-from .ties import Tie
+from .tying import tie_up
 
 
 class Walk:
@@ -53,6 +53,8 @@ class Walk:
         def add_entries() -> None:
             if survey.encoded_structure:
                 walk._entries.anchor, walk._entries.structure = survey.anchor, survey.encoded_structure
+                if survey.anchor is None:
+                    walk.native.add_value(STRUCTURE, survey.encoded_structure)
             walk._root.save(walk._entries)
 
         mesh.together(action, add_entries)
@@ -70,14 +72,19 @@ class Walk:
             stored = walk._parser.stored
             assert stored is not None
             stored.held_by_all = survey.held_by_all
-            walk._find_ties(stored)
+            walk._unstored_ties = tie_up(walk._root.arrays(), stored)
             walk._root.request(walk._entries, stored)
+            if stored.structure_entry:
+                walk.native.add_value(stored.structure_entry, None)
 
         mesh.together(action, add_entries)
         return walk
 
     def finish(self, report: dict[str, Any], in_place: bool = True) -> Any:
         """Collective. Hands the restored values to the state, and returns it. Completes `report`."""
+        assert self._parser.stored is not None
+        for listed in ("restored", "adapted", "kept", "ignored"):
+            report[listed] = [name for name in report[listed] if name != self._parser.stored.structure_entry]
         filled = {*report["restored"], *report["adapted"]}
         tied = [name for name, leader in self._unstored_ties.items() if leader in filled]
         report["restored"] = sorted(report["restored"] + tied)
@@ -117,21 +124,6 @@ class Walk:
                 action=self._action,
             )
         return survey
-
-    def _find_ties(self, stored: Stored) -> None:
-        """Of the entries that share their memory, the first that is stored fills it."""
-        by_memory: dict[Hashable, list[ArrayNode]] = {}
-        for node in self._root.arrays():
-            if (memory := node.memory()) is not None:
-                by_memory.setdefault(memory, []).append(node)
-        for tied in (nodes for nodes in by_memory.values() if len(nodes) > 1):
-            wanted = [node for node in tied if stored.wanted(node.name)]
-            leader = next((node.name for node in wanted if node.name in stored.tensors), None)
-            for node in wanted if leader else ():
-                is_stored = node.name in stored.names
-                if leader and node.name != leader and (is_stored or not stored.has_custom_adapters):
-                    node.tie = Tie(leader, is_stored)
-                    self._unstored_ties |= {} if is_stored else {node.name: leader}
 
 
 def evaluated(state: Any) -> Any:

@@ -64,6 +64,10 @@ class Jax(Framework, NodeMaker):
         placed = _is_jax_array(like) and like.committed and like.shape == array.shape
         return jax.device_put(array, like.sharding) if placed else array
 
+    def is_placement(self, obj: Any) -> bool:
+        kinds = jax.sharding.Sharding, jax.sharding.Mesh, jax.sharding.AbstractMesh, jax.sharding.PartitionSpec
+        return isinstance(obj, kinds)
+
     def setting_of(self, obj: Any) -> tuple[str, str] | None:
         if isinstance(obj, jax.Device):
             return "device", f"{obj.platform}:{obj.id}"

@@ -31,8 +31,6 @@ _OWN_SHAPE = b"the shape of this shard"
 
 
 class CompositeNode(Node):
-    note: Any = None
-
     def __init__(self, name: str, tensor: torch.Tensor) -> None:
         self.name = name
         self._tensor = tensor

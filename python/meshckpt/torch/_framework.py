@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from .. import _core
 from .._errors import Error
-from .._frameworks import Branch, Framework, HostArray
+from .._frameworks import Branch, Framework, HostArray, Span
 from .._objects.containers import Accessor, branch_of
 from .._state.branches import BranchNode
 from .._state.nodes import Node, StatefulNode
@@ -18,7 +18,7 @@ from .._state.parser import CLOSED, NodeMaker, Parser, Region
 from .._state.remembered import Forms
 from .._state.stored import Stored
 from . import _blanks, _local, _modules
-from ._dtensor import is_dtensor, memory_of
+from ._dtensor import is_dtensor, local_part, memory_of
 from ._optimizer import BARE, OptimizerNode, blank_state, is_optimizer_state
 from ._slots import tensor_node
 from ._stages import Stages
@@ -70,11 +70,19 @@ class Torch(Framework, NodeMaker):
     def memory_of(self, array: Any) -> Hashable | None:
         return memory_of(array) if isinstance(array, torch.Tensor) else None
 
+    def span_of(self, array: Any) -> Span | None:
+        if not isinstance(array, torch.Tensor):
+            return None
+        local = _local.first_plain(local_part(array))
+        return Span.of(local.data_ptr(), local.shape, [it * local.itemsize for it in local.stride()], local.itemsize)
+
     def setting_of(self, obj: Any) -> tuple[str, str] | None:
-        is_setting = isinstance(obj, torch.dtype | torch.device)
+        is_setting = isinstance(obj, torch.dtype | torch.device | torch.layout | torch.memory_format)
         return (type(obj).__name__, str(obj).removeprefix("torch.")) if is_setting else None
 
     def setting(self, what: str, name: str) -> Any:
+        if what in ("layout", "memory_format") and type(constant := vars(torch).get(name)).__name__ == what:
+            return constant
         return torch.device(name) if what == "device" else _local.dtype_named(name)
 
     def process_count(self) -> tuple[str, int, str] | None:
@@ -98,6 +106,9 @@ def _tensor_node(tensor: torch.Tensor, name: str, region: Region, parser: Parser
         node.is_of_module = bool(parser.module_memory) and memory_of(tensor) in parser.module_memory
         if not node.is_of_module and (region.is_slot or type(node) is TensorNode):
             node.note = _blanks.note_on(tensor, name, region.parameter)
+        elif not (node.is_of_module or is_dtensor(tensor)):
+            with suppress(Error):  # a subclass whose settings are no plain data restores only into its like
+                node.note = _blanks.note_on(tensor, name, None)
         if type(node) is TensorNode:
             node.may_be_replaced = not node.is_of_module
     return node

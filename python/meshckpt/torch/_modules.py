@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -45,12 +45,14 @@ def module_node(obj: torch.nn.Module | Marked, name: str, parser: Parser) -> Nod
     while isinstance(inner, torch.nn.parallel.DistributedDataParallel) or hasattr(inner, "_orig_mod"):
         inner = inner._orig_mod if hasattr(inner, "_orig_mod") else inner.module
     # Detaching DTensors takes a quarter of a save's stall, and only code that sees the state dict could tell.
-    state = inner.state_dict(keep_vars=True) if parser.memory and _saves_as_usual(inner) else inner.state_dict()
+    is_usual = _saves_as_usual(inner)
+    state = inner.state_dict(keep_vars=True) if parser.memory and is_usual else inner.state_dict()
     branch = branch_of(state)
     if branch is None:
         raise Error("invalid_argument", "the module's state_dict is not a dict")
     marks = _marks(obj) if isinstance(obj, Marked) and not parser.stored else None
-    node = parser.parse_branch(state, branch, name, CLOSED, list(map(without_wrappers, branch.keys)), marks)
+    keys, additions = list(map(without_wrappers, branch.keys)), [] if is_usual else _additions(inner, branch.children)
+    node = parser.parse_branch(state, branch, name, CLOSED, keys, marks, additions)
     if parser.stored:
         _note_unsaved_buffers(inner, name, parser)
     return StatefulNode(obj, Accessor(inner.state_dict, inner.load_state_dict), node)
@@ -81,6 +83,24 @@ def _saves_as_usual(module: torch.nn.Module) -> bool:
         and type(it)._save_to_state_dict is usual._save_to_state_dict
         for it in module.modules()
     )
+
+
+def _additions(module: torch.nn.Module, entries: Sequence[Any]) -> list[int]:
+    """The positions of what its own code adds to its parameters and buffers, such as the history of a metric.
+
+    If one of those is not there as it is, any entry may be made from it, so none counts as added.
+    """
+    own = [
+        tensor
+        for _, part in module.named_modules(remove_duplicate=False)
+        for key, tensor in (*part._parameters.items(), *part._buffers.items())
+        if tensor is not None and key not in part._non_persistent_buffers_set
+    ]
+    if len(entries) <= len(own):
+        return []
+    wanted = set(map(memory_of, own))
+    found = [memory_of(it) if isinstance(it, torch.Tensor) else () for it in entries]
+    return [position for position, it in enumerate(found) if it not in wanted] if wanted <= set(found) else []
 
 
 def _held_by(obj: Any, depth: int) -> Iterator[Any]:

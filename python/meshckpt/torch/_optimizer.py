@@ -165,9 +165,7 @@ class OptimizerNode(Node):
         """Once the whole state is parsed. False if they have only their positions."""
         if self._named is None:
             with concerning(self.name):
-                self._parameters, self._named = name_parameters(
-                    self.name, self._state, self._optimizer, self._parser.arrays
-                )
+                self._parameters, self._named = self._find_parameters()
                 _, origin = self._parser.origins.get(id(self._state), (None, None))
                 if origin and len(self._parameters) == sum(len(it["params"]) for it in origin.param_groups):
                     find_tensors(self._parameters, origin)
@@ -176,6 +174,9 @@ class OptimizerNode(Node):
                 for parameter, name in zip(self._parameters, names, strict=True):
                     parameter.name = name.removeprefix(child_name(self.name, "param_groups/"))
         return self._named
+
+    def _find_parameters(self) -> tuple[list[Parameter], bool]:
+        return name_parameters(self.name, self._state, self._optimizer, self._parser.arrays)
 
     def _settings_name(self, parameter: Parameter) -> str:
         return child_name(self.name, f"param_groups/{parameter.name}")

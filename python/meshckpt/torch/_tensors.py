@@ -25,6 +25,12 @@ class TensorNode(ArrayNode):
     def local(self) -> Any:
         return _local.dense(self.array)
 
+    def is_writable(self) -> bool:
+        """Not if it is expanded, so that several elements have one address."""
+        return self.array.layout is not torch.strided or all(
+            stride or size < 2 for size, stride in zip(self.array.shape, self.array.stride(), strict=True)
+        )
+
     def tensor(self, local: Any, entries: Entries) -> _core.Tensor:
         return lend(local, entries, _arrangement(local.dtype, local.shape, (), _NOWHERE, local.shape, local.stride()))
 

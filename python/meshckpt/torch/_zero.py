@@ -12,7 +12,9 @@ import torch
 from .._errors import Error
 from .._state.nodes import Outcome
 from .._state.parser import Parser
+from ._dtensor import memory_of
 from ._optimizer import OptimizerNode, settings_of
+from ._parameters import Parameter
 
 _outer: weakref.WeakKeyDictionary[Any, weakref.ref[Any] | None] = weakref.WeakKeyDictionary()
 """For each optimizer that has been in a state, the ZeroRedundancyOptimizer around it, if any."""
@@ -52,6 +54,20 @@ class ZeroNode(OptimizerNode):
         super().__init__(name, state, inner, parser)
         self._given = given
         self._zero = zero
+
+    def _find_parameters(self) -> tuple[list[Parameter], bool]:
+        """Without names, positions in the outer optimizer do, if all ranks share that one."""
+        parameters, named = super()._find_parameters()
+        if self._zero.world_size != self._parser.ranks:
+            return parameters, named
+        tensors = [it for group in self._zero.param_groups for it in group["params"]]
+        in_state = set(map(memory_of, self._parser.arrays.values()))
+        if in_state.issuperset(map(memory_of, tensors)):  # all ranks decide alike, whichever of them each has
+            return parameters, named
+        positions = {id(it): position for position, it in enumerate(tensors)}
+        for parameter in parameters:
+            parameter.name = str(positions[id(parameter.tensor)])
+        return parameters, True
 
     def finish(self, outcome: Outcome) -> Any:
         inner = super().finish(outcome)

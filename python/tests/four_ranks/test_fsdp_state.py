@@ -160,6 +160,14 @@ def test_quantized_weights_give_the_same_output(devices, first, path, kind, befo
         assert torch.equal(fresh(inputs), quantized(kind, 0, None)(inputs))
 
 
+def test_a_quantized_tensor_appears_in_an_object(path):
+    weight, inputs = quantized("int8", 0, None)[0].weight, torch.ones(1, 512, dtype=torch.bfloat16)
+    meshckpt.save(path, {"it": Holder({"w": weight})})
+    got = meshckpt.restore(path, {"it": Holder({})}).tree["it"].state["w"]
+    assert type(got) is type(weight)
+    assert torch.equal(nn.functional.linear(inputs, got), nn.functional.linear(inputs, weight))
+
+
 @pytest.mark.parametrize("published", ["GPT2Model", "GPT2LMHeadModel"])
 def test_one_call_loads_a_hugging_face_folder_into_a_sharded_model(world, devices, path, caplog, published):
     def config(layers):

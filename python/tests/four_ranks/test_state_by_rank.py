@@ -82,6 +82,24 @@ def test_zero_resumes_with_its_rates_on_any_number_of_ranks(world, first, path, 
             assert_same_tensors(train(resumed, 3), wanted)
 
 
+def test_zero_restores_without_its_model(world, first, path):
+    def build(group, steps):
+        weights = [nn.Parameter(torch.ones(size)) for size in (1, 2, 3)]  # one rank gets none
+        optimizer = ZeroRedundancyOptimizer(weights, torch.optim.SGD, group, lr=0.1, momentum=0.5)
+        for _ in range(steps):
+            for weight in weights:
+                weight.grad = torch.full_like(weight, len(weight))
+            optimizer.step()
+        return optimizer
+
+    meshckpt.save(path, {"optim": build(None, 2)})
+    group = dist.new_group([0, 1])
+    if first[2]:
+        meshckpt.restore(path, {"optim": (fresh := build(group, 0))}, mesh=first[2])
+        for weight in fresh.optim.param_groups[0]["params"]:
+            assert fresh.optim.state[weight]["momentum_buffer"].tolist() == [1.5 * len(weight)] * len(weight)
+
+
 def test_plain_dicts_with_keys_by_rank_give_each_rank_its_own(world, first, path):
     def loader(rank, fill):
         return {"workers": {f"rank_{rank}": fill * rank, "seed": fill}, "ranks": 4 * fill}
@@ -101,6 +119,21 @@ def test_a_new_ranks_key_is_missed_and_not_dropped(world, first, path):
     world.barrier("saved")
     with fails("mismatch", "it/rank_3", "not in the checkpoint", on=world):
         meshckpt.restore(path, {"it": Holder({"w": None, f"rank_{world.rank}": 0})})
+
+
+@pytest.mark.parametrize(
+    "own",
+    [lambda rank: {f"rank_{rank}": rank}, lambda rank: [1, {rank: "x"}], lambda rank: [pattern(1)] * rank],
+    ids=["no tensors", "within a list", "lists of other lengths"],
+)
+def test_an_empty_object_gets_what_its_rank_had(world, path, own):
+    meshckpt.save(path, {"it": Holder(own(world.rank))})
+    assert_same(meshckpt.restore(path, {"it": Holder([])}).tree["it"].state, own(world.rank))
+
+
+def test_plain_lists_that_differ_are_refused_with_pythons_remedy(world, path):
+    with fails("invalid_argument", "use PerRank", on=world):
+        meshckpt.save(path, {"losses": [{"step": 0}] * (1 + world.rank)})
 
 
 def test_objects_whose_tensors_differ_by_rank_get_their_own(world, path):

@@ -28,6 +28,7 @@ CHANGES = {
     "list becomes dict": ({"k": {"0": pattern(1)}}, {"k": [np.zeros(1, "f4")]}),
     "defaultdict": (defaultdict(list, k=[pattern(1)]), None),
     "read-only": ({"a": pattern(2, "uint8")}, {"a": np.frombuffer(b"xx", "uint8")}),
+    "expanded": (torch.arange(3.0), torch.zeros(1).expand(3)),
     "one placeholder twice": ([torch.ones(2), torch.arange(2.0)], [torch.zeros(2)] * 2),
     "bytearray": (bytearray(b"long"), bytearray()),
 }
@@ -50,6 +51,18 @@ def test_a_dict_gains_keys_unless_the_checkpoint_may_hold_more_than_is_wanted(tm
     assert_same_tree(meshckpt.restore(tmp_path / "c", Holder()).tree.state, saved)
     report = meshckpt.restore(tmp_path / "c", Holder({2: None}), validation="contains_state")
     assert (list(report.tree.state), report.ignored) == ([2], ["1/x", "a/b"])
+
+
+def test_a_state_without_tensors_gets_its_structure_too(tmp_path):
+    saved = {"a": 1, 2: [3]}
+    meshckpt.save(tmp_path / "c", Holder(saved))
+    assert list(meshckpt.open(tmp_path / "c")) == ["2", "a"]
+    report = meshckpt.restore(tmp_path / "c", Holder({}))
+    assert (report.tree.state, report.restored, report.ignored) == (saved, ["2", "a"], [])
+    report = meshckpt.restore(tmp_path / "c", {"x": {"a": 0, "2": 0}}, adapters=[adapters.rename("*", "x/*")])
+    assert (report.tree, report.adapted) == ({"x": {"a": 1, "2": [3]}}, ["x/2", "x/a"])
+    report = meshckpt.restore(tmp_path / "c", {"a": 0}, filter=lambda name: name == "a")
+    assert (report.tree, report.kept) == ({"a": 1}, [])
 
 
 def test_jax_arrays_and_keys_appear_and_the_rest_is_restored_in_place(tmp_path):
@@ -122,6 +135,38 @@ def test_extra_state_is_an_objects_state(tmp_path, name):
         checkpointer.save(1, {"model": saved})
         checkpointer.restore({"model": fresh})
     assert_same_tree(dict(fresh.state_dict()), dict(saved.state_dict()))
+
+
+class Metric(nn.Linear):
+    """It adds to its state dict, as torchmetrics does. With `halves`, that has its weight only in another form."""
+
+    def __init__(self, seen, width=2, halves=False):
+        super().__init__(2, width)
+        self.seen, self.halves = seen, halves
+
+    def _save_to_state_dict(self, destination, prefix, keep_vars):
+        weight = self.weight.detach()
+        destination.update(weight=weight.half() if self.halves else weight, bias=self.bias.detach(), seen=self.seen)
+
+    def _load_from_state_dict(self, state, *rest):
+        self.seen = state.pop("seen")
+        super()._load_from_state_dict(state, *rest)
+
+
+@pytest.mark.parametrize("name", ["appears", "goes", "grows", "longer list"])
+def test_what_a_module_adds_to_its_parameters_is_an_objects_state(tmp_path, name):
+    saved, fresh = map(Metric, CHANGES[name])
+    with meshckpt.Checkpointer(tmp_path) as checkpointer:
+        checkpointer.save(1, {"model": saved})
+        checkpointer.restore({"model": fresh})
+    assert_same_tree(dict(fresh.state_dict()), dict(saved.state_dict()))
+
+
+@pytest.mark.parametrize("halves", [False, True])
+def test_its_parameters_are_still_validated_in_any_form(tmp_path, halves):
+    meshckpt.save(tmp_path / "c", Metric(0, 2, halves))
+    with fails("mismatch", "weight", "[3,2]"):
+        meshckpt.restore(tmp_path / "c", Metric(0, 3, halves))
 
 
 class Optimizers:

@@ -10,9 +10,10 @@ import io
 import pathlib
 import subprocess
 import sys
+import threading
 import types
 import uuid
-from collections import UserList
+from collections import UserDict, UserList, UserString
 
 import equinox
 import h5py
@@ -56,10 +57,16 @@ SELF_DESCRIBING = {
         datetime.date(2025, 1, 2),
         datetime.time(23, 59),
         datetime.timedelta(-1, 2, 3),
+        datetime.timezone.utc,
+        datetime.timezone(datetime.timedelta(hours=-3), "BRT"),
+        np.datetime64("2025-01-02"),
+        np.datetime64("NaT"),
+        np.timedelta64(3, "15s"),
     ],
     "numbers": [decimal.Decimal("0.10"), fractions.Fraction(1, 3), uuid.UUID(int=7), range(1, 9, 2)],
+    "others": [slice(None, 3), UserString("a"), np.complex128(1j)],
     "numpy": [np.dtype(">i2"), np.dtype(ml_dtypes.bfloat16), np.float32],
-    "torch": [torch.bfloat16, torch.device("cuda", 3)],
+    "torch": [torch.bfloat16, torch.device("cuda", 3), torch.strided, torch.channels_last],
     "jax": [jnp.bfloat16, jnp.dtype("int4")],
 }
 
@@ -73,11 +80,30 @@ def test_they_come_back_where_the_state_has_nothing_like_them(tmp_path, name, wr
 
 
 def test_a_stream_keeps_its_position_and_a_device_its_number(tmp_path):
-    stream = io.BytesIO(b"abcdef")
+    stream, text = io.BytesIO(b"abcdef"), io.StringIO("a\r\nb")
     stream.seek(2)
-    meshckpt.save(tmp_path / "c", {"stream": stream, "device": jax.devices()[0]})
+    text.seek(1)
+    meshckpt.save(tmp_path / "c", {"stream": stream, "text": text, "device": jax.devices()[0]})
     tree = meshckpt.read_tree(tmp_path / "c")
-    assert (tree["stream"].read(), tree["device"]) == (b"cdef", jax.devices()[0])
+    assert (tree["stream"].read(), tree["text"].read(), tree["device"]) == (b"cdef", "\r\nb", jax.devices()[0])
+
+
+def test_they_may_be_the_keys_of_arrays(tmp_path):
+    saved = {torch.float16: pattern(1), pathlib.Path("/a/b"): pattern(2), datetime.date.max: pattern(3)}
+    meshckpt.save(tmp_path / "c", {"v": Holder(saved)})
+    assert_same(meshckpt.restore(tmp_path / "c", {"v": Holder()}).tree["v"].state, saved)
+    with fails("invalid_argument", "cannot name an entry"):
+        meshckpt.save(tmp_path / "d", {"v": {io.BytesIO(): pattern(1)}})
+
+
+@pytest.mark.parametrize("beside", [{}, {"w": pattern(1)}], ids=["alone", "beside a tensor"])
+def test_any_mapping_of_plain_data_gets_the_stored_keys_as_a_dict_does(tmp_path, beside):
+    saved = UserDict(a=1, layers=[UserDict(width=2), 3], inner=UserDict({4: "x"}))
+    meshckpt.save(tmp_path / "c", {"v": saved, **beside})
+    assert meshckpt.open(tmp_path / "c")["v/layers/0/width"] == 2
+    for fresh in (UserDict(), UserDict(a=0, layers=[], old=1), None):
+        got = meshckpt.restore(tmp_path / "c", {"v": fresh, **beside}).tree["v"]
+        assert (got, type(got)) == (saved, dict if fresh is None else UserDict)
 
 
 def test_the_state_supplies_classes_that_no_name_finds(tmp_path):
@@ -127,8 +153,11 @@ def test_arrays_in_records_are_tensors_and_functions_stay_the_callers(tmp_path):
 
 def test_an_object_that_can_be_called_is_not_taken_for_a_function(tmp_path):
     class Warmup:
+        def __init__(self):
+            self.calls = 0
+
         def __call__(self):
-            pass
+            self.calls += 1
 
     with fails("invalid_argument", "layer/activation", "Warmup"):
         meshckpt.save(tmp_path / "c", {"layer": Layer(pattern(3), Warmup())})
@@ -150,6 +179,24 @@ def test_an_equinox_model_keeps_its_functions_at_any_depth(tmp_path):
     meshckpt.jax.save({"net": net(0), "own": PerRank(net(0))}, tmp_path / "c")
     got = meshckpt.jax.restore(tmp_path / "c", {"net": equinox.filter_eval_shape(net, 1), "own": PerRank(net(1))})
     assert equinox.tree_equal(got["net"], got["own"].value, net(0))
+
+
+def test_placeholders_and_shardings_in_a_pytree_node_are_the_targets(tmp_path):
+    class Net(equinox.Module):
+        tied: equinox.nn.Shared
+        extra: object
+
+    def net(seed, extra):
+        key = jax.random.key(seed)
+        layers = equinox.nn.Embedding(4, 2, key=key), equinox.nn.Linear(2, 4, key=key)
+        return Net(equinox.nn.Shared(layers, lambda it: it[1].weight, lambda it: it[0].weight), extra)
+
+    meshckpt.jax.save(net(0, jax.P("data")), tmp_path / "c")
+    got = meshckpt.jax.restore(tmp_path / "c", net(1, jax.P("model")))
+    assert equinox.tree_equal(got.tied(), net(0, None).tied())
+    assert got.extra == jax.P("model")
+    with fails("invalid_argument", "extra", "lock"):
+        meshckpt.jax.save(net(0, threading.Lock()), tmp_path / "d")
 
 
 def nested(depth, leaf, wrap):

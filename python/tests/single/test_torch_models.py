@@ -46,6 +46,36 @@ def test_different_values_for_one_buffer_get_a_warning_that_names_both(tmp_path,
     assert told == ([] if was_tied else ["meshckpt: model/head.weight and model/embed.weight", "meshckpt: a and b"])
 
 
+VIEWS = {"transposed": lambda it: it.T, "flat": lambda it: it.reshape(-1), "column": lambda it: it[:, 1]}
+
+
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.parametrize("library", [np.asarray, torch.as_tensor])
+def test_a_view_is_tied_to_the_array_that_it_lies_in(tmp_path, caplog, library, view):
+    whole = pattern((2, 3))
+    for name, stored in {"equal": {"v": view(whole)}, "once": {}, "different": {"v": view(whole) + 1}}.items():
+        meshckpt.save(tmp_path / name, {"w": whole, **stored})
+        target = library(np.zeros_like(whole))
+        report = meshckpt.restore(tmp_path / name, {"w": target, "v": view(target)})
+        assert (target.tolist(), report.restored) == (whole.tolist(), ["v", "w"])
+        assert ("w and v share their memory" in caplog.text) == (name == "different")
+
+
+def test_views_that_only_interleave_are_not_tied(tmp_path, caplog):
+    whole, target = pattern((3, 3)), np.zeros((3, 3), "f4")
+    meshckpt.save(tmp_path / "c", [whole[:, ::2], whole[:, 1]])
+    meshckpt.restore(tmp_path / "c", [target[:, ::2], target[:, 1]])
+    assert (target.tolist(), caplog.messages) == (whole.tolist(), [])
+
+
+def test_an_average_that_starts_as_the_weight_itself_gets_memory_of_its_own(tmp_path, caplog):
+    saved, model = nn.Linear(2, 2), nn.Linear(2, 2)
+    meshckpt.save(tmp_path / "c", {"average": Holder(torch.ones(2, 2)), "model": saved})
+    meshckpt.restore(tmp_path / "c", {"average": (average := Holder(model.weight.detach())), "model": model})
+    assert_same_tree([average.state, model.weight.data], [torch.ones(2, 2), saved.weight.data])
+    assert not caplog.messages
+
+
 def in_module(part):
     """As DistributedDataParallel names it."""
     return nn.ModuleDict({"module": part})
