@@ -58,15 +58,18 @@ def slowest(seconds: float) -> float:
     return float(shared)
 
 
-def measure(folder: Path, state: dict[str, Any], repeats: int) -> dict[str, list[float]]:
+def measure(folder: Path, state: dict[str, Any], repeats: int, bare: bool) -> dict[str, list[float]]:
     def async_save(step: int) -> Any:
         return dcp.async_save(state_dicts(state), checkpoint_id=folder / f"dcp-{step}")
+
+    def save(step: int) -> None:
+        checkpointer.save(step, (lambda: state_dicts(state)) if bare else state)
 
     times: dict[str, list[float]] = {"clone": [], "save": [], "reported": [], "async_save": []}
     with meshckpt.Checkpointer(folder / "run") as checkpointer:
         for step in range(repeats + 1):
             times["clone"].append(timed(clone_shards, state)[0])
-            times["save"].append(timed(checkpointer.save, step, state)[0])
+            times["save"].append(timed(save, step)[0])
             checkpointer.wait()
             report = checkpointer.last_report()
             assert report is not None
@@ -84,13 +87,14 @@ def main() -> None:
     parser.add_argument("--dir", type=Path, default=Path(), help="work in a new folder in this one")
     parser.add_argument("--parameters", type=int, default=1000)
     parser.add_argument("--repeats", type=int, default=9, help="not counting a first one, in which both libraries plan")
+    parser.add_argument("--bare", action="store_true", help="save the state dicts, and not the model and the optimizer")
     options = parser.parse_args()
 
     meshckpt.torch.init_process_group("gloo")
     with tempfile.TemporaryDirectory(dir=options.dir) as own:
         folder = [own]
         dist.broadcast_object_list(folder)
-        times = measure(Path(folder[0]), trained_state(options.parameters), options.repeats)
+        times = measure(Path(folder[0]), trained_state(options.parameters), options.repeats, options.bare)
     if dist.get_rank() == 0:
         medians = {name: statistics.median(seconds) for name, seconds in times.items()}
         labels = {

@@ -48,7 +48,7 @@ class StorageOptions(TypedDict, total=False):
 class _WriteOptions(TypedDict, total=False):
     writer: Literal["automatic", "collective", "direct"]
     check_replicas: bool
-    """Compare all replicated data, and fail if it differs. Otherwise small tensors are compared, with a warning."""
+    """Compare all replicated data, and fail if it differs. Otherwise a sample is compared, with a warning."""
     storage: StorageOptions
 
 

@@ -23,7 +23,7 @@ from .._state.parser import Parser
 from .._state.stored import Stored
 from .._state.survey import Answers
 from ._parameters import Parameter, find_tensors, name_parameters
-from ._slots import describe_slot, new_slot_like, node_of, node_to_fill, node_to_save, survives_loading, with_dtypes_of
+from ._slots import describe_slots, new_slot_like, node_of, node_to_fill, node_to_save, survives_loading, with_dtypes_of
 
 BARE = "optimizer"
 """Stands for the device in the note on a bare state dict."""
@@ -214,9 +214,8 @@ class OptimizerNode(Node):
             return node_to_save(name, slot, tensors.get(name.rpartition("/")[0]), parser)
 
         around = functools.partial(_SlotsNode, self.name, keys)
-        for name, slot in zip(names, slots, strict=True) if not self._named and answers.mesh.size > 1 else ():
-            with concerning(name):
-                answers.positional.append(f"{name} {describe_slot(slot, answers.mesh.rank, answers.mesh.size)}")
+        if not self._named and answers.mesh.size > 1:
+            answers.positional.append(describe_slots(names, slots, answers.mesh.rank, answers.mesh.size))
         label = keys, [getattr(it.tensor, "_spec", None) for it in self._parameters]
         remembered = parser.remembering(names, slots, label, parse, around, register=False)
         return remembered or around(list(map(parse, slots, names)))

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
-from .._errors import Error, concerning
+from .._errors import Error, concerning, raise_concerning
 from .._reader import StoredTensor
 from .._state.nodes import Node, ValueNode
 from .._state.parser import Parser, Region
 from .._state.stored import Stored
 from ._blanks import blank, needs_no_note, note_on
 from ._composite import CompositeNode
-from ._dtensor import is_dtensor, local_part
+from ._dtensor import is_dtensor
 from ._local import dtype_named, first_plain, is_composite, to_host
 from ._parameters import Parameter
 from ._tensors import DTensorNode, TensorNode
@@ -109,13 +110,43 @@ def with_dtypes_of(restored: Any, loaded: Any) -> Any:
     return loaded
 
 
-def describe_slot(slot: Any, rank: int, ranks: int) -> str:
-    """Text that is equal on all ranks only if the slot is one and the same tensor on all of them."""
-    if not isinstance(slot, torch.Tensor):
-        return ""
-    if is_dtensor(slot):
-        return str(slot.shape) if slot.device_mesh.size() >= ranks else f"part of the job, on rank {rank}"
-    local = first_plain(local_part(slot))
-    positions = torch.arange(0, local.numel(), max(1, local.numel() // _SAMPLES), device=local.device)
-    sample = local[torch.unravel_index(positions, local.shape)] if local.numel() > _SAMPLES else local
-    return f"{slot.shape} {hashlib.sha256(to_host(sample).array.tobytes()).hexdigest()}"
+def describe_slots(names: Sequence[str], slots: Sequence[Any], rank: int, ranks: int) -> str:
+    """Text that is equal on all ranks only if each slot is one and the same tensor on all of them.
+
+    Every save needs it, so the samples of all are read at once.
+    """
+    sizes: list[int] = []
+    meshes: dict[int, Any] = {}
+    samples: dict[Any, list[torch.Tensor]] = {}
+    for name, slot in zip(names, slots, strict=True):
+        if not isinstance(slot, torch.Tensor):
+            continue
+        shape = slot.shape
+        sizes += (len(shape), *shape)
+        is_ordinary = type(slot) is torch.Tensor
+        if not is_ordinary and is_dtensor(slot):
+            mesh = slot.device_mesh
+            meshes[id(mesh)] = mesh
+            continue
+        try:
+            sample = slot if is_ordinary and not shape and not slot.is_meta else _sample(first_plain(slot))
+        except Exception as raised:  # `concerning` would take as long as all the rest
+            raise_concerning(name, raised)
+        samples.setdefault((sample.device, sample.dtype, sample.ndim), []).append(sample)
+    if any(it.size() < ranks for it in meshes.values()):
+        return f"part of the job, on rank {rank}"
+    found = hashlib.sha256(ascii(names).encode() + np.array(sizes, np.int64).tobytes())
+    for (_, _, ndim), alike in samples.items():
+        found.update(to_host((torch.cat if ndim else torch.stack)(alike).view(-1).view(torch.uint8)).array)
+    return found.hexdigest()
+
+
+def _sample(local: torch.Tensor) -> torch.Tensor:
+    """A scalar, or one row."""
+    local = local.view(torch.uint8) if local.itemsize == 1 else local  # torch cannot copy the narrowest types
+    if local.ndim == 0:
+        return local
+    step = max(1, local.numel() // _SAMPLES)
+    if local.is_contiguous():
+        return local.view(-1)[::step]
+    return local[torch.unravel_index(torch.arange(0, local.numel(), step, device=local.device), local.shape)]

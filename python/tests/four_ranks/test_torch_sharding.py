@@ -86,6 +86,21 @@ def test_integer_keys_are_refused_when_ranks_hold_different_parameters(world, pa
         meshckpt.torch.load({"model": stage, "optim": torch.optim.Adam(stage.parameters()).state_dict()}, path)
 
 
+@pytest.mark.parametrize(
+    "slot",
+    [torch.tensor, lambda it: torch.full((600, 3), it).t(), lambda it: torch.full((2,), it).to(torch.float8_e5m2)],
+    ids=["scalar", "strided", "narrow"],
+)
+def test_integer_keys_are_refused_only_if_some_slot_differs(world, path, slot):
+    def state(value):
+        slots = {"empty": torch.ones(0), "step": torch.tensor(1.0), "it": slot(value)}
+        return {"optim": {"state": {0: slots}, "param_groups": [{"params": [0]}]}}
+
+    meshckpt.save(path, state(1.0))
+    with fails("invalid_argument", "keyed by integers", on=world):
+        meshckpt.save(path, state(1.0 + (world.rank == 3)), overwrite=True)
+
+
 def test_integer_keys_are_refused_also_with_names_that_all_stages_share(world, path):
     stage = nn.Linear(200, 200, bias=False)
     optimizer = torch.optim.Adam(stage.named_parameters())
