@@ -6,8 +6,9 @@ source "$(dirname "$0")/support.sh"
 
 figure() { python3 -c 'import json, sys; print(round(json.load(open("local.json"))["layouts"][sys.argv[1]][sys.argv[2]][0]))' "$@"; }
 
-on_hosts node1,node2,node3,node4 meshckpt-bench local --scale-tensors 0.05 --scale-bytes 0.05 --save-layout fsdp,dp \
-  --repeats 1 --json local.json
+# Shards of whole blocks, since a block that is split between hosts also travels to its owner.
+on_hosts node1,node2,node3,node4 meshckpt-bench local --scale-tensors 0.05 --scale-bytes 0.0625 --block-bytes 16384 \
+  --save-layout fsdp,dp --repeats 1 --json local.json
 (($(figure fsdp sent_mib) == $(figure fsdp state_mib))) || die "a sharded state was not sent exactly once"
 (($(figure dp sent_mib) == 0)) || die "twins have sent their tensors"
 for host in node1 node2 node3 node4; do
