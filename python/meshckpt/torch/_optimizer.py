@@ -173,7 +173,20 @@ class OptimizerNode(Node):
                 names = stored.without_regard_to_wrappers([self._settings_name(it) for it in self._parameters])
                 for parameter, name in zip(self._parameters, names, strict=True):
                     parameter.name = name.removeprefix(child_name(self.name, "param_groups/"))
+                if self._named and self._is_stored_by_position(stored):
+                    self._named = False
+                    for position, parameter in enumerate(self._parameters):
+                        parameter.name = str(position)
         return self._named
+
+    def _is_stored_by_position(self, stored: Stored) -> bool:
+        """As the contents of a `torch.save` file are. Like `load_state_dict`, it asks for groups of the same sizes."""
+        groups = {child_name(self.name, f"param_groups/{i}"): it.group for i, it in enumerate(self._parameters)}
+        return (
+            not any(self._settings_name(it) in stored.values for it in self._parameters)
+            and set(stored.values.under(child_name(self.name, "param_groups"))) == set(groups)
+            and all(stored.wanted(name) and stored.value(name)[_POSITION] == group for name, group in groups.items())
+        )
 
     def _find_parameters(self) -> tuple[list[Parameter], bool]:
         return name_parameters(self.name, self._state, self._optimizer, self._parser.arrays)

@@ -137,7 +137,7 @@ def describe_slots(names: Sequence[str], slots: Sequence[Any], rank: int, ranks:
         return f"part of the job, on rank {rank}"
     found = hashlib.sha256(ascii(names).encode() + np.array(sizes, np.int64).tobytes())
     for (_, _, ndim), alike in samples.items():
-        found.update(to_host((torch.cat if ndim else torch.stack)(alike).view(-1).view(torch.uint8)).array)
+        found.update(to_host((torch.cat if ndim else torch.stack)(alike).view(-1).view(torch.uint8)).array.data)
     return found.hexdigest()
 
 

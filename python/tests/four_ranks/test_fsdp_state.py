@@ -192,3 +192,45 @@ def test_one_call_loads_a_hugging_face_folder_into_a_sharded_model(world, device
     assert ("no place for the stored" in caplog.text) == (world.rank == 0)
     with fails("mismatch", "h.2.", on=world):
         meshckpt.torch.load_pretrained(transformers.GPT2Model(config(3)), path)
+
+
+def two_layers(mesh, first_group=2):
+    model = sharded(nn.Sequential(nn.Linear(4, 6), nn.Linear(6, 6)), mesh)
+    parameters = list(model.parameters())
+    groups = [{"params": parameters[:first_group], "lr": 0.5}, {"params": parameters[first_group:]}]
+    return {"model": model, "optim": torch.optim.AdamW(groups)}
+
+
+@pytest.fixture
+def saved_by_position(process_group, path):
+    torch.manual_seed(1)
+    job = two_layers(None)
+    job["model"](torch.ones(4)).square().sum().backward()
+    job["optim"].param_groups[0]["lr"] = 0.25
+    job["optim"].step()
+    meshckpt.save(path, {name: part.state_dict() for name, part in job.items()})
+    assert "optim/state/3/exp_avg" in meshckpt.open(path)
+    return job
+
+
+@pytest.mark.parametrize("ranks", [4, 0])
+def test_slots_stored_by_position_restore_into_a_live_optimizer(devices, path, saved_by_position, ranks):
+    meshckpt.restore(path, fresh := two_layers(devices[ranks]))
+    assert [it["lr"] for it in fresh["optim"].param_groups] == [0.25, 0.001]
+    for new, old in zip(fresh["model"].parameters(), saved_by_position["model"].parameters(), strict=True):
+        moment = fresh["optim"].state[new]["exp_avg"]
+        assert getattr(moment, "placements", None) == getattr(new, "placements", None)
+        assert torch.equal(whole(moment), saved_by_position["optim"].state[old]["exp_avg"])
+
+
+def test_positions_do_not_fill_other_groups(world, path, saved_by_position):
+    with fails("mismatch", "optim/param_groups/0", on=world):
+        meshckpt.restore(path, two_layers(None, first_group=3))
+
+
+def test_positions_do_not_fill_pipeline_stages(world, path, saved_by_position):
+    stage = two_layers(None)
+    with fails("invalid_argument", "keyed by integers", on=world):
+        meshckpt.restore(
+            path, {f"stage_{world.rank}": stage["model"], "optim": stage["optim"]}, may_be_missing=["stage_*"]
+        )
