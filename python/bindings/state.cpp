@@ -30,8 +30,8 @@ void add_value(StateHandle& self, const std::string& name, nb::handle object) {
 }
 
 void add_values(StateHandle& self, const std::vector<std::string>& names, nb::handle object) {
-  const Value value = to_value(object);
-  for (const std::string& name : names) self.state.add(name, &(self.values[name] = value));
+  const Value& value = self.values[names.at(0)] = to_value(object);
+  for (const std::string& name : names) self.state.add(name, &value);
 }
 
 void add_bytes(StateHandle& self, const std::string& name, FeedId feed, const nb::bytes& bytes) {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -60,8 +61,10 @@ def forms_of(tensors: Sequence[Any]) -> Forms:
     """For simple tensors. Each property is read for all at once, which takes a third of the time."""
     parts = [getattr(it, "_local_tensor", it) for it in tensors]
     devices = list(map(torch.Tensor.get_device, parts))
-    readers = (torch.Tensor.data_ptr, torch.Tensor.size, torch.Tensor.stride, operator.attrgetter("dtype"))
+    readers = (torch.Tensor.data_ptr, torch.Tensor.dim, operator.attrgetter("dtype"))
     description = [devices, [getattr(it, "_spec", None) for it in tensors], *(list(map(it, parts)) for it in readers)]
+    # Flat, since thousands of tuples that stay alive would set off the garbage collector.
+    description += (list(chain.from_iterable(map(it, parts))) for it in (torch.Tensor.size, torch.Tensor.stride))
 
     def synchronize() -> object:
         return [_local.borrow(it) for it in dict(zip(devices, parts, strict=True)).values() if not it.is_cpu]

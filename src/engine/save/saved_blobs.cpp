@@ -1,6 +1,7 @@
 #include "engine/save/saved_blobs.hpp"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "base/hash.hpp"
 #include "base/merge_sorted.hpp"
@@ -108,7 +109,15 @@ std::vector<CapturedBlob> capture_blobs(const StateEntries& state, Channel& chan
     Bytes bytes = run_callback(channel.watch(), name, take);
     blobs.push_back({{name, kind, key, 0, std::ssize(bytes), checksum(bytes)}, std::move(bytes)});
   };
+  // One variable may have thousands of names, as the settings of an optimizer's group do.
+  std::unordered_map<ValuePointer, std::size_t> encoded_at;
   for (const auto& value : state.values) {
+    const auto* pointer = std::get_if<ValuePointer>(&value.second);
+    const std::size_t first = pointer ? encoded_at.try_emplace(*pointer, blobs.size()).first->second : blobs.size();
+    if (first < blobs.size()) {
+      blobs.emplace_back(blobs[first]).record.name = value.first;
+      continue;
+    }
     add(value.first, BlobKind::value, 0, [&] { return load_value(value.second).encode(); });
   }
   for (const auto& object : state.per_rank) {
