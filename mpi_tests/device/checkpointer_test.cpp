@@ -102,7 +102,7 @@ TEST_P(DeviceCheckpointer, CopiesEachByteToPinnedMemoryOnce) {
   }
   const std::int64_t sample_for_twins = mesh.axis_size("data") > 1 ? 512 : 0;
   const std::int64_t copied = emulator()->usage().pinned_copy_bytes - sample_for_twins;
-  EXPECT_EQ(sum_of(copied), checkpointer.last_report()->bytes);
+  EXPECT_EQ(sum_over_ranks(copied), checkpointer.last_report()->bytes);
   if (gathers_in_save()) {
     EXPECT_EQ(copied, checkpointer.last_report()->storage_bytes);
   }

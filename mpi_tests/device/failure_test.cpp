@@ -14,7 +14,7 @@ class DeviceFailures : public EmulatedGpuTest {
     SCOPED_TRACE(function + " after " + std::to_string(successes));
     if (rank() == 1) emulator()->inject(function, successes, fault);
     const std::optional<Error> error = error_of(work);
-    const bool was_met = sum_of(emulator()->fault_was_met() ? 1 : 0) > 0;
+    const bool was_met = sum_over_ranks(emulator()->fault_was_met() ? 1 : 0) > 0;
     emulator()->reset();
     const auto throw_again = [&] {
       if (error) throw Error(*error);

@@ -122,7 +122,7 @@ TEST_F(DeviceRoundTrip, NcclCarriesWhatOneReplicaGroupReadToTheOthers) {
                                          {.readers = readers, .replica_axis = "data", .stream = job_stream()});
     EXPECT_TRUE(model.holds_pattern());
     EXPECT_EQ(report.transport, device_transport());
-    EXPECT_EQ(sum_of(report.storage_bytes), report.bytes);
+    EXPECT_EQ(sum_over_ranks(report.storage_bytes), report.bytes);
     EXPECT_TRUE(readers == Readers::shared || rank() == 0 || report.storage_bytes == 0);
   }
 }
@@ -143,7 +143,7 @@ TEST_F(DeviceRoundTrip, NcclRestoresAnyNumberOfTwins) {
     columns.poison();
     const RestoreReport report = restore(scratch() / "saved", state, restore_options());
     EXPECT_EQ(report.transport, "nccl");
-    EXPECT_EQ(sum_of(report.storage_bytes), report.bytes);
+    EXPECT_EQ(sum_over_ranks(report.storage_bytes), report.bytes);
     EXPECT_TRUE(whole.holds_pattern());
     EXPECT_TRUE(columns.holds_pattern());
   }
@@ -183,7 +183,7 @@ class DeviceProperty : public GpuTest {
 
   static void expect_nccl_was_used() {
     if (emulator() == nullptr || device_transport() != "nccl") return;
-    EXPECT_GT(sum_of(emulator()->usage().nccl_sent_bytes), 10000);
+    EXPECT_GT(sum_over_ranks(emulator()->usage().nccl_sent_bytes), 10000);
   }
 
  private:

@@ -138,12 +138,6 @@ RestoreOptions restore_options() {
   return {.stream = job_stream()};
 }
 
-std::int64_t sum_of(std::int64_t number) {
-  std::int64_t sum = 0;
-  for (const std::string& text : gather_all(std::to_string(number))) sum += std::stoll(text);
-  return sum;
-}
-
 std::string device_transport() {
   return nccl_version().empty() || ranks() == 1 ? "mpi" : "nccl";
 }

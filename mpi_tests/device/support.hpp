@@ -53,9 +53,6 @@ class EmulatedGpuTest : public GpuTest {
 [[nodiscard]] SaveOptions save_options(Writer writer = Writer::automatic);
 [[nodiscard]] RestoreOptions restore_options();
 
-/// Collective. The sum over all ranks.
-[[nodiscard]] std::int64_t sum_of(std::int64_t number);
-
 /// What a report names for an exchange between devices that nothing keeps from NCCL.
 [[nodiscard]] std::string device_transport();
 

@@ -20,11 +20,6 @@ inline Shape gather_numbers(std::int64_t number) {
   return numbers;
 }
 
-inline std::int64_t sum_over_ranks(std::int64_t number) {
-  const Shape numbers = gather_numbers(number);
-  return std::accumulate(numbers.begin(), numbers.end(), std::int64_t{0});
-}
-
 inline bool is_last_rank() {
   return rank() == ranks() - 1;
 }

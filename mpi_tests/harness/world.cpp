@@ -50,6 +50,12 @@ void barrier() {
   meet(world().in_tests, std::chrono::hours(1));
 }
 
+std::int64_t sum_over_ranks(std::int64_t number) {
+  std::int64_t sum = 0;
+  for (const std::string& text : gather_all(std::to_string(number))) sum += std::stoll(text);
+  return sum;
+}
+
 std::vector<std::string> gather_all(const std::string& text) {
   if (ranks() == 1) return {text};
   const int size = static_cast<int>(text.size());

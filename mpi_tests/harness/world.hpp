@@ -3,6 +3,7 @@
 #include <mpi.h>
 
 #include <chrono>
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,9 @@ void barrier();
 
 /// Collective. Every rank's `text`, by rank.
 [[nodiscard]] std::vector<std::string> gather_all(const std::string& text);
+
+/// Collective.
+[[nodiscard]] std::int64_t sum_over_ranks(std::int64_t number);
 
 /// Collective. Runs `work` on rank 0 while the others wait, as a test that damages a file must.
 template <class Work>

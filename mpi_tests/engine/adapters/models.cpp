@@ -83,12 +83,6 @@ Numbers read_by_contract(const Reader& reader, const ReshardCallback& callback, 
   return {result.as<std::int32_t>().begin(), result.as<std::int32_t>().end()};
 }
 
-std::int64_t sum_over_ranks(std::int64_t number) {
-  std::int64_t sum = 0;
-  for (const std::string& text : gather_all(std::to_string(number))) sum += std::stoll(text);
-  return sum;
-}
-
 Adapter adapter_for(const std::vector<std::string>& names, const CallbackOf& callback) {
   return std::make_shared<AdapterOf>([names, shared = std::make_shared<CallbackOf>(callback)](const std::string& name) {
     return std::ranges::count(names, name) > 0 ? shared : nullptr;

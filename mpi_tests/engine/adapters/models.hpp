@@ -56,9 +56,6 @@ class LocalModel {
 [[nodiscard]] Numbers read_by_contract(const Reader& reader, const ReshardCallback& callback, const std::string& name,
                                        const Slice& slice);
 
-/// Collective.
-[[nodiscard]] std::int64_t sum_over_ranks(std::int64_t number);
-
 /// A test double: an adapter that is just a function.
 class AdapterOf final : public CheckpointAdapter {
  public:

@@ -7,12 +7,6 @@ namespace {
 
 using LocalSaving = LocalTest;
 
-std::int64_t sum_over_ranks(std::int64_t own) {
-  std::int64_t sum = 0;
-  for (const std::string& number : gather_all(std::to_string(own))) sum += std::stoll(number);
-  return sum;
-}
-
 TEST_F(LocalSaving, OnlySharedSavesAreDurableAndEachTierKeepsItsOwn) {
   CheckpointerOptions given = with_shared(every_n_steps(5));
   given.local.save_policy = every_n_steps(2);

@@ -36,12 +36,6 @@ class Background : public RunTest {
     EXPECT_TRUE(stored_whole(step));
     return checkpointer.last_report().value();
   }
-
-  static std::int64_t sum_over_ranks(std::int64_t mine) {
-    std::int64_t sum = 0;
-    for (const std::string& text : gather_all(std::to_string(mine))) sum += std::stoll(text);
-    return sum;
-  }
 };
 
 TEST_F(Background, SavesTheOldValuesAndEachByteIsStagedOnce) {
