@@ -171,6 +171,12 @@ void Channel::any(std::span<std::uint8_t> flags) {
   wait({&request, 1});
 }
 
+bool Channel::on_any_rank(bool is_so) {
+  std::uint8_t flag = is_so ? 1 : 0;
+  any({&flag, 1});
+  return flag != 0;
+}
+
 std::vector<std::int64_t> Channel::gather(std::int64_t number) {
   const wire::Message bytes = pass_up(wire::encode(number), is_root());
   std::vector<std::int64_t> numbers(bytes.size() / sizeof number);

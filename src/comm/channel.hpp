@@ -115,6 +115,7 @@ class Channel {
   [[nodiscard]] std::int64_t sum(std::int64_t number);
   /// Each flag becomes 1 if it is on any rank.
   void any(std::span<std::uint8_t> flags);
+  [[nodiscard]] bool on_any_rank(bool is_so);
   /// On rank 0, the number of every rank.
   [[nodiscard]] std::vector<std::int64_t> gather(std::int64_t number);
   /// The same on all.

@@ -34,9 +34,7 @@ void plan_rounds(Channel& channel, Plan& plan, const HeldRegions& held, const Pl
   }
 
   channel.together("build rounds", [&] { follow_orders(plan, mail, passed_on, held, channel.rank(), rules.nodes); });
-  std::uint8_t checks_twins = plan.twin_checks.empty() ? 0 : 1;
-  channel.any({&checks_twins, 1});
-  plan.checks_twins = checks_twins != 0;
+  plan.checks_twins = channel.on_any_rank(!plan.twin_checks.empty());
 }
 
 }  // namespace meshckpt::internal

@@ -86,7 +86,7 @@ void Manager::await_aftermath(Watchdog::Watch& watch, const Hooks::Pulse& pulse)
 void Manager::vote(Vote mine) {
   count_votes(std::max(options_.agreement_lag - 1, 0));
   mine.preempted = preemption_.pending();
-  mine.clock_due = policy_.seconds && Seconds(Clock::now() - clock_started_).count() >= *policy_.seconds;
+  mine.clock_due = policy_.saves_by_clock(Clock::now() - clock_started_);
   if (in_flight() != nullptr) in_flight()->fill_in(mine);
   if (local_) local_->fill_in(mine);
   votes_->cast(mine);

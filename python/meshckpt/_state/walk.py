@@ -98,8 +98,8 @@ class Walk:
             )
         tree = self._mesh.together(self._action, lambda: self._root.finish(outcome))
         by_rank = self._mesh._all_gather(_core.encode_value(outcome.warnings))
-        for warning in dict.fromkeys(it for each in by_rank for it in _core.decode_value(each)):
-            if self._mesh.rank == 0:
+        if self._mesh.rank == 0:
+            for warning in dict.fromkeys(it for each in by_rank for it in _core.decode_value(each)):
                 _log.emit("warning", warning, {})
         return tree
 

@@ -16,7 +16,7 @@ from .._state.parser import Parser, Region
 from .._state.stored import Stored
 from ._blanks import blank, needs_no_note, note_on
 from ._composite import CompositeNode
-from ._dtensor import is_dtensor
+from ._dtensor import is_dtensor, local_part
 from ._local import dtype_named, first_plain, is_composite, to_host
 from ._parameters import Parameter
 from ._tensors import DTensorNode, TensorNode
@@ -25,10 +25,9 @@ _SAMPLES = 256
 
 
 def tensor_node(name: str, tensor: Any) -> TensorNode | DTensorNode | CompositeNode:
-    is_sharded = is_dtensor(tensor)
-    if is_composite(tensor._local_tensor if is_sharded else tensor):
+    if is_composite(local_part(tensor)):
         return CompositeNode(name, tensor)
-    return DTensorNode(name, tensor) if is_sharded else TensorNode(name, tensor)
+    return DTensorNode(name, tensor) if is_dtensor(tensor) else TensorNode(name, tensor)
 
 
 def node_to_save(name: str, slot: Any, parameter: Any, parser: Parser) -> Node:

@@ -63,7 +63,7 @@ std::unique_ptr<SaveJob> SaveJob::rehearse(MeshContext& mesh, const std::filesys
                                            const StateEntries& state, const SaveOptions& options, SaveSeries& series) {
   std::unique_ptr<SaveJob> job(new SaveJob(mesh, options));
   mesh.channel().together("check the state", [&] {
-    job->check_arguments(state, options);
+    check_save_arguments(mesh, state, options);
     job->target_ = resolve_target(path);
   });
   job->plan_for(state, &series);
@@ -79,10 +79,10 @@ SaveJob::SaveJob(MeshContext& mesh, const SaveOptions& options)
       settings_(PlanSettings::of(options, mesh.environment())),
       claim_(options.overwrite ? Claim::overwrite : Claim::new_name) {}
 
-void SaveJob::check_arguments(const StateEntries& state, const SaveOptions& options) {
+void check_save_arguments(MeshContext& mesh, const StateEntries& state, const SaveOptions& options) {
   if (state.problem) throw Error(*state.problem);
   check_save_options(options);
-  locate_tensors(mesh_, state, options.stream);
+  locate_tensors(mesh, state, options.stream);
 }
 
 std::vector<CapturedBlob> SaveJob::agree_to_save(const std::filesystem::path& path, const StateEntries& state,
@@ -91,7 +91,7 @@ std::vector<CapturedBlob> SaveJob::agree_to_save(const std::filesystem::path& pa
   std::vector<CapturedBlob> captured;
   FirstFailure failure;
   failure.attempt([&] {
-    check_arguments(state, options);
+    check_save_arguments(mesh_, state, options);
     target_ = channel.is_root() ? checked_target(path, claim_) : resolve_target(path);
     captured = capture_blobs(state, channel);
   });
@@ -182,9 +182,7 @@ bool SaveJob::frozen_are_unchanged(const FrozenParts& earlier) {
     frozen_fingerprint_ =
         loan_ != nullptr ? loan_->frozen_fingerprint : fingerprint_frozen(mesh_, *save_, held_memory_);
   });
-  std::uint8_t has_changed = earlier.plan == save_ && earlier.fingerprint == frozen_fingerprint_ ? 0 : 1;
-  mesh_.channel().any({&has_changed, 1});
-  return has_changed == 0;
+  return !mesh_.channel().on_any_rank(earlier.plan != save_ || earlier.fingerprint != frozen_fingerprint_);
 }
 
 RoundList SaveJob::in_writing_order(RoundList rounds) const {

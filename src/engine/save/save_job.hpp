@@ -14,6 +14,9 @@
 
 namespace meshckpt::internal {
 
+/// Local. What a save of either tier starts with. It also finds the devices of the tensors.
+void check_save_arguments(MeshContext& mesh, const StateEntries& state, const SaveOptions& options);
+
 /// What a series of saves into one run folder hands from each to the next.
 struct SaveSeries {
   /// Its own, so that other saves on the mesh do not displace it.
@@ -78,7 +81,6 @@ class SaveJob {
  private:
   SaveJob(MeshContext& mesh, const SaveOptions& options);
 
-  void check_arguments(const StateEntries& state, const SaveOptions& options);
   /// Checks the arguments, and only then runs the caller's code for the blobs of `state`.
   [[nodiscard]] std::vector<CapturedBlob> agree_to_save(const std::filesystem::path& path, const StateEntries& state,
                                                         const SaveOptions& options);

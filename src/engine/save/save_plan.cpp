@@ -126,9 +126,7 @@ std::shared_ptr<const SavePlan> plan_save(MeshContext& mesh, const StateEntries&
       hash_structure(mesh, state,
                      fmt::format("{} {} {}", settings.describe(), static_cast<int>(settings.file_system.kind),
                                  settings.habits().lock_bytes));
-  std::uint8_t has_changed = latest && latest->structure == structure ? 0 : 1;
-  mesh.channel().any({&has_changed, 1});
-  if (has_changed == 0) return latest;
+  if (!mesh.channel().on_any_rank(!latest || latest->structure != structure)) return latest;
   latest.reset();
   const std::shared_ptr<SavePlan> save = plan_save(mesh, outline_of(state, mesh.rank()), settings);
   save->structure = structure;

@@ -73,9 +73,7 @@ TwinDifferences find_differing_twins(MeshContext& mesh, const Plan& plan, const 
       if (own.at(piece) != hash) differences.try_emplace(piece.first, channel.rank(), twin);
     }
   }
-  std::uint8_t any_differ = differences.empty() ? 0 : 1;
-  channel.any({&any_differ, 1});
-  if (any_differ == 0) return {};
+  if (!channel.on_any_rank(!differences.empty())) return {};
   return channel.merge_all("compare replicas", std::move(differences),
                            [](TwinDifferences& lower, TwinDifferences higher) { lower.merge(higher); });
 }

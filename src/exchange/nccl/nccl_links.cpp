@@ -93,12 +93,11 @@ std::optional<std::string> NcclLinks::open(const NcclNeeds& needs) {
 bool NcclLinks::devices_fall_idle() {
   Channel& channel = mesh_.channel();
   RankDevice& device = RankDevice::of(mesh_);
-  std::uint8_t is_busy = 0;
+  bool is_idle = false;
   channel.together("drain the devices", [&] {
-    is_busy = (is_required_ ? device.falls_idle_within(channel.watch().deadline() / 2) : device.falls_idle()) ? 0 : 1;
+    is_idle = is_required_ ? device.falls_idle_within(channel.watch().deadline() / 2) : device.falls_idle();
   });
-  channel.any({&is_busy, 1});
-  return is_busy == 0;
+  return !channel.on_any_rank(!is_idle);
 }
 
 Obstacle NcclLinks::start(const NcclNeeds& needs, bool must_renew, bool is_lent) {

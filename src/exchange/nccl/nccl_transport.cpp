@@ -69,7 +69,7 @@ void NcclTransport::begin() {
 
 void NcclTransport::end() {
   attempt([&] { copier_.finish(); });
-  std::uint8_t any_broken = alarm_ && is_broken_ ? 1 : 0;
+  const bool has_broken = alarm_ && is_broken_;
   if (alarm_) {
     alarm_->tell(is_broken_);
     alarm_->close();
@@ -77,8 +77,7 @@ void NcclTransport::end() {
   }
   if (links_ == nullptr) return;
   // An abort may wait for the other ranks of its node to abort too, so all do it here or none.
-  channel_.any({&any_broken, 1});
-  if (any_broken != 0) links_->give_up();
+  if (channel_.on_any_rank(has_broken)) links_->give_up();
 }
 
 template <class Work>

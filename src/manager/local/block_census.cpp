@@ -19,16 +19,15 @@ void BlockCensus::for_each_found_block(Visit visit) const {
   const std::int64_t block_bytes = inventory_.block_bytes;
   for (const FoundFile& file : files_) {
     std::size_t position = 0;
-    for (const auto& [span, offset, is_copy] : file.extents) {
+    for (const LocalExtent& extent : file.extents) {
+      const Span& span = extent.span;
       const bool fits = span.tensor < inventory_.tensors.size() &&
                         span.end <= inventory_.tensors[span.tensor].bytes() &&
                         position + ceil_div(span.bytes(), block_bytes) <= file.checksums.size();
       if (!fits) fail(ErrorCode::corrupt, "its files do not fit its index");
-      for (std::int64_t at = span.begin; at < span.end; at += block_bytes) {
-        const LocalExtent block{
-            {span.tensor, at, std::min(at + block_bytes, span.end)}, offset + at - span.begin, is_copy};
-        visit(file, block, inventory_.tensors[span.tensor].first_block + at / block_bytes, position++);
-      }
+      extent.for_each_block(block_bytes, [&](const LocalExtent& block) {
+        visit(file, block, inventory_.tensors[span.tensor].first_block + block.span.begin / block_bytes, position++);
+      });
     }
   }
 }

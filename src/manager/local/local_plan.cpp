@@ -147,9 +147,7 @@ std::shared_ptr<LocalPlan> plan_local(MeshContext& mesh, Outline outline, Storag
 void plan_local_save(MeshContext& mesh, const StateEntries& state, const PlanSettings& settings, int copies,
                      std::shared_ptr<const LocalPlan>& latest) {
   const std::uint64_t structure = hash_structure(mesh, state, settings.describe());
-  std::uint8_t has_changed = latest && latest->structure == structure ? 0 : 1;
-  mesh.channel().any({&has_changed, 1});
-  if (has_changed == 0) return;
+  if (!mesh.channel().on_any_rank(!latest || latest->structure != structure)) return;
   latest.reset();
   const std::shared_ptr<LocalPlan> local = plan_local(mesh, outline_of(state, mesh.rank()), settings.storage, copies);
   local->structure = structure;

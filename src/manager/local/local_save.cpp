@@ -51,9 +51,10 @@ std::optional<Loan> LocalSave::lend(bool hashes_frozen) {
     const std::vector<std::uint64_t> hashes = Fingerprinter(setup_.mesh).of_each(frozen);
     loan.frozen_fingerprint = checksum(std::as_bytes(std::span(hashes))) ^ local_.structure;
   });
-  std::uint8_t has_failed = failure_.error() ? 1 : 0;
-  setup_.mesh.channel().together("take a slot", [&] { setup_.mesh.channel().any({&has_failed, 1}); });
-  return has_failed == 0 ? std::optional(std::move(loan)) : std::nullopt;
+  Channel& channel = setup_.mesh.channel();
+  bool has_failed = false;
+  channel.together("take a slot", [&] { has_failed = channel.on_any_rank(failure_.error().has_value()); });
+  return has_failed ? std::nullopt : std::optional(std::move(loan));
 }
 
 void LocalSave::start() {

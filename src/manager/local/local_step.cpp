@@ -98,9 +98,10 @@ std::shared_ptr<const Listing> LocalStep::listing() {
 }
 
 bool LocalStep::has_failed_a_read() {
-  std::uint8_t has_failed = bytes_ && bytes_->has_failed() ? 1 : 0;
-  setup_.channel.together("look for a failed read", [&] { setup_.channel.any({&has_failed, 1}); });
-  return has_failed != 0;
+  Channel& channel = setup_.channel;
+  bool has_failed = false;
+  channel.together("look for a failed read", [&] { has_failed = channel.on_any_rank(bytes_ && bytes_->has_failed()); });
+  return has_failed;
 }
 
 Loan LocalStep::lend() {

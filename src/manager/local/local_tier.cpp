@@ -3,8 +3,8 @@
 #include <bit>
 
 #include "base/events.hpp"
+#include "engine/save/save_job.hpp"
 #include "engine/save/twin_check.hpp"
-#include "exchange/transport/device_setup.hpp"
 #include "manager/local/on_this_host.hpp"
 #include "manager/saving/saver.hpp"
 #include "plan/copies.hpp"
@@ -64,7 +64,7 @@ void LocalTier::warn_of_hosts() {
 }
 
 void LocalTier::fill_in(Vote& mine) const {
-  mine.local_clock_due = policy_.seconds && Seconds(Clock::now() - clock_started_).count() >= *policy_.seconds;
+  mine.local_clock_due = policy_.saves_by_clock(Clock::now() - clock_started_);
   mine.local_is_busy = save_ && !save_->done();
 }
 
@@ -92,11 +92,9 @@ void LocalTier::prepare(const State& state) {
   Channel& channel = mesh_.channel();
   const Phase phase(channel.watch(), "prepare to save on the hosts");
   const StateEntries& entries = StateEntries::of(state);
-  channel.together("check the state", [&] {
-    if (entries.problem) throw Error(*entries.problem);
-    locate_tensors(mesh_, entries, nullptr);
-  });
-  plan_for(entries, save_options_of(options_, 0, {}));
+  const SaveOptions options = save_options_of(options_, 0, {});
+  channel.together("check the state", [&] { check_save_arguments(mesh_, entries, options); });
+  plan_for(entries, options);
   channel.together("take the slots", [&] {
     FirstFailure().attempt([&] { slots_->prepare(plan_->slot_bytes, RankDevice::of(mesh_)); });
     if (plan_->has_scratch_in_slot()) return;
@@ -114,9 +112,7 @@ std::optional<Loan> LocalTier::start(const State& state, const SaveOptions& opti
   const StateEntries& entries = StateEntries::of(borrowed ? *borrowed : state);
   std::vector<CapturedBlob> blobs;
   channel.together("check the state", [&] {
-    if (entries.problem) throw Error(*entries.problem);
-    check_save_options(options);
-    locate_tensors(mesh_, entries, options.stream);
+    check_save_arguments(mesh_, entries, options);
     blobs = capture_blobs(entries, channel);
   });
   plan_for(entries, options);

@@ -25,8 +25,6 @@ class SlotPool {
   /// `job` is the same on all ranks. The one rank that `tends_folder` deletes what earlier jobs have left in it.
   SlotPool(HostFolder folder, std::string job, int rank, bool tends_folder, std::int64_t keep_last_n);
 
-  [[nodiscard]] const HostFolder& folder() const noexcept { return folder_; }
-
   /// Deletes the steps that `lineage` voids. Its last line is the one that is saved from now on.
   void follow(const Lineage& lineage);
   /// On the caller's thread. Makes and pins the slots of as many saves as there is room for beside earlier jobs' steps.

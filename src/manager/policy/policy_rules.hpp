@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -28,6 +29,10 @@ struct PolicyRules {
 
   /// What every rank can tell by itself.
   [[nodiscard]] bool saves_by_step(std::int64_t step) const;
+  /// What a rank tells by its own clock.
+  [[nodiscard]] bool saves_by_clock(std::chrono::duration<double> since_last_save) const noexcept {
+    return seconds && since_last_save.count() >= *seconds;
+  }
   /// Whether the decision can depend on what only some ranks know in this very call.
   [[nodiscard]] bool needs_ballot() const noexcept { return !metrics.empty() || !functions.empty(); }
 };

@@ -28,11 +28,10 @@ Saver::Saver(MeshContext& mesh, const CheckpointerOptions& options, Logger log, 
     series_.choose_frozen_copy = [this](const Metadata& next) { return choose_frozen_copy(next); };
   }
   if (!options.background) return;
-  std::uint8_t lacks_threads = mpi_allows_threads() ? 0 : 1;
-  mesh.channel().together("compare thread levels", [&] { mesh.channel().any({&lacks_threads, 1}); });
-  if (lacks_threads == 0) background_channel_ = mesh.new_channel();
+  mesh.channel().together("compare thread levels",
+                          [&] { series_.without_mpi = mesh.channel().on_any_rank(!mpi_allows_threads()); });
+  if (!series_.without_mpi) background_channel_ = mesh.new_channel();
   series_.in_background = true;
-  series_.without_mpi = lacks_threads != 0;
 }
 
 void Saver::prepare(const std::filesystem::path& path, const State& state, bool takes_staging_memory) {

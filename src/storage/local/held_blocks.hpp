@@ -52,11 +52,8 @@ class HeldBlocks {
 template <class Visit>
 void for_each_block(const LocalRecord& record, Visit visit) {
   auto next_checksum = record.checksums.begin();
-  for (const auto& [span, offset, is_copy] : record.extents) {
-    for (std::int64_t at = span.begin; at < span.end; at += record.block_bytes) {
-      const Span block{span.tensor, at, std::min(at + record.block_bytes, span.end)};
-      visit(LocalExtent{block, offset + at - span.begin, is_copy}, *next_checksum++);
-    }
+  for (const LocalExtent& extent : record.extents) {
+    extent.for_each_block(record.block_bytes, [&](const LocalExtent& block) { visit(block, *next_checksum++); });
   }
 }
 

@@ -41,10 +41,9 @@ void require_local_dir(const std::filesystem::path& dir) {
 
 }  // namespace
 
-HostFolder::HostFolder(std::filesystem::path dir, std::string run)
+HostFolder::HostFolder(std::filesystem::path dir, std::string_view run)
     : dir_(std::move(dir)),
-      run_(std::move(run)),
-      path_(dir_ / fmt::format("meshckpt-{}", ::geteuid()) / fmt::format("{}.v{}", run_, local_layout_version)) {}
+      path_(dir_ / fmt::format("meshckpt-{}", ::geteuid()) / fmt::format("{}.v{}", run, local_layout_version)) {}
 
 std::filesystem::path HostFolder::step_file(std::int64_t step, std::string_view line, int rank) const {
   return path_ / fmt::format("{}.{}.{}", step, line, rank);

@@ -22,9 +22,8 @@ struct LocalFile {
 class HostFolder {
  public:
   /// Touches no file. `run` is the run's key, as its `Lineage` has it.
-  HostFolder(std::filesystem::path dir, std::string run);
+  HostFolder(std::filesystem::path dir, std::string_view run);
 
-  [[nodiscard]] const std::string& run() const noexcept { return run_; }
   [[nodiscard]] const std::filesystem::path& path() const noexcept { return path_; }
   [[nodiscard]] std::filesystem::path step_file(std::int64_t step, std::string_view line, int rank) const;
   [[nodiscard]] std::filesystem::path spare_file(std::string_view job, int rank, int number) const;
@@ -43,7 +42,6 @@ class HostFolder {
   [[nodiscard]] std::vector<std::string> checked_names() const;
 
   std::filesystem::path dir_;
-  std::string run_;
   std::filesystem::path path_;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -20,6 +21,14 @@ struct LocalExtent {
   std::int64_t offset = 0;
   /// Whether another rank owns them.
   bool is_copy = false;
+
+  /// Calls `visit` with each of them as an extent of its own.
+  template <class Visit>
+  void for_each_block(std::int64_t block_bytes, Visit visit) const {
+    for (std::int64_t at = span.begin; at < span.end; at += block_bytes) {
+      visit(LocalExtent{{span.tensor, at, std::min(at + block_bytes, span.end)}, offset + at - span.begin, is_copy});
+    }
+  }
 
   static auto fields(auto& s) { return std::tie(s.span, s.offset, s.is_copy); }
 };

@@ -95,11 +95,10 @@ Listing list_to_restore(MeshContext& mesh, const std::filesystem::path& path) {
   if (const auto offered = offered_for(mesh, path)) return *offered;
   Channel& channel = mesh.channel();
   const std::shared_ptr<const Listing> earlier = std::exchange(mesh.kept().listing, {}).lock();
-  std::uint8_t has_none = earlier && earlier->inventory->kind == SourceKind::checkpoint ? 0 : 1;
-  channel.any({&has_none, 1});
+  const bool all_have_one = !channel.on_any_rank(!earlier || earlier->inventory->kind != SourceKind::checkpoint);
   Listing listing;
   std::optional<Inventory> listed = channel.from_root("read the metadata", [&]() -> std::optional<Inventory> {
-    if (has_none == 0 && complete_if_unchanged(path, *earlier->inventory, listing)) {
+    if (all_have_one && complete_if_unchanged(path, *earlier->inventory, listing)) {
       listing.all_blobs = earlier->all_blobs;
       return std::nullopt;
     }
