@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2154  # common.sh sets build
+# shellcheck disable=SC2154  # common.sh sets build, jobs and root
 # The Python environments with torch and JAX, which suites share.
 
 frameworks=('torch==2.13.*' 'jax==0.10.*')
@@ -35,4 +35,21 @@ use_python_312() {
     "$python" -m venv "$venv"
   fi
   use_venv python3.12 "$@"
+}
+
+# Builds the source archive and its wheel, and installs that in the active environment.
+# The archive keeps its files' times and the build folder stays, so a second run compiles only what has changed.
+# Without optimisation it compiles in half the time, and these tests move little data.
+install_package() {
+  local folder=$build/${VIRTUAL_ENV##*/}-package
+  rm -rf "$folder"/{dist,source}
+  mkdir -p "$folder/source"
+  say "Building the source archive and the wheel"
+  uv build --quiet --no-build-isolation --sdist -C sdist.reproducible=false --out-dir "$folder/dist" "$root"
+  tar -xf "$folder"/dist/*.tar.gz -C "$folder/source" --strip-components 1
+  local arguments=${MESHCKPT_CMAKE_ARGS:-}
+  command -v ccache >/dev/null && arguments+=" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache"
+  CMAKE_ARGS=$arguments CMAKE_BUILD_PARALLEL_LEVEL=$jobs uv build --quiet --no-build-isolation --wheel \
+    -C build-dir="$folder/build" -C cmake.build-type=None --out-dir "$folder/dist" "$folder/source"
+  uv pip install --quiet --no-deps --reinstall "$folder"/dist/*.whl
 }
