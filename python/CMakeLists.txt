@@ -8,8 +8,9 @@ find_package(nanobind CONFIG REQUIRED)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/meshckpt)
 meshckpt_sources(sources bindings)
 nanobind_add_module(meshckpt_python NB_STATIC NB_DOMAIN meshckpt NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(meshckpt_python PRIVATE meshckpt::meshckpt)
-target_include_directories(meshckpt_python PRIVATE ${PROJECT_SOURCE_DIR}/src) # for base/launcher.hpp
+# The library and the command are linked in, so that both read the formats that are written in Python.
+target_link_libraries(meshckpt_python PRIVATE meshckpt_command)
+target_link_options(meshckpt_python PRIVATE LINKER:--exclude-libs,ALL)
 target_compile_definitions(meshckpt_python PRIVATE MESHCKPT_PACKAGE_VERSION="${PROJECT_VERSION}")
 meshckpt_set_warnings(meshckpt_python)
 set_target_properties(meshckpt_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON)
@@ -23,13 +24,8 @@ file(WRITE ${package}/cxx_runtime.txt ${runtime})
 
 if(SKBUILD)
   install(FILES ${package}/cxx_runtime.txt DESTINATION meshckpt COMPONENT python)
-  # A wheel holds no symbolic links, so the library goes in under the one name that is looked for. MPI and HDF5 stay the
-  # system's, and are found where the build found them.
-  set_target_properties(meshckpt PROPERTIES VERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-  set_target_properties(meshckpt_python PROPERTIES INSTALL_RPATH $ORIGIN/lib)
+  # MPI and HDF5 stay the system's, and are found where the build found them.
   install(TARGETS meshckpt_python LIBRARY DESTINATION meshckpt COMPONENT python)
-  install(TARGETS meshckpt LIBRARY DESTINATION meshckpt/lib COMPONENT python NAMELINK_SKIP)
-  install(TARGETS meshckpt_cli RUNTIME DESTINATION meshckpt/bin COMPONENT python)
 else()
   file(GLOB modules CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/meshckpt meshckpt/*)
   file(MAKE_DIRECTORY ${package})
@@ -37,5 +33,4 @@ else()
   foreach(module ${modules})
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/meshckpt/${module} ${package}/${module} SYMBOLIC)
   endforeach()
-  file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
 endif()

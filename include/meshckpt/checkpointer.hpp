@@ -222,6 +222,9 @@ class Checkpointer {
   void abandon() noexcept;
 
  private:
+  friend class internal::Manager;
+  explicit Checkpointer(std::shared_ptr<internal::Manager> manager) : manager_(std::move(manager)) {}
+
   std::shared_ptr<internal::Manager> manager_;
 };
 

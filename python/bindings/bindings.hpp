@@ -15,7 +15,7 @@
 
 #include "meshckpt/meshckpt.hpp"
 
-/// `meshckpt._core`: a thin, private layer over the public C++ API. The package's own API is written in Python.
+/// `meshckpt._core`: a thin, private layer over the C++ library. The package's own API is written in Python.
 namespace meshckpt::python {
 
 namespace nb = nanobind;
@@ -30,6 +30,7 @@ void bind_verify(nb::module_& module);
 void bind_adapters(nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_checkpointer(nb::module_& module);
+void bind_formats(nb::module_& module);
 
 /// Throws `ErrorCode::unsupported` for a name that is not one of ours.
 [[nodiscard]] DType dtype_named(const std::string& name);

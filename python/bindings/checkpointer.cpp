@@ -3,6 +3,7 @@
 
 #include "blocking.hpp"
 #include "handles.hpp"
+#include "manager/manager.hpp"
 #include "options.hpp"
 
 namespace meshckpt::python {
@@ -10,6 +11,12 @@ namespace {
 
 using Seconds = std::chrono::duration<double>;
 using Step = std::optional<std::int64_t>;
+
+/// The library's options, and the one that only Python has.
+struct OpenOptions {
+  CheckpointerOptions common;
+  std::filesystem::path start_from;
+};
 
 struct CheckpointerHandle {
   Owned<Checkpointer> it;
@@ -82,7 +89,7 @@ LocalOptions read_local(Keywords& keywords) {
   return local;
 }
 
-void make_checkpointer_options(CheckpointerOptions* self, const std::filesystem::path& dir, const nb::dict& given) {
+void make_checkpointer_options(OpenOptions* self, const std::filesystem::path& dir, const nb::dict& given) {
   CheckpointerOptions options = {.dir = dir};
   Keywords keywords(given);
   keywords.read("save_policy", options.save_policy);
@@ -105,13 +112,20 @@ void make_checkpointer_options(CheckpointerOptions* self, const std::filesystem:
   keywords.read("rewrite_frozen_every", options.rewrite_frozen_every);
   read_hooks(keywords, options);
   options.local = read_local(keywords);
+  std::filesystem::path start_from;
+  keywords.read("start_from", start_from, "; it is a path");
+  nb::dict start_options;  // the package reads them
+  keywords.read("start_options", start_options, "; it is a dict of restore options");
   keywords.finish();
-  new (self) CheckpointerOptions(std::move(options));
+  new (self) OpenOptions{std::move(options), std::move(start_from)};
 }
 
-void make_checkpointer(CheckpointerHandle* self, const MeshHandle& mesh, const CheckpointerOptions& options) {
+void make_checkpointer(CheckpointerHandle* self, const MeshHandle& mesh, const OpenOptions& options) {
   const int ranks = mesh.mesh->size();
-  auto made = blocking(ranks, [&] { return Owned<Checkpointer>(new Checkpointer(*mesh.mesh, options)); });
+  auto made = blocking(ranks, [&] {
+    auto manager = std::make_shared<internal::Manager>(*mesh.mesh, options.common, options.start_from);
+    return Owned<Checkpointer>(new Checkpointer(internal::Manager::wrap(std::move(manager))));
+  });
   new (self) CheckpointerHandle{std::move(made), ranks};
 }
 
@@ -148,6 +162,15 @@ Step restore_step(CheckpointerHandle& self, nb::object make_state, const Restore
   });
 }
 
+bool has_own_steps(CheckpointerHandle& self) {
+  return blocking(self.ranks, [&] { return internal::Manager::of(*self.it).has_steps(); });
+}
+
+nb::tuple find_start(CheckpointerHandle& self, Step step) {
+  const auto found = blocking(self.ranks, [&] { return internal::Manager::of(*self.it).find_start(step); });
+  return nb::make_tuple(std::filesystem::path(found.path), found.step);
+}
+
 nb::object step_fields(const std::optional<StepReport>& report) {
   if (!report) return nb::none();
   nb::dict fields = report_fields(*report);
@@ -176,12 +199,15 @@ void bind_checkpointer(nb::module_& module) {
   using Self = CheckpointerHandle;
   bind_policies(module);
   module.attr("keep_all") = keep_all;
-  nb::class_<CheckpointerOptions>(module, "CheckpointerOptions").def("__init__", &make_checkpointer_options);
+  nb::class_<OpenOptions>(module, "CheckpointerOptions").def("__init__", &make_checkpointer_options);
   nb::class_<Self>(module, "Checkpointer")
       .def("__init__", &make_checkpointer)
       .def("prepare", &prepare_to_save)
       .def("save", &save_step)
       .def("restore", &restore_step, nb::arg(), nb::arg(), nb::arg().none())
+      .def("has_steps", &has_own_steps)
+      .def("find_start", &find_start, nb::arg().none())
+      .def("note_start", [](Self& self, std::int64_t step) { internal::Manager::of(*self.it).note_start(step); })
       .def("roll_back", waiting<std::int64_t>(&Checkpointer::roll_back))
       .def("steps", waiting<>(&Checkpointer::steps))
       .def("local_steps", waiting<>(&Checkpointer::local_steps))

@@ -17,4 +17,5 @@ NB_MODULE(_core, module) {
   bind_adapters(module);
   bind_engine(module);
   bind_checkpointer(module);
+  bind_formats(module);
 }

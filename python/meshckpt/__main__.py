@@ -1,18 +1,19 @@
-"""The `meshckpt` command: the C++ program that is installed beside the extension."""
+"""The `meshckpt` command. It runs in this process, and so reads the formats that are written in Python."""
 
 import os
 import signal
 import sys
-from pathlib import Path
 
 from . import _core
 
 
 def main() -> None:
-    # Python ignores these, and the program would inherit that.
+    # The command expects these as a C++ program has them.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-    os.execv(Path(_core.__file__).parent / "bin" / "meshckpt", ["meshckpt", *sys.argv[1:]])
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # Not `sys.exit`: the command has ended MPI, if it started it, and nothing of the package's is left to end.
+    os._exit(_core.run_command([b"meshckpt", *map(os.fsencode, sys.argv[1:])]))
 
 
 if __name__ == "__main__":

@@ -42,13 +42,19 @@ def read_tree(path: PathLike, *, library: Literal["numpy", "torch", "jax"] = "nu
     """
     if library not in ("numpy", *NAMES):
         raise Error("invalid_argument", f'library is "numpy", "torch" or "jax", not {library!r}')
-    reader, root = open(path), _Group()
-    structure = Structure.decoded(reader._structure)
+    reader, entries = open(path), {}
     for name, entry in reader.items():
         if isinstance(entry, StoredTensor):
             with concerning(name):
                 entry = from_host(HostArray(library, entry[...], dtype=entry.dtype_name), None, False)
-        root.put(name, entry)
+        entries[name] = entry
+    return as_tree(entries, Structure.decoded(reader._structure))
+
+
+def as_tree(entries: dict[str, Any], structure: Structure) -> Any:
+    root = _Group()
+    for name in sorted(entries):
+        root.put(name, entries[name])
     return _as_saved(root, "", structure)
 
 

@@ -12,7 +12,8 @@
 namespace meshckpt::internal::cli {
 namespace {
 
-constexpr const char* checkpoint_help = "A checkpoint, a run folder (its newest step), safetensors or HDF5";
+constexpr const char* checkpoint_help =
+    "A checkpoint, a run folder (its newest step), safetensors, HDF5, or another library's checkpoint";
 constexpr const char* run_help = "The folder that holds the steps";
 
 constexpr const char* general_footer = R"(Examples:
@@ -139,23 +140,30 @@ class Grammar {
 
   void add_import() {
     CLI::App& app =
-        add_command("import", "Make a checkpoint from safetensors or plain HDF5", run_import,
+        add_command("import", "Make a checkpoint from safetensors, HDF5 or another library's", run_import,
                     std::string("  meshckpt import gpt2 ckpt\n"
                                 "  meshckpt import model.safetensors ckpt --rename '*=model/*' --dtype bfloat16") +
                         pattern_footer);
-    add_path(app, "SRC", request_.path, "A safetensors file or folder, or a plain HDF5 file");
-    add_path(app, "CKPT", request_.other_path, "The checkpoint to make");
+    add_path(app, "SRC", request_.path,
+             "Safetensors or HDF5; in the Python package also DCP, torch.save, Orbax, axlearn or TensorFlow");
+    add_path(app, "CKPT", request_.other_path,
+             "The checkpoint to make; for another library's run folder, the run folder");
     add_conversion_flags(app);
   }
 
   void add_export() {
     CLI::App& app = add_command(
-        "export", "Write a checkpoint's tensors as safetensors", run_export,
+        "export", "Write a checkpoint as safetensors, or as a DCP folder", run_export,
         std::string("  meshckpt export run model.safetensors\n"
+                    "  meshckpt export run step-100 --format dcp\n"
                     "  meshckpt export run hf-model --only 'model/*' --rename 'model/*=*' --max-shard-size 2GB") +
             pattern_footer);
     add_path(app, "CKPT", request_.path, checkpoint_help);
     add_path(app, "OUT", request_.other_path, "A file, if it ends in .safetensors; else a folder of shards");
+    app.add_option("--format", request_.format,
+                   "By default safetensors. dcp keeps values too, and needs the Python package")
+        ->check(CLI::IsMember({"safetensors", "dcp"}))
+        ->type_name("");
     add_text(app, "--max-shard-size", request_.max_shard_size, "The most tensor bytes in a shard (default 5GB)")
         ->type_name("SIZE");
     add_conversion_flags(app);

@@ -16,6 +16,7 @@
 #include "manager/run/callers_state.hpp"
 #include "manager/run/run_owner.hpp"
 #include "manager/run/run_reader.hpp"
+#include "manager/run/start_source.hpp"
 #include "manager/saving/saver.hpp"
 #include "meshckpt/checkpointer.hpp"
 
@@ -28,7 +29,10 @@ namespace meshckpt::internal {
 /// so all ranks take the same branch in every call.
 class Manager : public std::enable_shared_from_this<Manager> {
  public:
-  Manager(const Mesh& mesh, const CheckpointerOptions& options);
+  /// `start_from` is the Python package's option, which restores from there itself.
+  Manager(const Mesh& mesh, const CheckpointerOptions& options, const std::filesystem::path& start_from = {});
+  [[nodiscard]] static Checkpointer wrap(std::shared_ptr<Manager> manager) { return Checkpointer(std::move(manager)); }
+  [[nodiscard]] static Manager& of(Checkpointer& checkpointer) noexcept { return *checkpointer.manager_; }
 
   void prepare(const StateProvider& provider);
   bool save(std::int64_t step, const StateProvider& provider, const StepOptions& options);
@@ -38,6 +42,13 @@ class Manager : public std::enable_shared_from_this<Manager> {
   void roll_back(std::int64_t step);
   bool poll();
   void wait();
+
+  /// Collective. Whether either tier has a step, even a damaged one. It waits for the saves in flight.
+  [[nodiscard]] bool has_steps();
+  /// Collective. Looks at `start_from`.
+  [[nodiscard]] StartSource find_start(std::optional<std::int64_t> step);
+  /// Local, once the state is filled from there.
+  void note_start(std::int64_t step);
 
   void close();
   void abandon() noexcept;
@@ -118,6 +129,7 @@ class Manager : public std::enable_shared_from_this<Manager> {
   /// Apart from the mesh's, since an abandoned save may outlive what the callback refers to.
   Logger log_;
   CheckpointerOptions options_;
+  std::filesystem::path start_from_;
   const PolicyRules& policy_;
   PreemptionSources preemption_;
   RunReader run_;

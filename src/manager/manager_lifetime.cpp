@@ -10,17 +10,20 @@
 #include "manager/manager.hpp"
 #include "manager/option_checks.hpp"
 #include "manager/run/run_checks.hpp"
+#include "storage/posix/mistaken_path.hpp"
 
 namespace meshckpt::internal {
 namespace {
 
 /// A later change of the working directory must not move the run.
+std::filesystem::path anchored_path(const std::filesystem::path& path) {
+  std::error_code no_working_directory;
+  const std::filesystem::path absolute = std::filesystem::absolute(path, no_working_directory);
+  return no_working_directory || path.empty() ? path : absolute;
+}
+
 CheckpointerOptions with_absolute_dir(CheckpointerOptions options) {
-  for (std::filesystem::path* dir : {&options.dir, &options.local.dir}) {
-    std::error_code no_working_directory;
-    const std::filesystem::path absolute = std::filesystem::absolute(*dir, no_working_directory);
-    if (!no_working_directory && !dir->empty()) *dir = absolute;
-  }
+  for (std::filesystem::path* dir : {&options.dir, &options.local.dir}) *dir = anchored_path(*dir);
   return options;
 }
 
@@ -41,18 +44,19 @@ Parking& parking() {
 
 }  // namespace
 
-Manager::Manager(const Mesh& mesh, const CheckpointerOptions& options)
+Manager::Manager(const Mesh& mesh, const CheckpointerOptions& options, const std::filesystem::path& start_from)
     : handle_(mesh),
       mesh_(MeshContext::of(handle_)),
       log_(mesh_.new_logger()),
       options_(with_absolute_dir(options)),
+      start_from_(mistake_in(start_from) ? start_from : anchored_path(start_from)),
       policy_(PolicyRules::of(options_.save_policy)),
       preemption_(options_, log_),
       run_(mesh_, options_.dir),
       process_(::getpid()) {
   doing("open the run folder " + options.dir.string(), [&] {
     Channel& channel = mesh_.channel();
-    agree_on_options(channel, options, log_);
+    agree_on_options(channel, options, start_from, log_);
     if (!options_.read_only) finish_abandoned_save();
     park(nullptr);
     votes_.emplace(mesh_, options_.agreement_lag > 0);

@@ -14,6 +14,22 @@ std::vector<std::int64_t> Manager::local_steps() const {
   return doing("list the local steps of " + options_.dir.string(), [&] { return local_->search().whole_steps(); });
 }
 
+bool Manager::has_steps() {
+  wait();
+  return run_.has_steps() || !local_steps().empty();
+}
+
+StartSource Manager::find_start(std::optional<std::int64_t> step) {
+  mesh_.channel().agree("find the start", std::nullopt, step ? fmt::format("step {}", *step) : "the newest step");
+  return mesh_.channel().from_root("look at start_from", [&] { return find_start_source(start_from_, step); });
+}
+
+// The line of writers still begins from nothing: this state owes nothing to any local step of an earlier job.
+void Manager::note_start(std::int64_t step) {
+  if (local_) local_->stand_at(step);
+  restart_clock();
+}
+
 std::vector<std::shared_future<void>> Manager::stagings() const {
   std::vector<std::shared_future<void>> futures;
   if (in_flight() != nullptr && in_flight()->staged().valid()) futures.push_back(in_flight()->staged());

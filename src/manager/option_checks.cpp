@@ -87,16 +87,18 @@ Retention retention_of(const CheckpointerOptions& options) {
           options.keep_best};
 }
 
-void agree_on_options(Channel& channel, const CheckpointerOptions& options, const Logger& log) {
+void agree_on_options(Channel& channel, const CheckpointerOptions& options, const std::filesystem::path& start_from,
+                      const Logger& log) {
   FirstFailure failure;
   {
     const Phase phase(channel.watch(), "open a Checkpointer");
     failure.attempt([&] {
       check_checkpointer_options(options);
-      if (channel.is_root()) check_run_folder(options.dir, log);
+      if (channel.is_root()) check_run_folder(options.dir, start_from, log);
     });
   }
-  channel.agree("open a Checkpointer", failure.error(), common_terms(options));
+  const std::string start = start_from.empty() ? "" : "start_from " + start_from.string() + ", ";
+  channel.agree("open a Checkpointer", failure.error(), start + common_terms(options));
   check_hooks_reach_root(channel, options);
 }
 

@@ -10,6 +10,7 @@ namespace meshckpt::internal {
 [[nodiscard]] Retention retention_of(const CheckpointerOptions& options);
 
 /// Collective. Throws `invalid_argument` if the options make no sense on some rank, or differ where they must not.
-void agree_on_options(Channel& channel, const CheckpointerOptions& options, const Logger& log);
+void agree_on_options(Channel& channel, const CheckpointerOptions& options, const std::filesystem::path& start_from,
+                      const Logger& log);
 
 }  // namespace meshckpt::internal

@@ -9,6 +9,7 @@ from __future__ import annotations
 import enum
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, MutableMapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,13 @@ _SEQUENCES = (list, tuple, set, frozenset, deque)
 FACTORIES = {factory.__name__: factory for factory in (bool, dict, float, int, list, set, str, tuple)}
 
 
+@dataclass(frozen=True)
+class Packed:
+    """Stands for an object whose library need not be installed, by what `pack` would make of it."""
+
+    value: Any
+
+
 def is_plain(obj: Any, depth: int = 0, has_code: bool = False, by_key: bool = False) -> bool:
     """Whether `obj` is nothing but numbers, text and the like, in containers that are stored whole.
 
@@ -63,6 +71,8 @@ def pack(obj: Any, name: str, depth: int = 0, has_code: bool = False) -> Any:
     """`obj` as a value, with copies of its arrays and the state of its objects. `name` is for messages."""
     if type(obj) in SCALARS:
         return obj
+    if type(obj) is Packed:
+        return obj.value
     if depth >= MAX_DEPTH:
         raise too_deep(name)
     with concerning(name):

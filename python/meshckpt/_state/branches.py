@@ -103,6 +103,8 @@ class OpenBranchNode(BranchNode):
     def _take_stored_keys(self, stored: Stored) -> None:
         saved = stored.structure.keys_of(self.name)
         own = {key_text(key): (key, part) for key, part in zip(self._branch.keys, self.parts, strict=True)}
+        if stored.structure.flattened and own and all(type(key) is int for key in self._branch.keys):
+            saved = {text: int(text) if text.removeprefix("-").isdecimal() else key for text, key in saved.items()}
         items = {text: it for text, it in own.items() if self._stays(text, it[1], text in saved, stored)}
         # Where the checkpoint may hold more than is wanted, a dict's keys are how the caller chooses.
         if (stored.exact or not own or isinstance(self._container, Sequence)) and not stored.has_custom_adapters:
@@ -114,7 +116,7 @@ class OpenBranchNode(BranchNode):
                     items[text] = key, self._make(name)
         order = [text for text in saved if text in items] if items.keys() <= saved.keys() else list(items)
         shell = stored.structure.shell(self.name)
-        is_builtin = type(self._container) in (dict, OrderedDict, list, tuple)
+        is_builtin = type(self._container) in (dict, OrderedDict, list, tuple) and not stored.structure.flattened
         like = (
             shell
             if is_builtin and takes_any_keys(shell) and type(shell) is not type(self._container)

@@ -305,6 +305,14 @@ class CodeNode(Node):
         return True
 
 
+class EmptyNode(CodeNode):
+    """What holds nothing, where a format that has only leaves holds nothing either. It stays as it is."""
+
+    def request(self, entries: Entries, stored: Stored) -> None:
+        if self.name in stored.values:
+            entries.native.add_value(self.name, None)
+
+
 class StatefulNode(Node):
     """An object that gives its state, and takes it back if any of it was restored."""
 

@@ -23,6 +23,7 @@ from .branches import BranchNode, OpenBranchNode
 from .nodes import (
     ArrayNode,
     CodeNode,
+    EmptyNode,
     GroupNode,
     MarkedNode,
     Node,
@@ -236,6 +237,8 @@ class Parser:
 
     def _plain(self, obj: Any, branch: Branch | None, name: str, region: Region) -> Node:
         stored = self.stored
+        if stored and stored.structure.flattened and _is_empty(obj) and _has_nothing_at(name, stored):
+            return EmptyNode(name, obj)
         # The items are stored one by one if C++ saved them, or if they stood beside arrays.
         if stored and branch and name not in stored.values and stored.names.any_under(name):
             return self.parse_branch(obj, branch, name, region)
@@ -274,3 +277,14 @@ class Parser:
         info = stored.tensors[name]
         array = np.zeros(info.shape, numpy_dtype(info.original_dtype_name))
         return bytearray(array.nbytes) if note[0] == "bytearray" else array
+
+
+def _is_empty(plain: Any) -> bool:
+    branch = branch_of(plain)
+    return plain is None if branch is None else all(map(_is_empty, branch.children))
+
+
+def _has_nothing_at(name: str, stored: Stored) -> bool:
+    if stored.names.any_under(name):
+        return False
+    return _is_empty(stored.value(name)) if name in stored.values else name not in stored.names

@@ -35,6 +35,10 @@ class Structure:
     """Plain data that is stored by key: for its class, or since the ranks had different keys."""
     holders: dict[str, list[int]] = field(default_factory=dict)
     """The ranks that had a key or a slot, if others had its container without it."""
+    parameters: dict[str, dict[str, str | None]] = field(default_factory=dict)
+    """An optimizer's parameters in its own order, each with its `param_names` entry. Only an export needs them."""
+    flattened: dict[str, None] = field(default_factory=dict)
+    """The whole state, if it came from a format that has only leaves: keys became text, and what was empty is lost."""
 
     def encoded(self) -> str:
         """Empty if there is nothing to say."""

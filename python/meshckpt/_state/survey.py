@@ -99,14 +99,17 @@ class Survey:
         def first(topic: str) -> dict[str, Any]:
             return {name: variants[0][1] for name, variants in self._topics[topic].items()}
 
-        keys = {
-            name: {text: key for _, keys in variants for text, key in keys.items()}
-            for name, variants in self._topics["keys"].items()
-        }
+        def merged(topic: str) -> dict[str, Any]:
+            return {
+                name: {key: it for _, answer in variants for key, it in answer.items()}
+                for name, variants in self._topics[topic].items()
+            }
+
         holders = {
             name: sorted(it for ranks in groups for it in ranks) for name, groups, all_ in self._members() if not all_
         }
-        return Structure(first("shells"), keys, first("leaves"), first("classes"), first("split"), holders).encoded()
+        known = first("shells"), merged("keys"), first("leaves"), first("classes"), first("split"), holders
+        return Structure(*known, merged("parameters")).encoded()
 
     def _members(self) -> Iterator[tuple[str, list[list[int]], bool]]:
         for topic in ("keys", "slots"):

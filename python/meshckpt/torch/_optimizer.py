@@ -48,6 +48,11 @@ def settings_of(group: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in group.items() if key not in _MEMBERS}
 
 
+def _own_names(group: dict[str, Any]) -> list[Any]:
+    names, count = group.get("param_names", ()), len(group["params"])
+    return list(map(str, names)) if len(names) == count else [None] * count
+
+
 def blank_state(note: Any) -> dict[str, Any]:
     """The state dict of an optimizer that an object has yet to make."""
     return {"state": {}, "param_groups": note[2]}
@@ -102,6 +107,8 @@ class OptimizerNode(Node):
         if self._may_be_lacking:
             members = [{key: it[key] for key in _MEMBERS if key in it} for it in self._state["param_groups"]]
             answers.add("leaves", self.name, ("torch", BARE, members))
+        own_names = (name for it in self._state["param_groups"] for name in _own_names(it))
+        answers.add("parameters", self.name, dict(zip((it.name for it in self._parameters), own_names, strict=True)))
         self.parts = [self._slots_to_save(answers)]
         super().survey(answers)
 
@@ -170,14 +177,22 @@ class OptimizerNode(Node):
                 if origin and len(self._parameters) == sum(len(it["params"]) for it in origin.param_groups):
                     find_tensors(self._parameters, origin)
             if stored := self._parser.stored:
-                names = stored.without_regard_to_wrappers([self._settings_name(it) for it in self._parameters])
-                for parameter, name in zip(self._parameters, names, strict=True):
-                    parameter.name = name.removeprefix(child_name(self.name, "param_groups/"))
+                for parameter, name in zip(self._parameters, self._stored_names(stored), strict=True):
+                    parameter.name = name
                 if self._named and self._is_stored_by_position(stored):
                     self._named = False
                     for position, parameter in enumerate(self._parameters):
                         parameter.name = str(position)
         return self._named
+
+    def _stored_names(self, stored: Stored) -> list[str]:
+        """DCP names a parameter by its key in its module, wherever that module stands in the state."""
+        prefix = child_name(self.name, "param_groups/")
+        names = stored.without_regard_to_wrappers([prefix + it.name for it in self._parameters])
+        if stored.structure.flattened and not any(it in stored.values for it in names):
+            keys = stored.without_regard_to_wrappers([prefix + it.name.rpartition("/")[2] for it in self._parameters])
+            names = keys if len(set(keys)) == len(keys) and any(it in stored.values for it in keys) else names
+        return [name.removeprefix(prefix) for name in names]
 
     def _is_stored_by_position(self, stored: Stored) -> bool:
         """As the contents of a `torch.save` file are. Like `load_state_dict`, it asks for groups of the same sizes."""

@@ -52,7 +52,8 @@ def test_dtensors_restore_from_any_other_placement(grid, device, path, transport
     uses_nccl = device == "cuda" and transport == "nccl"
     assert [it.transport for it in reports] == ["nccl" if uses_nccl else "mpi"] * 2
     assert (reports[1].device_bytes > 0) == uses_nccl
-    libraries = re.findall(r"/\S*/lib(?:meshckpt|nccl|cudart|cuda)\.so\S*", Path("/proc/self/maps").read_text())
+    mapped = Path("/proc/self/maps").read_text()
+    libraries = re.findall(r"/\S*/(?:meshckpt/_core\S*|lib(?:nccl|cudart|cuda))\.so\S*", mapped)
     with capsys.disabled():
         print(*(f"\nLoaded {it}" for it in set(libraries)), f"\ndevice_bytes: {reports[1].device_bytes >> 20} MiB\n")
 

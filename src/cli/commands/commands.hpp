@@ -18,6 +18,8 @@ Status run_import(const Request& request, LaunchedTeam& team);
 Status run_export(const Request& request, LaunchedTeam& team);
 Status run_gc(const Request& request, LaunchedTeam& team);
 Status run_drain(const Request& request, LaunchedTeam& team);
+/// `export --format dcp`.
+Status export_as_dcp(const Request& request, LaunchedTeam& team);
 /// `ls --local-dir`.
 Status list_local_steps(const Request& request);
 

@@ -79,6 +79,7 @@ std::vector<std::string> published_files(const Request& request, ExportTarget::K
 }  // namespace
 
 Status run_export(const Request& request, LaunchedTeam& team) {
+  if (request.format == "dcp") return export_as_dcp(request, team);
   const ExportTarget::Kind kind = kind_of_target(request);
   const Source source = open_source(team, request.path, Detail::checksums);
   Conversion conversion(source, request);

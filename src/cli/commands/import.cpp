@@ -7,6 +7,7 @@
 #include "storage/format/format.hpp"
 #include "storage/posix/mistaken_path.hpp"
 #include "storage/sources/checkpoint_source.hpp"
+#include "storage/sources/foreign_kind.hpp"
 #include "storage/sources/read_inventory.hpp"
 #include "storage/write/commit.hpp"
 
@@ -81,26 +82,60 @@ void stream_chunks(const SaveJob& job, ChunkSink& writer, Conversion& conversion
   for (const Slot& slot : slots) slot.writing.finish();
 }
 
-}  // namespace
-
-Status run_import(const Request& request, LaunchedTeam& team) {
+/// Returns the report if it is for JSON, and prints it otherwise.
+Json import_one(const Request& request, LaunchedTeam& team, std::optional<std::int64_t> step) {
   const Source source = open_source(team, request.path, Detail::checksums);
-  Conversion conversion(source, request);
+  const Metadata& metadata = source.inventory.metadata;
+  const bool is_foreign = source.inventory.kind == SourceKind::foreign;
+  Conversion conversion(source, request, is_foreign ? Conversion::Takes::values_too : Conversion::Takes::tensors);
   const std::filesystem::path target = team.from_root("check the target", [&] { return import_target(request); });
 
   MeshContext& mesh = MeshContext::of(team.mesh());
-  const SaveOptions options = {
-      .overwrite = request.force, .writer = Writer::direct, .attributes = source.inventory.metadata.attributes};
+  SaveOptions options = {.overwrite = request.force, .writer = Writer::direct, .attributes = metadata.attributes};
+  if (is_foreign) {
+    options.step = step ? step : metadata.step;
+    options.metrics = metadata.metrics;
+  }
   Outline outline = outline_share(source.inventory, conversion.tensors(), team, options.storage.block_bytes);
+  std::map<std::string, Bytes> values;
+  if (team.is_root()) values = conversion.read_values();
   stop_cleanly_on_signals();
-  const std::unique_ptr<SaveJob> job = SaveJob::begin(mesh, target, std::move(outline), options);
+  const std::unique_ptr<SaveJob> job = SaveJob::begin(mesh, target, std::move(outline), values, options);
   job->driver().complete(mesh.channel(), [&](ChunkSink& writer) {
     read_together(team, "import", source, [&] { stream_chunks(*job, writer, conversion, team); });
     return std::nullopt;
   });
 
   const std::string main_file = (target / format::main_file).string();
-  if (team.is_root()) conversion.print_report(request, "imported", {&main_file, 1});
+  if (team.is_root() && !request.json) conversion.print_report(request, "imported", {&main_file, 1});
+  return conversion.json_report(request, {&main_file, 1});
+}
+
+/// The steps to import, if the source is another library's run folder.
+std::map<std::int64_t, std::string> steps_to_import(const Request& request) {
+  std::map<std::int64_t, std::string> steps;
+  await_current_source(request.path);
+  for (const ForeignPath& it : foreign_steps(request.path)) steps.emplace(it.step.value_or(0), it.path.string());
+  return steps;
+}
+
+}  // namespace
+
+Status run_import(const Request& request, LaunchedTeam& team) {
+  const auto steps = team.from_root("list the steps", [&] { return steps_to_import(request); });
+  Json::Items reports;
+  // The newest first, so that a job which starts after an interrupted import does not go back in time.
+  for (auto at = steps.rbegin(); at != steps.rend(); ++at) {
+    Request one = request;
+    one.path = at->second;
+    one.other_path /= step_name(at->first);
+    reports.push_back(import_one(one, team, at->first));
+  }
+  const Json report = steps.empty() ? import_one(request, team, std::nullopt)
+                                    : Json::object({{"source", request.path.string()},
+                                                    {"path", request.other_path.string()},
+                                                    {"steps", Json::array(reports)}});
+  if (team.is_root() && request.json) print_json(report);
   return Status::success;
 }
 

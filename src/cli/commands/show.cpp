@@ -122,7 +122,7 @@ Json shown_json(const Source& source, const Shown& shown) {
   std::map<BlobKind, Json::Items> blobs;
   for (const auto& entry : shown.blobs) blobs[entry[0].kind].push_back(blob_entry_json(reader, entry));
   return Json::object({{"path", source.path},
-                       {"kind", kind_name(inventory.kind)},
+                       {"kind", kind_name(inventory)},
                        {"format_version", is_checkpoint ? Json(metadata.format_version) : Json()},
                        {"step", metadata.step},
                        {"time", is_checkpoint ? Json(utc_time(metadata.time)) : Json()},
@@ -140,7 +140,7 @@ Json shown_json(const Source& source, const Shown& shown) {
 void print_heading(const Source& source) {
   const Metadata& metadata = source.inventory.metadata;
   Table table("ll");
-  table.add({std::string(kind_name(source.inventory.kind)), source.path});
+  table.add({std::string(kind_name(source.inventory)), source.path});
   if (metadata.step) table.add({"step", std::to_string(*metadata.step)});
   if (source.inventory.kind == SourceKind::checkpoint) {
     table.add({"saved", fmt::format("{} by {}, format version {}", utc_time(metadata.time),
@@ -148,7 +148,8 @@ void print_heading(const Source& source) {
   }
   if (!metadata.metrics.empty()) table.add({"metrics", format_metrics(metadata.metrics)});
   for (const auto& [key, text] : metadata.attributes) table.add({"attribute", key + "=" + abridged(text)});
-  for (const std::string& name : source.inventory.skipped) table.add({"not a tensor", name});
+  const char* const why_skipped = source.inventory.kind == SourceKind::foreign ? "not readable" : "not a tensor";
+  for (const std::string& name : source.inventory.skipped) table.add({why_skipped, name});
   table.print();
 }
 

@@ -24,6 +24,7 @@ struct Request {
   std::vector<std::string> renames;
   std::optional<std::string> dtype;
   std::optional<std::string> max_shard_size;
+  std::string format = "safetensors";
   bool force = false;
 
   /// Nothing if no rule was given.

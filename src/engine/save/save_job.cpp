@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/hash.hpp"
 #include "base/stopwatch.hpp"
 #include "engine/save/fingerprint.hpp"
 #include "engine/save/twin_check.hpp"
@@ -48,13 +49,19 @@ std::unique_ptr<SaveJob> SaveJob::begin(MeshContext& mesh, const std::filesystem
 }
 
 std::unique_ptr<SaveJob> SaveJob::begin(MeshContext& mesh, const std::filesystem::path& path, Outline outline,
-                                        const SaveOptions& options) {
+                                        const std::map<std::string, Bytes>& values, const SaveOptions& options) {
   std::unique_ptr<SaveJob> job(new SaveJob(mesh, options));
   const Phase phase(mesh.channel().watch(), "begin");
   (void)job->agree_to_save(path, {}, options);
   job->choose_writer(false);
   job->save_ = plan_save(mesh, std::move(outline), job->settings_);
-  job->create_checkpoint(job->place_blobs({}, options), mesh.log(), nullptr);
+  std::vector<CapturedBlob> captured;
+  captured.reserve(values.size());
+  for (const auto& [name, bytes] : values) {
+    StoredBlob record{name, BlobKind::value, 0, 0, std::ssize(bytes), checksum(bytes)};
+    captured.push_back({std::move(record), bytes});
+  }
+  job->create_checkpoint(job->place_blobs(std::move(captured), options), mesh.log(), nullptr);
   job->choose_rounds();
   return job;
 }

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 
@@ -47,8 +48,10 @@ class SaveJob {
                                                       const Loan& loan, const SaveOptions& options, Logger log,
                                                       SaveSeries& series);
   /// Collective. The same for tensors that are in no memory: the caller gives the driver each chunk that it owns.
+  /// `values` are encoded, and one rank's are enough.
   [[nodiscard]] static std::unique_ptr<SaveJob> begin(MeshContext& mesh, const std::filesystem::path& path,
-                                                      Outline outline, const SaveOptions& options);
+                                                      Outline outline, const std::map<std::string, Bytes>& values,
+                                                      const SaveOptions& options);
   /// Collective. Only plans, for the next save of `series`. It has no checkpoint and no driver, and reads no tensor.
   [[nodiscard]] static std::unique_ptr<SaveJob> rehearse(MeshContext& mesh, const std::filesystem::path& path,
                                                          const StateEntries& state, const SaveOptions& options,

@@ -53,7 +53,7 @@ void read_stretches(const Inventory& inventory, std::span<const Stretch> stretch
 /// One thread leaves the storage idle while it hashes. A few keep it busy, and still leave a login node to others.
 int reading_threads(const Inventory& inventory, std::int64_t bytes) {
   constexpr std::int64_t all_buffers_bytes = 64 * mib;
-  if (inventory.kind == SourceKind::hdf5) return 1;  // HDF5 may call MPI, so it stays on the caller's thread
+  if (is_decoded_on_one_thread(inventory)) return 1;
   return narrow<int>(std::clamp<std::int64_t>(std::min(all_buffers_bytes, bytes) / piece_bytes_of(inventory), 1, 4));
 }
 
@@ -103,7 +103,7 @@ void check_tensors(const Inventory& inventory, std::span<const Stretch> share, s
 }
 
 void check_blobs(const Inventory& inventory, Team& team, DamageLog& log) {
-  if (inventory.blobs.empty()) return;
+  if (inventory.blobs.empty() || inventory.kind == SourceKind::foreign) return;  // those were read to list them
   ListedFiles files(inventory);
   SourceReader reader(inventory);
   for (std::size_t at = team.rank(); at < inventory.blobs.size(); at += team.size()) {

@@ -33,8 +33,12 @@ VerifyReport verify_in_team(Team team, const std::filesystem::path& path, const 
     return {
         .damaged = {{"file", error.subject().empty() ? path.string() : error.subject(), error.code(), error.cause()}}};
   }
-  VerifyReport report{.kind = std::string(kind_name(inventory.kind)), .tensors = std::ssize(inventory.tensors)};
-  for (const StoredFile& file : inventory.files) report.file_bytes += file.bytes;
+  VerifyReport report{.kind = std::string(kind_name(inventory)), .tensors = std::ssize(inventory.tensors)};
+  if (inventory.kind == SourceKind::foreign) {  // not all its files are listed
+    for (const StoredTensor& tensor : inventory.tensors) report.file_bytes += tensor.bytes();
+  } else {
+    for (const StoredFile& file : inventory.files) report.file_bytes += file.bytes;
+  }
   report.damaged = find_damage(team, path, inventory, [&](DamageLog& log) {
     check_entries(inventory, {}, options.progress, team, log);
     if (inventory.kind == SourceKind::checkpoint) check_containers(inventory, team, log);

@@ -10,6 +10,7 @@
 #include "storage/posix/caches.hpp"
 #include "storage/posix/mistaken_path.hpp"
 #include "storage/sources/checkpoint_source.hpp"
+#include "storage/sources/foreign_kind.hpp"
 #include "storage/write/commit.hpp"
 
 namespace meshckpt::internal {
@@ -45,7 +46,7 @@ void warn_of_foreign_steps(const std::filesystem::path& dir, const Logger& log) 
   if (names.size() > most_shown) shown += fmt::format(" and {} more", names.size() - most_shown);
   log.warning(fmt::format(
       "{} holds no step of meshckpt's, and it does not resume from what looks like another library's: {}  (to go on "
-      "from one, load it with that library, and then save it as that step)",
+      "from one, give a Python Checkpointer this folder as start_from, or run python -m meshckpt import)",
       dir.string(), shown));
 }
 
@@ -65,9 +66,29 @@ void refuse_one_step(const std::filesystem::path& dir) {
   }
 }
 
+/// A restore would take them for the run's own, and could set them aside or roll them back.
+void refuse_steps_named_as_ours(const RunListing& run) {
+  for (const StepFolder& folder : run.committed) {
+    if (const std::optional<ForeignPath> found = find_foreign(folder.path)) {
+      fail(ErrorCode::invalid_argument,
+           "{} is {}, but is named as meshckpt's own steps are: keep start_from, and give the run a new folder",
+           folder.path.filename().string(), found->format->title);
+    }
+  }
+}
+
+bool leads_into(const std::filesystem::path& start_from, const std::filesystem::path& dir) {
+  std::error_code unknown;
+  if (start_from.empty()) return false;
+  for (auto at = std::filesystem::absolute(start_from, unknown); at.has_relative_path(); at = at.parent_path()) {
+    if (std::filesystem::equivalent(at, dir, unknown)) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
-void check_run_folder(const std::filesystem::path& dir, const Logger& log) {
+void check_run_folder(const std::filesystem::path& dir, const std::filesystem::path& start_from, const Logger& log) {
   await_current_name(dir);
   if (!examine(dir).value_or(PathStatus{.is_directory = true}).is_directory) {
     fail(ErrorCode::invalid_argument, "it is not a folder");
@@ -84,7 +105,8 @@ void check_run_folder(const std::filesystem::path& dir, const Logger& log) {
   // axlearn names its steps as we do.
   const auto is_ours = [](const StepFolder& folder) { return find_checkpoint(folder.path).has_value(); };
   if (run.set_aside.empty() && std::none_of(run.committed.rbegin(), run.committed.rend(), is_ours)) {
-    warn_of_foreign_steps(dir, log);
+    if (!start_from.empty()) refuse_steps_named_as_ours(run);
+    if (!leads_into(start_from, dir)) warn_of_foreign_steps(dir, log);
   }
 }
 

@@ -171,6 +171,11 @@ RunReader::Steps RunReader::list() const {
   });
 }
 
+bool RunReader::has_steps() const {
+  const Steps steps = list();
+  return !steps.committed.empty() || !steps.set_aside.empty();
+}
+
 std::optional<std::int64_t> RunReader::best_step(const std::string& metric, Better better) const {
   return mesh_.channel().from_root("find the best step", [&]() -> std::optional<std::int64_t> {
     const GoodSteps good = read_good_steps(list_run(dir_), [&] { mesh_.channel().note_progress(); });

@@ -48,6 +48,8 @@ class RunReader {
 
   [[nodiscard]] std::filesystem::path path(std::int64_t step) const;
   [[nodiscard]] std::vector<std::int64_t> steps() const { return list().committed; }
+  /// Those that are set aside count too.
+  [[nodiscard]] bool has_steps() const;
   [[nodiscard]] std::optional<std::int64_t> best_step(const std::string& metric, Better better) const;
   [[nodiscard]] std::optional<std::int64_t> wait_for_step(std::optional<std::int64_t> after, Seconds timeout) const;
   /// Throws `not_found`, with the steps that there are, unless `step` is committed.

@@ -35,8 +35,14 @@ std::string_view kind_name(SourceKind kind) {
       return "hdf5";
     case SourceKind::local_step:
       return "local step";
+    case SourceKind::foreign:
+      return "foreign";
   }
   fail(ErrorCode::internal, "there is no such kind of source");
+}
+
+std::string_view kind_name(const Inventory& inventory) {
+  return inventory.kind == SourceKind::foreign ? inventory.format : kind_name(inventory.kind);
 }
 
 std::string_view kind_name(BlobKind kind) {

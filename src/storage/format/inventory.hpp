@@ -21,7 +21,7 @@ namespace meshckpt::internal {
 
 class StoredElsewhere;
 
-enum class SourceKind { checkpoint, safetensors, hdf5, local_step };
+enum class SourceKind { checkpoint, safetensors, hdf5, local_step, foreign };
 
 struct StoredFile {
   /// Ready to open.
@@ -40,9 +40,9 @@ struct StoredTensor {
   TensorInfo info;
   /// A position in `Inventory::files`.
   std::uint32_t file = 0;
-  /// Where its row-major, little-endian bytes start; nothing if only HDF5 can decode them.
+  /// Where its row-major, little-endian bytes start; nothing if HDF5 or Python must decode them.
   std::optional<std::int64_t> offset;
-  /// Its path in an HDF5 file, or empty for /state/NAME.
+  /// Its path in an HDF5 file, or empty for /state/NAME. In a foreign source, its place in that format's terms.
   std::string dataset;
   /// The position of its first block in `Inventory::checksums`.
   std::int64_t first_block = 0;
@@ -55,7 +55,7 @@ struct StoredTensor {
 
 enum class BlobKind { value, per_rank, feed };
 
-/// An encoded value, or the bytes of one `Savable`. Blobs are in the first file.
+/// An encoded value, or the bytes of one `Savable`. Blobs are in the first file, or in `Inventory::values`.
 struct StoredBlob {
   std::string name;
   BlobKind kind = BlobKind::value;
@@ -89,6 +89,9 @@ struct Inventory {
   std::vector<std::uint64_t> checksums;
   /// Datasets that are not tensors, sorted.
   std::vector<std::string> skipped;
+  /// Of a foreign source, which is another library's checkpoint: the name of its format, and its encoded values.
+  std::string format;
+  std::vector<std::byte> values;
   /// Where it was made.
   std::string host = host_name();
   /// For a local step, which has no `files`. Each rank sets its own.
@@ -100,11 +103,13 @@ struct Inventory {
 
   static auto fields(auto& s) {
     return std::tie(s.kind, s.metadata, s.files, s.tensors, s.blobs, s.is_abridged, s.block_bytes, s.checksums,
-                    s.skipped, s.host);
+                    s.skipped, s.format, s.values, s.host);
   }
 };
 
 [[nodiscard]] std::string_view kind_name(SourceKind kind);
+/// For a foreign source, its format.
+[[nodiscard]] std::string_view kind_name(const Inventory& inventory);
 [[nodiscard]] std::string_view kind_name(BlobKind kind);
 
 /// How much of a checkpoint's metadata to read.

@@ -19,6 +19,7 @@ std::shared_ptr<const Listing> offered_for(MeshContext& mesh, const std::filesys
 /// After a failure the rest are left to whoever asks for them.
 decltype(Listing::values) read_small_values(const Inventory& inventory) {
   decltype(Listing::values) values;
+  if (inventory.kind == SourceKind::foreign) return values;  // the inventory has them
   SourceReader reader(inventory);
   std::int64_t room = 16 * mib;
   FirstFailure().attempt([&] {
@@ -46,6 +47,18 @@ bool complete_if_unchanged(const std::filesystem::path& path, const Inventory& i
     }
     if (!is_on_local_storage(path)) require_on_server(inventory);
     is_unchanged = true;
+  });
+  return is_unchanged;
+}
+
+/// Listing a foreign source is slow, so one that was listed a moment ago serves again if its files are as they were.
+bool has_same_files(const std::filesystem::path& path, const Listing& earlier) {
+  bool is_unchanged = false;
+  FirstFailure().attempt([&] {
+    is_unchanged = path == earlier.path && std::ranges::all_of(earlier.inventory->files, [](const StoredFile& listed) {
+                     const StoredFile found = identify(File::open_to_read(listed.path));
+                     return StoredFile::fields(found) == StoredFile::fields(listed);
+                   });
   });
   return is_unchanged;
 }
@@ -86,6 +99,7 @@ std::shared_ptr<const Listing> list_for_readers(MeshContext& mesh, const std::fi
     return std::pair(std::move(abridged), std::move(small_values));
   });
   listing->inventory = std::make_shared<const Inventory>(std::move(inventory));
+  listing->path = path;
   listing->values = std::move(values);
   mesh.kept().listing = listing;
   return listing;
@@ -95,10 +109,12 @@ Listing list_to_restore(MeshContext& mesh, const std::filesystem::path& path) {
   if (const auto offered = offered_for(mesh, path)) return *offered;
   Channel& channel = mesh.channel();
   const std::shared_ptr<const Listing> earlier = std::exchange(mesh.kept().listing, {}).lock();
-  const bool all_have_one = !channel.on_any_rank(!earlier || earlier->inventory->kind != SourceKind::checkpoint);
+  const bool all_have_one = !channel.on_any_rank(!earlier);
   Listing listing;
   std::optional<Inventory> listed = channel.from_root("read the metadata", [&]() -> std::optional<Inventory> {
-    if (all_have_one && complete_if_unchanged(path, *earlier->inventory, listing)) {
+    const auto is_a = [&](SourceKind kind) { return all_have_one && earlier->inventory->kind == kind; };
+    if ((is_a(SourceKind::checkpoint) && complete_if_unchanged(path, *earlier->inventory, listing)) ||
+        (is_a(SourceKind::foreign) && has_same_files(path, *earlier))) {
       listing.all_blobs = earlier->all_blobs;
       return std::nullopt;
     }

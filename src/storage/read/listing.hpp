@@ -17,6 +17,8 @@ namespace meshckpt::internal {
 struct Listing {
   /// Abridged, and without checksums.
   std::shared_ptr<const Inventory> inventory;
+  /// As it was given.
+  std::filesystem::path path = {};
   /// On rank 0.
   std::vector<StoredBlob> all_blobs = {};
   std::vector<std::uint64_t> checksums = {};

@@ -5,6 +5,7 @@
 #include "base/hash.hpp"
 #include "storage/format/stored_elsewhere.hpp"
 #include "storage/posix/file.hpp"
+#include "storage/sources/foreign_source.hpp"
 #include "storage/sources/hdf5_source.hpp"
 
 namespace meshckpt::internal {
@@ -59,6 +60,18 @@ SourceReader::SourceReader(const Inventory& inventory, std::shared_ptr<ListedFil
 
 SourceReader::~SourceReader() = default;
 
+void SourceReader::read_foreign(const Span& span, std::span<std::byte> out) {
+  const auto read_file = [&](std::uint32_t number, std::int64_t offset, std::span<std::byte> into) {
+    files_->read(number, [&](const File& file) { bulk_.read(file, offset, into, [](std::int64_t) {}); });
+  };
+  const StoredTensor& tensor = inventory_.tensors[span.tensor];
+  const std::int64_t width = tensor.info.element_bytes;
+  for (const Box& box : boxes_of_flat_range(tensor.info.shape, span.begin / width, span.end / width)) {
+    files_->foreign_tensors().read(tensor, box, out.first(box.size() * width), {&inventory_.files, read_file});
+    out = out.subspan(box.size() * width);
+  }
+}
+
 void SourceReader::read(std::uint32_t tensor, std::int64_t begin, std::span<std::byte> out) {
   const Span span{tensor, begin, begin + std::ssize(out)};
   if (!out.empty()) read({&span, 1}, checksums_of(span, inventory_, inventory_.checksums), out);
@@ -83,6 +96,8 @@ void SourceReader::read(std::span<const Span> spans, std::span<const std::uint64
           if (inventory_.kind == SourceKind::checkpoint) checker.check_until(filled);
         });
       });
+    } else if (inventory_.kind == SourceKind::foreign) {
+      read_foreign(spans.front(), out.first(bytes));
     } else {
       decode(spans.front(), out.first(bytes));
     }
@@ -106,6 +121,10 @@ void SourceReader::decode(const Span& span, std::span<std::byte> out) {
 
 Bytes SourceReader::read(const StoredBlob& blob) {
   if (inventory_.elsewhere) return inventory_.elsewhere->read(blob);
+  if (inventory_.kind == SourceKind::foreign) {
+    const std::span<const std::byte> held = std::span(inventory_.values).subspan(blob.offset, blob.bytes);
+    return {held.begin(), held.end()};
+  }
   Bytes bytes(blob.bytes);
   files_->read(0, [&](const File& file) {
     file.read(blob.offset, bytes);
@@ -114,6 +133,11 @@ Bytes SourceReader::read(const StoredBlob& blob) {
             file.path().string());
   });
   return bytes;
+}
+
+bool is_decoded_on_one_thread(const Inventory& inventory) {
+  if (inventory.kind == SourceKind::foreign) return foreign_format(inventory.format).is_decoded;
+  return std::ranges::any_of(inventory.tensors, [](const StoredTensor& it) { return !it.offset && it.bytes() > 0; });
 }
 
 std::span<const std::uint64_t> checksums_of(const Span& span, const Inventory& inventory,

@@ -36,6 +36,7 @@ class SourceReader {
   [[nodiscard]] Bytes read(const StoredBlob& blob);
 
  private:
+  void read_foreign(const Span& span, std::span<std::byte> out);
   void decode(const Span& span, std::span<std::byte> out);
 
   const Inventory& inventory_;
@@ -44,6 +45,10 @@ class SourceReader {
   std::unique_ptr<Hdf5Decoder> decoder_;
   BulkReader bulk_;
 };
+
+/// Whether the caller's thread must do all the reading. HDF5 is not thread-safe, and the caller may be using it too.
+/// A foreign format that is decoded keeps its last chunks for the next read.
+[[nodiscard]] bool is_decoded_on_one_thread(const Inventory& inventory);
 
 /// Those of a span's blocks, among the checksums of `all` blocks. None if there are none.
 [[nodiscard]] std::span<const std::uint64_t> checksums_of(const Span& span, const Inventory& inventory,

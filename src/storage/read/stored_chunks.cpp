@@ -5,18 +5,9 @@
 #include "base/stopwatch.hpp"
 
 namespace meshckpt::internal {
-namespace {
-
-/// HDF5 is not thread-safe, and the caller may be using it too, so it decodes on the caller's thread.
-std::size_t reading_threads(const Inventory& inventory, const Plan& plan) {
-  const auto needs_decoding = [](const StoredTensor& tensor) { return !tensor.offset && tensor.info.bytes() > 0; };
-  return std::ranges::any_of(inventory.tensors, needs_decoding) ? 0 : storage_threads_for(plan.rounds);
-}
-
-}  // namespace
 
 StoredChunks::StoredChunks(const Inventory& inventory, const Plan& plan, bool direct_io)
-    : threads_("meshckpt-read", reading_threads(inventory, plan)) {
+    : threads_("meshckpt-read", is_decoded_on_one_thread(inventory) ? 0 : storage_threads_for(plan.rounds)) {
   const auto files = std::make_shared<ListedFiles>(inventory);
   while (lanes_.size() < storage_streams) lanes_.emplace_back(inventory, files, direct_io);
 }

@@ -41,6 +41,15 @@ void require_on_server(const Inventory& inventory) {
   }
 }
 
+const ForeignTensors& ListedFiles::foreign_tensors() {
+  const std::scoped_lock lock(mutex_);
+  if (foreign_tensors_) return *foreign_tensors_;
+  const ForeignFormats* const formats = installed_foreign_formats();
+  if (formats == nullptr)
+    fail(ErrorCode::unsupported, "only meshckpt's Python package reads it, and this rank is not in it");
+  return *(foreign_tensors_ = formats->open(foreign_format(inventory_.format)));
+}
+
 std::shared_ptr<const File> ListedFiles::kept(std::uint32_t number) {
   // Far below the usual limit on descriptors, however many files a source has.
   constexpr std::size_t most_kept = 64;

@@ -9,6 +9,7 @@
 #include "base/errors.hpp"
 #include "storage/format/inventory.hpp"
 #include "storage/posix/caches.hpp"
+#include "storage/sources/foreign_source.hpp"
 
 /// The one rule for reading a source: every rank reads the very files that its inventory was made from, and a failure
 /// counts only once no cache can have caused it.
@@ -34,6 +35,9 @@ class ListedFiles {
     });
   }
 
+  /// What reads the tensors of a foreign source, opened at the first call.
+  [[nodiscard]] const ForeignTensors& foreign_tensors();
+
  private:
   [[nodiscard]] std::shared_ptr<const File> kept(std::uint32_t number);
   [[nodiscard]] File reopened(std::uint32_t number);
@@ -43,6 +47,7 @@ class ListedFiles {
   CacheWait wait_;
   std::mutex mutex_;
   std::map<std::uint32_t, std::shared_ptr<const File>> kept_;
+  std::shared_ptr<const ForeignTensors> foreign_tensors_;
 };
 
 /// Local, on the rank that made `inventory` from `path`. Throws `conflict` if the source has been replaced since, and

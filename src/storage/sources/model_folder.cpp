@@ -50,13 +50,22 @@ bool is_one_of_several_shards(const std::string& name) {
          total.substr(digits) != "1";
 }
 
+/// What stands for a folder without safetensors: torch.save files as transformers names them, or one TensorFlow bundle.
+std::optional<std::string> choose_other_weights(const FolderNames& names) {
+  for (const std::string_view usual : {"pytorch_model.bin", "pytorch_model.bin.index.json"}) {
+    if (names.has(usual)) return std::string(usual);
+  }
+  const std::vector<std::string> bundles = names.like("", ".index");
+  return bundles.size() == 1 ? std::optional(bundles[0]) : std::nullopt;
+}
+
 std::optional<std::string> choose_weights(const std::filesystem::path& folder, const FolderNames& names) {
   for (const std::string_view usual : {safetensors::single_file_name, safetensors::index_file_name}) {
     if (names.has(usual)) return std::string(usual);
   }
   std::vector<std::string> found = names.like("", ".safetensors.index.json");
   if (found.empty()) found = names.like("", ".safetensors");
-  if (found.empty()) return std::nullopt;
+  if (found.empty()) return choose_other_weights(names);
   if (std::ranges::all_of(found, is_one_of_several_shards)) {
     // As in "model.safetensors.index.fp16.json".
     std::vector<std::string> variants = names.like("", ".json");
@@ -95,10 +104,15 @@ std::filesystem::path cached_snapshot(const std::filesystem::path& repository) {
   if (!names.like("part-", ".h5").empty()) {
     fail_on(folder.string(), ErrorCode::corrupt, "it holds parts of a checkpoint, but state.h5 is missing");
   }
+  if (!names.like("", ".distcp").empty()) {
+    fail_on(folder.string(), ErrorCode::corrupt,
+            "it holds chunks of a DCP checkpoint, but no .metadata: the save did not finish, or a copy left that "
+            "hidden file behind");
+  }
   for (const std::string_view extension : {".bin", ".pt", ".pth", ".ckpt", ".pkl"}) {
     if (const auto found = names.like("", extension); !found.empty()) {
       fail_on(folder.string(), ErrorCode::unsupported,
-              "it holds no safetensors file; {} looks like a pickle file, which must be converted to one first",
+              "it holds no safetensors file; to read a pickle file such as {}, name it to meshckpt's Python package",
               printable(found[0]));
     }
   }

@@ -7,6 +7,7 @@
 #include "storage/posix/mistaken_path.hpp"
 #include "storage/sources/checkpoint_source.hpp"
 #include "storage/sources/file_kind.hpp"
+#include "storage/sources/foreign_source.hpp"
 #include "storage/sources/hdf5_source.hpp"
 #include "storage/sources/listed_files.hpp"
 #include "storage/sources/model_folder.hpp"
@@ -29,7 +30,9 @@ Inventory read_inventory_once(const std::filesystem::path& path, Detail detail, 
   std::error_code unknown;
   const bool is_folder = std::filesystem::is_directory(path, unknown);
   if (is_folder) await_current_names_in(path);
+  if (const auto foreign = find_foreign(path)) return read_foreign_inventory(*foreign, caching);
   const File file = open_source_file(is_folder ? weights_in_folder(path) : path, caching);
+  if (const auto foreign = as_foreign(file)) return read_foreign_inventory(*foreign, caching);
   switch (kind_of(file)) {
     case FileKind::safetensors:
       return read_safetensors_inventory(file);
