@@ -22,6 +22,7 @@ from ._process.shutdown import before_exit
 from ._process.signals import shield_forks, stop_shielding_forks
 from ._reader import PathLike, Reader
 from ._reports import RestoreReport, StepReport
+from ._start import Start
 from ._state.remembered import Memory
 from ._state.walk import Walk, evaluated, native_restore_options
 
@@ -78,6 +79,7 @@ class Checkpointer:
         self._restored: dict[str, Any] = {}  # the last restore's report, with what the walk has added
         self._mesh = mesh or world_mesh()
         native_options = self._mesh.together("open the run folder", lambda: self._native_options(dir, options))
+        self._start = self._mesh.together("open the run folder", lambda: Start.of(self._mesh, options))
         self._native = _core.Checkpointer(self._mesh._native, native_options)
         self._session = _Session(self._native)
         self._process = os.getpid()
@@ -110,6 +112,8 @@ class Checkpointer:
         It also saves a local step if the local policy says so, which does not make it return True. Only for a save is
         `state` looked at, and are its objects asked for their state.
         """
+        if self._start:
+            self._start.check_before_save(self._native)
         began = time.perf_counter()
         metadata, mistake = self._checked_metadata(metrics, attributes)
         checked = time.perf_counter()
@@ -140,9 +144,12 @@ class Checkpointer:
     def restore(self, state: Any, **options: Unpack[RestoreOptions]) -> tuple[int | None, Any]:
         """Collective. Fills `state` from `step` or else the latest good step; returns that step and the restored state.
 
-        In a run with no step it returns None and `state`, untouched.
+        In a run with no step it fills `state` from `start_from`, or without that returns None and `state`, untouched.
         """
-        step, restored = self._restore(state, options, None)
+        skips_own = self._start and not self._native.has_steps() and options.get("step") is not None
+        step, restored = (None, None) if skips_own else self._restore(state, options, None)
+        if step is None and self._start:
+            step, restored, self._restored = self._start.restore(self._native, state, options)
         return step, evaluated(state) if step is None else restored
 
     def restore_next(
@@ -220,8 +227,7 @@ class Checkpointer:
 
     def last_restore_report(self) -> RestoreReport | None:
         """Local."""
-        fields = self._native.last_restore_report()
-        return None if fields is None else RestoreReport(**fields | self._restored)
+        return RestoreReport(**self._restored) if self._restored else None
 
     def close(self) -> None:
         """Collective. Waits for the save in flight, and raises what failed. A second call does nothing.

@@ -114,6 +114,10 @@ class CheckpointerOptions(_WriteOptions, total=False):
     on_durable_command: Sequence[str | PathLike[str]]
     """Likewise a program and its arguments, to which the folder is added. No shell reads them."""
     local: LocalOptions | None
+    start_from: str | PathLike[str] | None
+    """What `restore` reads while the run has no step: anything that `meshckpt.restore` takes, or a run folder."""
+    start_options: RestoreOptions | None
+    """For that restore alone, in place of the call's. `step` picks a step, or numbers a source that has no number."""
 
 
 def plain_metrics(metrics: Metrics | None) -> dict[str, float]:

@@ -42,7 +42,7 @@ class Report:
     device_bytes: int = field(default=0, kw_only=True)
     """The GPU memory that the mesh holds on this rank: for packing, and what NCCL took."""
     tier: str = field(default="shared", kw_only=True)
-    """Where it went or came from: "shared", or "local" for the local tier of a `Checkpointer`."""
+    """Where it went or came from: "shared", or for a `Checkpointer` also "local" or "start_from"."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <tuple>
+
+namespace meshckpt::internal {
+
+/// What a run without steps is filled from.
+struct StartSource {
+  std::string path;
+  /// Only if it is a step of a run folder.
+  std::optional<std::int64_t> step;
+
+  static auto fields(auto& s) { return std::tie(s.path, s.step); }
+};
+
+/// Local. Of a run folder, ours or another library's: `step`, or else the newest. Any other path stands for itself.
+[[nodiscard]] StartSource find_start_source(const std::filesystem::path& path, std::optional<std::int64_t> step);
+
+}  // namespace meshckpt::internal
