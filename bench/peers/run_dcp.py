@@ -22,7 +22,8 @@ class Dcp(Peer):
         self._ranks = ranks
         self._rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
         self.is_first_rank = self._rank == 0
-        dist.init_process_group("gloo", init_method=os.environ["RENDEZVOUS"], rank=self._rank, world_size=ranks)
+        if not dist.is_initialized():
+            dist.init_process_group("gloo", init_method=os.environ["RENDEZVOUS"], rank=self._rank, world_size=ranks)
         hosts: list[str | None] = [None] * ranks
         dist.all_gather_object(hosts, socket.gethostname())
         self._mesh = DeviceMesh("cpu", list(range(ranks)))

@@ -1,4 +1,4 @@
-"""Other libraries' checkpoints. The C++ library recognises one, and calls this; contents.py says what a format gives."""
+"""Other libraries' checkpoints. The C++ library recognises one, and calls this. See contents.py for a format's part."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._geometry import Box
 from .._reader import STRUCTURE
 from .contents import Files, Unread, reading
 from .entries import Entries
@@ -32,7 +33,7 @@ def list_entries(format: str, path: Path, files: Files) -> tuple[list[Any], dict
     with reading(path):
         contents = module.contents(path, files)
         entries = Entries(contents, read_whole)
-        tensors = []
+        tensors: list[Any] = []
         for name, tensor in sorted(entries.tensors.items()):
             if isinstance(tensor, Unread):
                 place = _core.encode_value((tensor.place,))
@@ -60,8 +61,7 @@ def box_reader(format: str) -> _ReadBox:
         with reading(name):
             match _core.decode_value(place):
                 case (whole_shape, bytes(data)):  # an array that came with the listing
-                    index = (slice(first, first + size) for first, size in zip(start, shape, strict=True))
-                    box[...] = np.ndarray(whole_shape, box.dtype, data)[(*index, ...)]
+                    box[...] = np.ndarray(whole_shape, box.dtype, data)[Box(start, shape).index]
                 case (stored,):
                     tensors.read(stored, start, box, files)
 

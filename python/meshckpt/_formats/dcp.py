@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from .contents import Contents, Files
-from .dcp_chunks import ChunkReader
+from .megatron import RangeReader
 from .trainers import dcp_contents
 
-Tensors = ChunkReader
+Tensors = RangeReader
 
 
 def contents(path: Path, files: Files) -> Contents:

@@ -102,7 +102,7 @@ class ChunkReader:
         for row in table.tolist():
             chunk = Chunk(tuple(row[:ndim]), tuple(row[ndim:-3]), *row[-3:])
             sides = list(zip(start, chunk.start, chunk.shape, strict=True))
-            part = out[(*(slice(max(0, first - at), first + size - at) for at, first, size in sides), ...)]
+            part = out[tuple(slice(max(0, first - at), first + size - at) for at, first, size in sides) or ...]
             view = self._view(place["key"], place["dtype"], chunk, files)
             read_view(view, [max(0, at - first) for at, first, _ in sides], part, files)
 

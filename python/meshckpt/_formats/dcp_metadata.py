@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 from collections import defaultdict
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,24 +14,31 @@ from .dcp_chunks import Chunk, chunked, safetensors_pieces
 from .pickle_names import NAMES
 from .torch_tensors import dtype_in, sizes
 
-LoadValue = Callable[[Files, int, int, int], Any]
 
-
-def dcp_tree(folder: Path, files: Files, load_value: LoadValue = torch_save.load) -> dict[str, Any]:
-    """`load_value` is given the file, offset and length of each entry that is no tensor."""
+def dcp_tree(folder: Path, files: Files) -> dict[str, Any]:
     if not (folder / ".metadata").exists() and (shards := sorted(folder.glob("shard-*-model-*.safetensors"))):
         return _hugging_face_tree(shards, files)
+    return described_tree(load_metadata(folder, files), folder, files)
+
+
+def load_metadata(folder: Path, files: Files) -> dict[str, Any]:
     data = read_bytes(files, files.add(folder / ".metadata"))
     with reading(folder / ".metadata"):
-        metadata = pickles.load(io.BytesIO(data), len(data), NAMES).state
+        return pickles.load(io.BytesIO(data), len(data), NAMES).state
+
+
+def described_tree(metadata: dict[str, Any], folder: Path, files: Files) -> dict[str, Any]:
+    with reading(folder / ".metadata"):
         places = _places(metadata["storage_data"], folder, files)
         paths = metadata.get("planner_data") or {}
         root = _Group()
-        for key, entry in metadata["state_dict_metadata"].items():
+        entries = metadata["state_dict_metadata"]
+        for key in (it for it in {**paths, **entries} if it in entries):  # the paths have the order of the state
+            entry = entries[key]
             is_tensor = entry.of.name.endswith(".TensorStorageMetadata")
             if not is_tensor and (key, None) not in places:
                 raise damaged(f"it does not say where {key!a} is")
-            leaf = _tensor(key, entry.state, places) if is_tensor else load_value(files, *places[key, None])
+            leaf = _tensor(key, entry.state, places) if is_tensor else torch_save.load(files, *places[key, None])
             root.put(paths.get(key, (key,)), leaf)
         return root.contents()
 

@@ -61,8 +61,11 @@ class Entries:
                 self._add(item, self._child(name, key))
 
     def _is_one_value(self, container: Any, items: dict[Any, Any]) -> bool:
-        """A format that has only leaves gives dicts by key, so that the live ones can supply what it lost."""
-        if not self._plain[id(container)]:
+        """A dict within it may be the state of an object, such as a scheduler, which needs an entry of its own.
+
+        A format that has only leaves gives all dicts by key, so that the live ones can supply what it lost.
+        """
+        if not self._plain[id(container)] or any(map(_has_a_dict, items.values())):
             return False
         return not (self._structure.flattened and items and _has_a_dict(container))
 

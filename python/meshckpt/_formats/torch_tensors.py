@@ -96,7 +96,7 @@ def _view(storage: Any, dtype: str, first: Any, shape: Any, strides: Any, flags:
         raise damaged("a tensor has no storage")
     if flags:
         raise Error("unsupported", "it has a lazily conjugated or negated tensor: save what resolve_conj() gives")
-    view = View(storage, dtype, *sizes([first]), sizes(shape), sizes(strides))  # type: ignore[call-arg]
+    view = View(storage, dtype, sizes([first])[0], sizes(shape), sizes(strides))
     needed = (view.first + _extent(view.shape, view.strides)) * _core.dtype_width(dtype)
     if 0 not in view.shape and needed > storage.nbytes:
         raise damaged(f"a tensor needs {needed} bytes of a storage that has {storage.nbytes}")
