@@ -96,7 +96,24 @@ def _namespace(kind: Any) -> Callable[[Instance], Any]:
     return lambda it: kind(**checked(it.state, dict))
 
 
+_ENUMS = (
+    *(f"megatron.core.enums.{it}" for it in ("Fp4Recipe", "Fp8Recipe", "ModelType")),
+    *(f"megatron.core.rerun_state_machine.Rerun{it}" for it in ("Diagnostic", "Mode", "State")),
+    *(f"megatron.core.transformer.enums.{it}" for it in ("AttnBackend", "AttnMaskType", "LayerType", "ModelType")),
+    *(f"megatron.core.transformer.enums.CudaGraph{it}" for it in ("Module", "Scope")),
+    "megatron.core.transformer.enums.InferenceCudaGraphScope",
+    "signal.Signals",
+)
+"""A member is read as its value, since the pickle does not have its name."""
+
+_LIGHTNING_DICTS = (
+    *(f"{it}.utilities.data.AttributeDict" for it in ("lightning.fabric", "lightning_fabric")),
+    *(f"{it}.utilities.parsing.AttributeDict" for it in ("lightning.pytorch", "pytorch_lightning")),
+)
+
 _MADE_FROM_ARGUMENTS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(_ENUMS, lambda value: checked(value, int, str)),
+    **dict.fromkeys(_LIGHTNING_DICTS, _dict_of(dict)),
     "_codecs.encode": _bytes,
     "builtins.bytearray": lambda *data: bytearray(_bytes(*data)),
     "builtins.bytes": _bytes,
@@ -116,6 +133,7 @@ _MADE_FROM_ARGUMENTS: dict[str, Callable[..., Any]] = {
     **{f"numpy.{core}.multiarray.scalar": _numpy_scalar for core in ("core", "_core")},
     **{f"numpy.{core}.numeric._frombuffer": _numpy_array for core in ("core", "_core")},
     **dict.fromkeys(("pathlib.PosixPath", "pathlib._local.PosixPath"), pathlib.Path),
+    **dict.fromkeys(("pathlib.PurePosixPath", "pathlib._local.PurePosixPath"), pathlib.PurePosixPath),
     "torch.Size": lambda sizes: checked(sizes, tuple),
     "torch._tensor._rebuild_from_type_v2": _tensor_with_attributes,
     "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
@@ -130,6 +148,7 @@ _MADE_FROM_ARGUMENTS: dict[str, Callable[..., Any]] = {
 _MADE_FROM_STATE: dict[str, Callable[[Instance], Any]] = {
     "_io.BytesIO": _stream,
     "argparse.Namespace": _namespace(argparse.Namespace),
+    "megatron.core.optimizer.optimizer_config.OptimizerConfig": _namespace(SimpleNamespace),
     **{f"numpy.{core}.multiarray._reconstruct": _reconstructed_array for core in ("core", "_core")},
     "numpy.dtype": _numpy_dtype,
     "types.SimpleNamespace": _namespace(SimpleNamespace),
@@ -145,6 +164,7 @@ _DCP_CLASSES = (
     "TensorStorageMetadata",
     "_MEM_FORMAT_ENCODING",
 )
+_DCP_PLAN_CLASSES = ("BytesIOWriteData", "SavePlan", "TensorWriteData", "WriteItem", "WriteItemType")
 
 _LEFT_AS_INSTANCES = (
     *(f"builtins.{name}" for name in (*FACTORIES, "long", "unicode")),
@@ -156,6 +176,11 @@ _LEFT_AS_INSTANCES = (
     *(f"torch.per_{it}_{kind}" for it in ("tensor", "channel") for kind in ("affine", "symmetric")),
     *(f"torch.distributed.checkpoint.metadata.{name}" for name in _DCP_CLASSES),
     "torch.distributed.checkpoint.filesystem._StorageInfo",
+    # Megatron leaves the plans of its save in the metadata.
+    *(f"megatron.core.dist_checkpointing.strategies.torch.MCore{it}" for it in ("Metadata", "SavePlan")),
+    *(f"torch.distributed.checkpoint.planner.{name}" for name in _DCP_PLAN_CLASSES),
+    "torch.distributed.checkpoint.filesystem._StoragePrefix",
+    "torch._C.Generator",
 )
 
 NAMES: dict[str, Any] = {

@@ -19,6 +19,7 @@ from .._state.remembered import Forms
 from .._state.stored import Stored
 from . import _blanks, _local, _modules
 from ._dtensor import is_dtensor, local_part, memory_of
+from ._flat_optimizer import FlatOptimizerNode, is_flat_but_stored_nested
 from ._optimizer import BARE, OptimizerNode, blank_state, is_optimizer_state
 from ._slots import tensor_node
 from ._stages import Stages
@@ -44,6 +45,8 @@ class Torch(Framework, NodeMaker):
             return BranchNode(name, branch, [parser.parse(part, name) for part in obj.parts])
         if region.is_open and isinstance(obj, OrderedDict) and hasattr(obj, "_metadata") and (own := branch_of(obj)):
             return parser.parse_branch(obj, own, name, CLOSED) if obj else None  # only a module gives such a dict
+        if is_flat_but_stored_nested(obj, name, parser):
+            return FlatOptimizerNode(name, obj, parser)
         return OptimizerNode(name, obj, None, parser, region.is_open) if is_optimizer_state(obj) else None
 
     def blank(self, note: Any, name: str, like: Any, region: Region, stored: Stored) -> Any:
