@@ -5,10 +5,13 @@ Only a chunk's own header says where its bytes are and in what order, so the ran
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
+import struct
+import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,60 +19,59 @@ from numpy.typing import NDArray
 
 from .. import _core
 from .._errors import Error
+from .._geometry import Shape
 from . import torch_save
 from .contents import Files, Unread, damaged, read_bytes, reading
 from .torch_tensors import View, dense_strides, read_view, sizes
 
+ChunkBox = tuple[Shape, Shape]
+"""A chunk's start and shape."""
+PLACE = struct.Struct("<3q")
+"""The file, offset and length of a chunk or a value."""
+
 _MOST_SPLIT_DIMENSIONS = 8
 _MOST_HEADER_BYTES = 100_000_000
-_MOST_KEPT_HEADERS = 4096
+_MOST_KEPT_HEADERS = 100_000
 
 
-class Chunk(NamedTuple):
-    start: tuple[int, ...]
-    shape: tuple[int, ...]
-    file: int
-    offset: int
-    length: int
+class Header(NamedTuple):
+    """What a chunk says of itself."""
 
-
-class Piece(NamedTuple):
-    """An entry of safetensors."""
-
-    start: tuple[int, ...]
-    shape: tuple[int, ...]
+    start: Shape | None
+    shape: Shape
     dtype: str
-    offset: int
+    place: Any
+    """For `read_view`."""
 
 
-def chunked(key: str, shape: tuple[int, ...], dtype: str, chunks: Sequence[Chunk]) -> Unread:
-    """None of `chunks` is empty."""
-    _require_tiling(key, shape, chunks)
-    table = np.array([(*it.start, *it.shape, *it[2:]) for it in chunks], "<i8")
-    return Unread(shape, dtype, {"key": key, "dtype": dtype, "chunks": table.tobytes()}, "torch")
+def chunked(key: str, shape: Shape, dtype: str, boxes: tuple[ChunkBox, ...], places: Iterable[bytes]) -> Unread:
+    """None of `boxes` is empty. Every rank gets their table, so it is compressed."""
+    if fault := _fault_in_tiling(shape, boxes):
+        raise damaged(f"the chunk of {key!a} {fault}")
+    starts_and_shapes = np.array(boxes, "<i8").reshape(len(boxes), 2 * len(shape))
+    table = np.hstack([starts_and_shapes, np.frombuffer(b"".join(places), "<i8").reshape(len(boxes), 3)])
+    return Unread(shape, dtype, {"key": key, "dtype": dtype, "chunks": zlib.compress(table.tobytes(), 1)}, "torch")
 
 
-def _require_tiling(key: str, shape: tuple[int, ...], chunks: Sequence[Chunk]) -> None:
+@functools.lru_cache(maxsize=16)
+def _fault_in_tiling(shape: Shape, boxes: tuple[ChunkBox, ...]) -> str | None:
     """A box is the sum of the orthants at its corners, with alternating signs. Those of a tiling leave only one."""
-    orthants: Counter[tuple[int, ...]] = Counter()
-    for chunk in chunks:
-        sides = [(first, first + size, whole) for first, size, whole in zip(*chunk[:2], shape, strict=True)]
+    orthants = Counter({(0,) * len(shape): 0 if 0 in shape else -1})
+    for start, lengths in boxes:
+        sides = [(first, first + size, whole) for first, size, whole in zip(start, lengths, shape, strict=True)]
         if any(end > whole for _, end, whole in sides):
-            raise damaged(f"a chunk of {key!a} lies outside its shape {list(shape)}")
+            return f"at {list(start)} lies outside its shape {list(shape)}"
         if sum(end < whole for _, end, whole in sides) > _MOST_SPLIT_DIMENSIONS:
-            raise Error("unsupported", f"{key!a} is split along more than {_MOST_SPLIT_DIMENSIONS} dimensions")
+            raise Error("unsupported", f"a tensor is split along more than {_MOST_SPLIT_DIMENSIONS} dimensions")
         for corner in itertools.product(*((first, end) if end < whole else (first,) for first, end, whole in sides)):
-            orthants[corner] += (-1) ** sum(a != b for a, b in zip(corner, chunk.start, strict=True))
-    if 0 not in shape:
-        orthants[(0,) * len(shape)] -= 1
-    if wrong := min((corner for corner, count in orthants.items() if count), default=None):
-        fault = "is missing" if orthants[wrong] < 0 else "overlaps another"
-        raise damaged(f"the chunk of {key!a} at {list(wrong)} {fault}")
-    if orthants[()]:
-        raise damaged(f"the scalar {key!a} has {len(chunks)} chunks")
+            orthants[corner] += (-1) ** sum(a != b for a, b in zip(corner, start, strict=True))
+    wrong = min((corner for corner, count in orthants.items() if count), default=None)
+    if wrong is None:
+        return None
+    return f"at {list(wrong)} {'is missing' if orthants[wrong] < 0 else 'overlaps another'}"
 
 
-def safetensors_pieces(files: Files, file: int, offset: int) -> dict[str, Piece]:
+def safetensors_headers(files: Files, file: int, offset: int) -> dict[str, Header]:
     with reading(files.path(file)):
         header_bytes = int.from_bytes(read_bytes(files, file, offset, 8), "little")
         if header_bytes > _MOST_HEADER_BYTES:
@@ -78,8 +80,10 @@ def safetensors_pieces(files: Files, file: int, offset: int) -> dict[str, Piece]
         attributes, entries = _core.safetensors_header(header, files.size(file) - data)
         sharding = json.loads(attributes["DCP_SHARDING_INFO"])
         return {
-            key: Piece(sizes(sharding[key]["saved_offsets"]), tuple(shape), dtype, data + begin)
-            for key, shape, dtype, begin in entries
+            key: Header(
+                sizes(sharding[key]["saved_offsets"]), (*shape,), dtype, (file, data + at, dense_strides(shape))
+            )
+            for key, shape, dtype, at in entries
         }
 
 
@@ -87,52 +91,39 @@ class ChunkReader:
     """For any number of threads. Two may read one header at once, which does no harm."""
 
     def __init__(self) -> None:
-        self._views: dict[tuple[str, int, int], Any] = {}
-        self._pieces: dict[tuple[int, int], dict[str, Piece]] = {}
+        self._headers: dict[tuple[int, int], Header | dict[str, Header]] = {}
+        self._kept = 0
 
     def read(self, place: Any, start: Sequence[int], out: NDArray[Any], files: Files) -> None:
         if not isinstance(place, dict):  # a tensor within a pickled value
             read_view(place, start, out, files)
             return
         ndim = out.ndim
-        table = np.frombuffer(place["chunks"], "<i8").reshape(-1, 2 * ndim + 3)
-        if len(table) > 1:
-            begins, ends = table[:, :ndim], table[:, :ndim] + table[:, ndim:-3]
-            table = table[((begins < np.add(start, out.shape)) & (ends > start)).all(axis=1)]
-        for row in table.tolist():
-            chunk = Chunk(tuple(row[:ndim]), tuple(row[ndim:-3]), *row[-3:])
-            sides = list(zip(start, chunk.start, chunk.shape, strict=True))
-            part = out[tuple(slice(max(0, first - at), first + size - at) for at, first, size in sides) or ...]
-            view = self._view(place["key"], place["dtype"], chunk, files)
-            read_view(view, [max(0, at - first) for at, first, _ in sides], part, files)
+        table = np.frombuffer(zlib.decompress(place["chunks"]), "<i8").reshape(-1, 2 * ndim + 3)
+        begins, ends = table[:, :ndim], table[:, :ndim] + table[:, ndim:-3]
+        overlaps = ((begins < np.add(start, out.shape)) & (ends > start)).all(axis=1)
+        for *box, file, offset, length in table[overlaps].tolist():
+            begin, shape = tuple(box[:ndim]), tuple(box[ndim:])
+            sides = [(first - at, first + size - at) for at, first, size in zip(start, begin, shape, strict=True)]
+            part = out[tuple(slice(max(0, low), high) for low, high in sides) or ...]
+            header = self._header(place["key"], file, offset, length, files)
+            if header is None or header[:3] != (header.start and begin, shape, place["dtype"]):
+                raise damaged(f"what it has at byte {offset} is not the chunk at {list(begin)}", files.path(file))
+            read_view(header.place, [max(0, -low) for low, _ in sides], part, files)
 
-    def _view(self, key: str, dtype: str, chunk: Chunk, files: Files) -> Any:
-        if (view := self._views.get((key, chunk.file, chunk.offset))) is None:
-            view = _kept(
-                self._views, _MOST_KEPT_HEADERS, (key, chunk.file, chunk.offset), self._header(key, chunk, files)
-            )
-        found_start, found, place = view
-        if (found_start or chunk.start, found) != (chunk.start, (dtype, chunk.shape)):
-            raise damaged(
-                f"what it has at byte {chunk.offset} is not the chunk at {list(chunk.start)}", files.path(chunk.file)
-            )
-        return place
-
-    def _header(self, key: str, chunk: Chunk, files: Files) -> Any:
-        """The chunk's start if it records one, its dtype and shape, and its place."""
-        where = chunk.file, chunk.offset
-        if (pieces := self._pieces.get(where)) is None:
-            if read_bytes(files, *where, len(torch_save.ZIP_START)) == torch_save.ZIP_START:
-                view = torch_save.load(files, *where, chunk.length)
-                return (None, (view.dtype, view.shape), view.unread().place) if type(view) is View else (None,) * 3
-            pieces = _kept(self._pieces, 64, where, safetensors_pieces(files, *where))
-        if (piece := pieces.get(key)) is None:
-            return (None,) * 3
-        return piece.start, (piece.dtype, piece.shape), (chunk.file, piece.offset, dense_strides(piece.shape))
+    def _header(self, key: str, file: int, offset: int, length: int, files: Files) -> Header | None:
+        if (found := self._headers.get((file, offset))) is None:
+            found = _read_headers(files, file, offset, length)
+            if self._kept > _MOST_KEPT_HEADERS:
+                self._headers, self._kept = {}, 0
+            self._headers[file, offset] = found
+            self._kept += len(found) if isinstance(found, dict) else 1
+        return found.get(key) if isinstance(found, dict) else found
 
 
-def _kept(cache: dict[Any, Any], most: int, key: Any, value: Any) -> Any:
-    if len(cache) >= most:
-        cache.clear()
-    cache[key] = value
-    return value
+def _read_headers(files: Files, file: int, offset: int, length: int) -> Header | dict[str, Header]:
+    """All the chunks in one file of safetensors have the same offset."""
+    if read_bytes(files, file, offset, len(torch_save.ZIP_START)) != torch_save.ZIP_START:
+        return safetensors_headers(files, file, offset)
+    view = torch_save.load(files, file, offset, length)
+    return Header(None, view.shape, view.dtype, view.unread().place) if type(view) is View else {}

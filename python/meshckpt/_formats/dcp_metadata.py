@@ -9,9 +9,11 @@ from typing import Any
 
 from .._errors import Error
 from . import pickles, torch_save
-from .contents import Files, Unread, damaged, read_bytes, reading, within
-from .dcp_chunks import Chunk, chunked, safetensors_pieces
-from .pickle_names import NAMES
+from .contents import Files, Unread, damaged, reading, within
+from .dcp_chunks import PLACE, ChunkBox, chunked, safetensors_headers
+from .file_part import FilePart
+from .pickle_names import NAMES, checked
+from .pickles import Instance, StandIn
 from .torch_tensors import dtype_in, sizes
 
 
@@ -22,14 +24,56 @@ def dcp_tree(folder: Path, files: Files) -> dict[str, Any]:
 
 
 def load_metadata(folder: Path, files: Files) -> dict[str, Any]:
-    data = read_bytes(files, files.add(folder / ".metadata"))
+    file = files.add(folder / ".metadata")
+    stream = io.BufferedReader(FilePart(files, file, 0, files.size(file)), 1 << 20)
     with reading(folder / ".metadata"):
-        return pickles.load(io.BytesIO(data), len(data), NAMES).state
+        return pickles.load_large(stream, files.size(file), NAMES | _ChunkRecords(folder, files).stand_ins()).state
+
+
+class _ChunkRecords:
+    """A large job has millions of chunks, and each has three records. These make them small as they are read."""
+
+    def __init__(self, folder: Path, files: Files) -> None:
+        self._folder = folder
+        self._files = files
+        self._numbers: dict[str, tuple[int, int]] = {}
+        self._shared: dict[Any, Any] = {}
+
+    def stand_ins(self) -> dict[str, StandIn]:
+        finishes = {
+            "metadata.ChunkStorageMetadata": self._box,
+            "metadata.MetadataIndex": self._index,
+            "filesystem._StorageInfo": self._place,
+        }
+        return {f"torch.distributed.checkpoint.{name}": StandIn(name, finish=it) for name, it in finishes.items()}
+
+    def _once(self, value: Any) -> Any:
+        return self._shared.setdefault(value, value)
+
+    def _box(self, record: Instance) -> Any:
+        return self._once((sizes(record.state["offsets"]), sizes(record.state["sizes"])))
+
+    def _index(self, record: Instance) -> Any:
+        """The entry's key, and the chunk's start, or None for a value."""
+        start = record.state.get("offset")
+        return self._once(checked(record.state["fqn"], str)), None if start is None else self._once(sizes(start))
+
+    def _place(self, record: Instance) -> bytes:
+        if record.state.get("transform_descriptors"):
+            raise Error("unsupported", "its chunks are compressed or encrypted: save it again without an extension")
+        if (name := checked(record.state["relative_path"], str)) not in self._numbers:
+            file = self._files.add(within(self._folder, name))
+            self._numbers[name] = file, self._files.size(file)
+        file, size = self._numbers[name]
+        offset, length = sizes((record.state["offset"], record.state["length"]))
+        if offset + length > size:
+            raise damaged(f"it is cut short: it has {size} bytes, and needs {offset + length}", self._files.path(file))
+        return PLACE.pack(file, offset, length)
 
 
 def described_tree(metadata: dict[str, Any], folder: Path, files: Files) -> dict[str, Any]:
     with reading(folder / ".metadata"):
-        places = _places(metadata["storage_data"], folder, files)
+        places = metadata["storage_data"]
         paths = metadata.get("planner_data") or {}
         root = _Group()
         entries = metadata["state_dict_metadata"]
@@ -38,7 +82,11 @@ def described_tree(metadata: dict[str, Any], folder: Path, files: Files) -> dict
             is_tensor = entry.of.name.endswith(".TensorStorageMetadata")
             if not is_tensor and (key, None) not in places:
                 raise damaged(f"it does not say where {key!a} is")
-            leaf = _tensor(key, entry.state, places) if is_tensor else torch_save.load(files, *places[key, None])
+            leaf = (
+                _tensor(key, entry.state, places)
+                if is_tensor
+                else torch_save.load(files, *PLACE.unpack(places[key, None]))
+            )
             root.put(paths.get(key, (key,)), leaf)
         return root.contents()
 
@@ -64,54 +112,28 @@ class _Group(dict[Any, Any]):
         return [items[key] for key in range(len(items))] if items and set(items) == set(range(len(items))) else items
 
 
-_Places = dict[tuple[str, tuple[int, ...] | None], tuple[int, int, int]]
-"""The file, offset and length of each value, and of each chunk by its start."""
-
-
-def _places(storage: Any, folder: Path, files: Files) -> _Places:
-    places: _Places = {}
-    numbers: dict[str, tuple[int, int]] = {}
-    for index, info in storage.items():
-        key, start, name = index.state["fqn"], index.state.get("offset"), info.state["relative_path"]
-        if type(key) is not str or type(name) is not str:
-            raise damaged("the name of an entry or a file is no text")
-        if info.state.get("transform_descriptors"):
-            raise Error("unsupported", "its chunks are compressed or encrypted: save it again without an extension")
-        if name not in numbers:
-            file = files.add(within(folder, name))
-            numbers[name] = file, files.size(file)
-        file, size = numbers[name]
-        offset, length = sizes((info.state["offset"], info.state["length"]))
-        if offset + length > size:
-            raise damaged(f"it is cut short: it has {size} bytes, and {key} needs {offset + length}", files.path(file))
-        places[key, None if start is None else sizes(start)] = file, offset, length
-    return places
-
-
-def _tensor(key: str, tensor: dict[str, Any], places: _Places) -> Unread:
-    chunks = []
-    for start, shape in ((sizes(it.state["offsets"]), sizes(it.state["sizes"])) for it in tensor["chunks"]):
-        if 0 not in shape:
-            if (key, start) not in places:
-                raise damaged(f"it does not say where the chunk of {key!a} at {list(start)} is")
-            chunks.append(Chunk(start, shape, *places[key, start]))
+def _tensor(key: str, tensor: dict[str, Any], places: dict[Any, bytes]) -> Unread:
+    boxes = tuple((sizes(start), sizes(shape)) for start, shape in tensor["chunks"] if 0 not in shape)
+    for start, _ in boxes:
+        if (key, start) not in places:
+            raise damaged(f"it does not say where the chunk of {key!a} at {list(start)} is")
     properties = tensor["properties"].state
     dtype = dtype_in(properties["dtype"] if isinstance(properties, dict) else properties[0])
-    return chunked(key, sizes(tensor["size"]), dtype, chunks)
+    return chunked(key, sizes(tensor["size"]), dtype, boxes, [places[key, start] for start, _ in boxes])
 
 
 def _hugging_face_tree(shards: list[Path], files: Files) -> dict[str, Any]:
     """Nothing records a tensor's whole shape, so it ends where its last piece does."""
-    chunks: dict[str, dict[tuple[int, ...], Chunk]] = defaultdict(dict)
+    places: dict[str, dict[ChunkBox, bytes]] = defaultdict(dict)
     dtypes = {}
     for file in map(files.add, shards):
-        for key, piece in safetensors_pieces(files, file, 0).items():
-            dtypes[key] = piece.dtype
-            if 0 not in piece.shape or not chunks[key]:
-                chunks[key][piece.start] = Chunk(piece.start, piece.shape, file, 0, files.size(file))
+        for key, header in safetensors_headers(files, file, 0).items():
+            dtypes[key] = header.dtype
+            if 0 not in header.shape or not places[key]:
+                places[key][header.start or (), header.shape] = PLACE.pack(file, 0, files.size(file))
     tree = {}
-    for key, by_start in chunks.items():
-        ends = [[a + b for a, b in zip(it.start, it.shape, strict=True)] for it in by_start.values()]
-        shape = tuple(map(max, zip(*ends, strict=True)))
-        tree[key] = chunked(key, shape, dtypes[key], [it for it in by_start.values() if 0 not in it.shape])
+    for key, by_box in places.items():
+        ends = [[first + size for first, size in zip(*box, strict=True)] for box in by_box]
+        filled = {box: it for box, it in by_box.items() if 0 not in box[1]}
+        tree[key] = chunked(key, tuple(map(max, zip(*ends, strict=True))), dtypes[key], tuple(filled), filled.values())
     return tree

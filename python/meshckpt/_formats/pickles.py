@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import pickle
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import IO, Any
+
+import numpy as np
 
 from .._errors import Error
 from .contents import damaged
@@ -43,6 +45,23 @@ def load(stream: IO[bytes], size: int, names: Mapping[str, Any], persistent: Cal
     return _Machine(stream, size, names, persistent).run()
 
 
+def load_large(stream: IO[bytes], size: int, names: Mapping[str, Any]) -> Any:
+    """The same in less memory, for a stream that holds nothing else."""
+    return _Machine(stream, size, names, recalled=_recalled(stream)).run()
+
+
+def _recalled(stream: IO[bytes]) -> set[int]:
+    """All that the pickle may ask its memo for. It puts every object there, which takes most of its memory."""
+    start, numbers, rest = stream.tell(), set(range(256)), b""
+    while block := stream.read(1 << 20):
+        data = np.frombuffer(rest + block, np.uint8)
+        found = np.flatnonzero(data[:-4] == ord(pickle.LONG_BINGET))
+        numbers.update(np.unique(data[found[:, None] + np.arange(1, 5)].view("<u4")).tolist())
+        rest = data[-4:].tobytes()
+    stream.seek(start)
+    return numbers
+
+
 def require_key(key: Any) -> Any:
     """Hashing a tuple visits all its parts, and a few bytes of pickle can give it billions."""
     parts = [key]
@@ -56,11 +75,18 @@ def require_key(key: Any) -> Any:
 
 class _Machine:
     def __init__(
-        self, stream: IO[bytes], size: int, names: Mapping[str, Any], persistent: Callable[[Any], Any] | None
+        self,
+        stream: IO[bytes],
+        size: int,
+        names: Mapping[str, Any],
+        persistent: Callable[[Any], Any] | None = None,
+        recalled: Container[int] = range(2**32),
     ) -> None:
         self.read = stream.read
         self.stack: list[Any] = []
-        self.memo: dict[int, Any] = {}
+        self.remembered = 0
+        self._memo: dict[int, Any] = {}
+        self._recalled = recalled
         self._stream = stream
         self._size = size
         self._names = names
@@ -100,10 +126,12 @@ class _Machine:
         return [self.stack.pop() for _ in range(count)][::-1]
 
     def remember(self, number: int) -> None:
-        self.memo[number] = self.stack[-1]
+        self.remembered += 1
+        if number in self._recalled:
+            self._memo[number] = self.stack[-1]
 
     def recall(self, number: int) -> Any:
-        found = self.memo[number]
+        found = self._memo[number]
         return found.finished if type(found) is Instance and found.finished is not None else found
 
     def named(self, module: Any, name: Any) -> Any:
@@ -219,7 +247,7 @@ _STEPS: dict[bytes, _Step] = {
     pickle.EMPTY_SET: lambda m: m.stack.append(set()),
     pickle.ADDITEMS: _extending(_Machine.since_mark, lambda it, items: set.update(it, map(require_key, items))),
     pickle.FROZENSET: _pushing(lambda m: frozenset(map(require_key, m.since_mark()))),
-    pickle.MEMOIZE: lambda m: m.remember(len(m.memo)),
+    pickle.MEMOIZE: lambda m: m.remember(m.remembered),
     pickle.BINPUT: lambda m: m.remember(m.read(1)[0]),
     pickle.LONG_BINPUT: lambda m: m.remember(m.number(4)),
     pickle.BINGET: lambda m: m.stack.append(m.recall(m.read(1)[0])),

@@ -17,6 +17,7 @@ from .. import _core
 from .._errors import Error
 from . import pickles
 from .contents import Contents, Files, damaged, read_bytes, reading, within
+from .file_part import FilePart
 from .pickle_names import NAMES
 from .torch_tensors import STORAGE_CLASSES, Storage, read_view, sizes
 
@@ -36,39 +37,10 @@ class Tensors:
 def load(files: Files, file: int, offset: int = 0, count: int | None = None) -> Any:
     """The object in a file, or in a part of one, with a `View` for each tensor."""
     with reading(files.path(file)):
-        part = _Part(files, file, offset, files.size(file) - offset if count is None else count)
+        part = FilePart(files, file, offset, files.size(file) - offset if count is None else count)
         stream = io.BufferedReader(part)
         is_zip = stream.peek(len(ZIP_START)).startswith(ZIP_START)
         return _load_zip(part, stream) if is_zip else _load_row(part, stream)
-
-
-class _Part(io.RawIOBase):
-    """A range of a file, as a file."""
-
-    def __init__(self, files: Files, file: int, offset: int, size: int) -> None:
-        self.files, self.file, self.offset, self.size = files, file, offset, size
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self.size)[whence])
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        count = max(0, min(len(buffer), self.size - self._position))
-        if count:
-            self.files.read(self.file, self.offset + self._position, memoryview(buffer)[:count])  # type: ignore[arg-type]
-        self._position += count
-        return count
-
-    def require(self, position: int, count: int) -> None:
-        if not 0 <= position <= position + count <= self.size:
-            raise damaged(f"it is cut short: it has {self.size} bytes, and needs {position + count}")
 
 
 class _Storages(dict[str, Storage]):
@@ -85,7 +57,7 @@ class _Storages(dict[str, Storage]):
         return self.setdefault(key, Storage(dtype, sizes([elements])[0] * _core.dtype_width(dtype), self._file))
 
 
-def _load_zip(part: _Part, stream: io.BufferedReader[Any]) -> Any:
+def _load_zip(part: FilePart, stream: io.BufferedReader[Any]) -> Any:
     try:
         members = {it.filename.partition("/")[2]: it for it in zipfile.ZipFile(stream).infolist()}
     except zipfile.BadZipFile as cause:
@@ -123,7 +95,7 @@ def _load_zip(part: _Part, stream: io.BufferedReader[Any]) -> Any:
     return tree
 
 
-def _load_row(part: _Part, stream: io.BufferedReader[Any]) -> Any:
+def _load_row(part: FilePart, stream: io.BufferedReader[Any]) -> Any:
     storages = _Storages(part.file)
     _, _, machine, tree, keys = (pickles.load(stream, part.size, NAMES, storages.identify) for _ in range(5))
     if machine["little_endian"] is not True:
