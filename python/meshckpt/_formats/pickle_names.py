@@ -156,9 +156,7 @@ _MADE_FROM_STATE: dict[str, Callable[[Instance], Any]] = {
 
 _DCP_CLASSES = (
     "BytesStorageMetadata",
-    "ChunkStorageMetadata",
     "Metadata",
-    "MetadataIndex",
     "StorageMeta",
     "TensorProperties",
     "TensorStorageMetadata",
@@ -175,7 +173,6 @@ _LEFT_AS_INSTANCES = (
     *(f"torch._utils._rebuild_{it}" for it in ("meta_tensor_no_storage", "nested_tensor", "qtensor", "sparse_tensor")),
     *(f"torch.per_{it}_{kind}" for it in ("tensor", "channel") for kind in ("affine", "symmetric")),
     *(f"torch.distributed.checkpoint.metadata.{name}" for name in _DCP_CLASSES),
-    "torch.distributed.checkpoint.filesystem._StorageInfo",
     # Megatron leaves the plans of its save in the metadata.
     *(f"megatron.core.dist_checkpointing.strategies.torch.MCore{it}" for it in ("Metadata", "SavePlan")),
     *(f"torch.distributed.checkpoint.planner.{name}" for name in _DCP_PLAN_CLASSES),

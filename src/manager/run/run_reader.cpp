@@ -13,6 +13,8 @@
 #include "storage/format/format.hpp"
 #include "storage/posix/caches.hpp"
 #include "storage/read/listing.hpp"
+#include "storage/sources/checkpoint_source.hpp"
+#include "storage/sources/foreign_kind.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -43,6 +45,15 @@ class RunReader::Attempts {
 
   /// Returns nothing if `step` is corrupt or has been deleted, and throws any other failure.
   std::optional<RestoredStep> try_step(std::int64_t step) {
+    if (const std::string title = other_library_of(run_.path(step)); !title.empty()) {
+      const std::string cause = fmt::format(
+          "it has no {}, and is {}  (to go on from it, give a Python Checkpointer a new folder, and this run as "
+          "start_from)",
+          format::main_file, title);
+      failures_.emplace_back(ErrorCode::corrupt, cause, "", -1, "restore " + run_.path(step).string());
+      damaged_.push_back(step);
+      return std::nullopt;
+    }
     return attempt(step, run_.path(step), [&](const Error& error) {
       Error diagnosed = diagnose(step, error);
       if (diagnosed.code() == ErrorCode::corrupt) damaged_.push_back(step);
@@ -104,6 +115,15 @@ class RunReader::Attempts {
     }
     require_overwritten(*report, path);
     return RestoredStep{step, std::move(*report), damaged_};
+  }
+
+  /// Empty for a step of ours. axlearn names its steps as we do, and the Python package could read one.
+  [[nodiscard]] std::string other_library_of(const std::filesystem::path& path) const {
+    return run_.mesh_.channel().from_root("examine a step", [&] {
+      std::optional<ForeignPath> found;
+      FirstFailure().attempt([&] { found = find_checkpoint(path) ? std::nullopt : find_foreign(path); });
+      return std::string(found ? found->format->title : "");
+    });
   }
 
   /// The caller's code may have read this step or anything else, so what a `corrupt` names is read once more.
