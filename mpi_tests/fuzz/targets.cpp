@@ -14,7 +14,9 @@
 #include "meshckpt/value.hpp"
 #include "storage/format/checksum_table.hpp"
 #include "storage/format/documents.hpp"
+#include "storage/sources/keras_format.hpp"
 #include "storage/sources/safetensors_format.hpp"
+#include "storage/sources/zip_format.hpp"
 
 namespace meshckpt::test {
 namespace {
@@ -107,14 +109,37 @@ bool fuzz_safetensors_header(std::string_view input) {
   return true;
 }
 
+void ensure_within_folder(const std::string& file) {
+  const std::filesystem::path path = (std::filesystem::path("/model") / file.c_str()).lexically_normal();
+  ensure(path.native().starts_with("/model/"), "a file within the folder");
+}
+
 bool fuzz_safetensors_index(std::string_view input) {
   const auto files = unless_refused(ErrorCode::corrupt, [&] { return safetensors::parse_index(input); });
   if (!files) return false;
-  for (const auto& [tensor, file] : *files) {
-    const std::filesystem::path path = (std::filesystem::path("/model") / file.c_str()).lexically_normal();
-    ensure(path.native().starts_with("/model/"), "a file within the folder");
-  }
+  for (const auto& [tensor, file] : *files) ensure_within_folder(file);
   return true;
+}
+
+bool fuzz_keras_index(std::string_view input) {
+  const auto index = unless_refused(ErrorCode::corrupt, [&] { return keras::parse_index(input); });
+  if (!index) return false;
+  for (const auto& [file, groups] : index->groups_by_shard) ensure_within_folder(file);
+  return true;
+}
+
+bool fuzz_zip(std::string_view input) {
+  ensure(zip::first_name(input).size() <= input.size(), "a name within the file");
+  const auto read = [&](ByteRange range) {
+    ensure(range.fits_in(std::ssize(input)), "a range within the file");
+    return std::string(input.substr(range.offset, range.bytes));
+  };
+  const zip::Archive archive{std::ssize(input), read};
+  const auto read_all = [&] {
+    for (const zip::Member& member : zip::list_members(archive)) read(zip::locate(archive, member));
+    return true;
+  };
+  return unless_refused(ErrorCode::corrupt, read_all).has_value();
 }
 
 bool fuzz_layout(std::string_view input) {
@@ -157,6 +182,7 @@ const std::map<std::string, FuzzTarget>& fuzz_targets() {
   static const std::map<std::string, FuzzTarget> targets = {
       {"checksum_table", fuzz_checksum_table},
       {"index", fuzz_index},
+      {"keras_index", fuzz_keras_index},
       {"layout", fuzz_layout},
       {"manifest", fuzz_manifest},
       {"pattern", fuzz_pattern},
@@ -165,6 +191,7 @@ const std::map<std::string, FuzzTarget>& fuzz_targets() {
       {"slice", fuzz_slice},
       {"stacking", fuzz_stacking},
       {"value", fuzz_value},
+      {"zip", fuzz_zip},
   };
   return targets;
 }

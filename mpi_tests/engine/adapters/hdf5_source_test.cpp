@@ -1,58 +1,10 @@
 #include <algorithm>
-#include <array>
 
-#include "engine/adapters/models.hpp"
+#include "engine/adapters/plain_file.hpp"
 #include "storage/hdf5/dataset.hpp"
 
 namespace meshckpt::test {
 namespace {
-
-namespace hdf5 = internal::hdf5;
-using hdf5::Handle;
-
-/// Writes a plain file with HDF5's own calls.
-struct PlainFile {
-  hdf5::Scope scope{"the test file", ErrorCode::internal};
-  Handle file;
-
-  explicit PlainFile(const std::filesystem::path& path, hid_t creation = H5P_DEFAULT)
-      : file(scope.check(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, creation, H5P_DEFAULT), "create it")) {}
-
-  Handle create(const std::string& name, hid_t type, const Shape& shape, hid_t creation = H5P_DEFAULT) const {
-    const Handle links(H5Pcreate(H5P_LINK_CREATE));
-    H5Pset_create_intermediate_group(*links, 1);
-    return Handle(scope.check(
-        H5Dcreate2(*file, name.c_str(), type, *hdf5::dataspace(scope, shape), *links, creation, H5P_DEFAULT), name));
-  }
-
-  void write(const std::string& name, const Grid& grid, hid_t creation = H5P_DEFAULT,
-             hid_t type = H5T_STD_I32LE) const {
-    scope.check(H5Dwrite(*create(name, type, grid.shape, creation), H5T_NATIVE_INT32, H5S_ALL, H5S_ALL, H5P_DEFAULT,
-                         grid.numbers.data()),
-                name);
-  }
-
-  void label(hid_t object, const char* key, const char* text) const {
-    const Handle type(H5Tcopy(H5T_C_S1));
-    H5Tset_size(*type, H5T_VARIABLE);
-    const Handle attribute(H5Acreate2(object, key, *type, *hdf5::dataspace(scope, {}), H5P_DEFAULT, H5P_DEFAULT));
-    scope.check(H5Awrite(*attribute, *type, static_cast<const void*>(&text)), key);
-  }
-};
-
-Handle chunked(const std::vector<hsize_t>& chunk, H5Z_filter_t filter = H5Z_FILTER_NONE) {
-  Handle creation(H5Pcreate(H5P_DATASET_CREATE));
-  H5Pset_chunk(*creation, static_cast<int>(chunk.size()), chunk.data());
-  const std::array<unsigned, 3> values{4, 0, 16};
-  if (filter != H5Z_FILTER_NONE) H5Pset_filter(*creation, filter, H5Z_FLAG_OPTIONAL, values.size(), values.data());
-  return creation;
-}
-
-/// Collective.
-std::filesystem::path plain_file(const std::function<void(const PlainFile&)>& fill, const char* name = "plain.h5") {
-  on_rank_zero([&] { fill(PlainFile(scratch() / name)); });
-  return scratch() / name;
-}
 
 TEST(PlainHdf5, EveryLayoutRestoresAndAdapts) {
   const Grid grid = Grid::counting({37, 5, 11});
@@ -119,6 +71,41 @@ TEST(PlainHdf5, KerasBfloat16AndTheRootsAttributesAreRead) {
   }));
   EXPECT_EQ(reader.tensor("vars/0").dtype, DType::bfloat16);
   EXPECT_EQ(reader.metadata().attributes, (Attributes{{"keras_version", "3"}}));
+}
+
+TEST(PlainHdf5, MatlabsComplexNumbersAreRead) {
+  const Shape shape{5, 3};
+  std::map<std::string, Shard> shards;
+  State state(line_mesh());
+  for (const DType dtype : {DType::complex64, DType::complex128}) {
+    for (const std::string form : {"_plain", "_compressed", "_big_endian"}) {
+      const std::string name = std::string(to_string(dtype)) + form;
+      state.add(name, shards.try_emplace(name, line_mesh(), dtype, shape, "x").first->second.tensor());
+    }
+  }
+  const auto path = plain_file([&](const PlainFile& file) {
+    const Handle compressed = chunked({2, 2});
+    H5Pset_deflate(*compressed, 3);
+    for (auto& [name, shard] : shards) {
+      const DType dtype = shard.tensor().dtype();
+      const hid_t part = dtype == DType::complex64 ? H5T_IEEE_F32LE : H5T_IEEE_F64LE;
+      const Handle in_memory = hdf5::complex_type(file.scope, part, "real", "imag");
+      const Handle type(H5Tcopy(*in_memory));
+      if (name.ends_with("big_endian")) H5Tset_order(*type, H5T_ORDER_BE);
+      H5Dwrite(*file.create(name, *type, shape, name.ends_with("compressed") ? *compressed : H5P_DEFAULT), *in_memory,
+               H5S_ALL, H5S_ALL, H5P_DEFAULT, pattern(dtype, shape, Box::whole(shape)).data());
+    }
+    file.create("integers", *hdf5::complex_type(file.scope, H5T_STD_I32LE, "real", "imag"), {2});
+    file.create("swapped", *hdf5::complex_type(file.scope, H5T_IEEE_F32LE, "imag", "real"), {2});
+  });
+  for (auto& entry : shards) entry.second.poison();
+  EXPECT_EQ(restore(path, state).ignored, (std::vector<std::string>{"integers", "swapped"}));
+  for (const auto& [name, shard] : shards) EXPECT_TRUE(shard.holds_pattern()) << name;
+}
+
+TEST(PlainHdf5, AnOlderMatFileIsNamed) {
+  on_rank_zero([] { write_file(scratch() / "old.mat", "MATLAB 5.0 MAT-file, Platform: GLNXA64"); });
+  EXPECT_TRUE(is_refused(scratch() / "old.mat", {}, {}, ErrorCode::invalid_argument, {"-v7.3"}));
 }
 
 TEST(PlainHdf5, DataFollowsAUserBlock) {

@@ -16,6 +16,7 @@
 #include "base/wire.hpp"
 #include "geometry/shape.hpp"
 #include "meshckpt/metadata.hpp"
+#include "storage/posix/byte_range.hpp"
 
 namespace meshckpt::internal {
 
@@ -32,8 +33,10 @@ struct StoredFile {
   /// As `Inventory::host` sees them.
   std::uint64_t inode = 0;
   std::uint64_t modified_ns = 0;
+  /// Of an archive, the part that is an HDF5 file. Tensors' offsets still count from the archive's start.
+  std::optional<ByteRange> member = {};
 
-  static auto fields(auto& s) { return std::tie(s.path, s.bytes, s.header_checksum, s.inode, s.modified_ns); }
+  static auto fields(auto& s) { return std::tie(s.path, s.bytes, s.header_checksum, s.inode, s.modified_ns, s.member); }
 };
 
 struct StoredTensor {

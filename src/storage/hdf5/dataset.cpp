@@ -54,12 +54,18 @@ std::optional<DType> dtype_of_numbers(const Scope& scope, hid_t type, bool big_e
   constexpr std::array candidates{DType::float32, DType::float64, DType::float16,   DType::bfloat16,   DType::int64,
                                   DType::int32,   DType::int16,   DType::int8,      DType::uint64,     DType::uint32,
                                   DType::uint16,  DType::uint8,   DType::complex64, DType::complex128, DType::boolean};
+  const auto is_like = [&](const Handle& expected, bool is_swapped) {
+    if (is_swapped) scope.check(H5Tset_order(*expected, H5T_ORDER_BE), "make a type");
+    return H5Tequal(type, *expected) > 0;
+  };
   for (const DType candidate : candidates) {
     if (size_of(candidate) != H5Tget_size(type)) continue;
-    const Handle expected = stored_type(scope, candidate);
-    if (big_endian && candidate != DType::boolean) scope.check(H5Tset_order(*expected, H5T_ORDER_BE), "make a type");
-    if (H5Tequal(type, *expected) > 0) return candidate;
+    if (is_like(stored_type(scope, candidate), big_endian && candidate != DType::boolean)) return candidate;
   }
+  // MATLAB has its own names for the parts of a complex number.
+  if (H5Tget_class(type) != H5T_COMPOUND) return std::nullopt;
+  if (is_like(complex_type(scope, H5T_IEEE_F32LE, "real", "imag"), big_endian)) return DType::complex64;
+  if (is_like(complex_type(scope, H5T_IEEE_F64LE, "real", "imag"), big_endian)) return DType::complex128;
   return std::nullopt;
 }
 

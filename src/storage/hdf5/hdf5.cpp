@@ -57,14 +57,6 @@ Handle bool_type(const Scope& scope) {
   return type;
 }
 
-Handle complex_type(const Scope& scope, hid_t part) {
-  const std::size_t part_bytes = H5Tget_size(part);
-  Handle type(scope.check(H5Tcreate(H5T_COMPOUND, 2 * part_bytes), "make a type"));
-  scope.check(H5Tinsert(*type, "r", 0, part), "make a type");
-  scope.check(H5Tinsert(*type, "i", part_bytes, part), "make a type");
-  return type;
-}
-
 std::vector<hsize_t> extents_of(const Shape& shape) {
   return {shape.begin(), shape.end()};
 }
@@ -112,6 +104,14 @@ Handle untimed_creation(const Scope& scope, hid_t kind) {
   return creation;
 }
 
+Handle complex_type(const Scope& scope, hid_t part, const char* real, const char* imaginary) {
+  const std::size_t part_bytes = H5Tget_size(part);
+  Handle type(scope.check(H5Tcreate(H5T_COMPOUND, 2 * part_bytes), "make a type"));
+  scope.check(H5Tinsert(*type, real, 0, part), "make a type");
+  scope.check(H5Tinsert(*type, imaginary, part_bytes, part), "make a type");
+  return type;
+}
+
 Handle stored_type(const Scope& scope, DType dtype) {
   switch (dtype) {
     case DType::boolean:
@@ -139,9 +139,9 @@ Handle stored_type(const Scope& scope, DType dtype) {
     case DType::float64:
       return copy_of(scope, H5T_IEEE_F64LE);
     case DType::complex64:
-      return complex_type(scope, H5T_IEEE_F32LE);
+      return complex_type(scope, H5T_IEEE_F32LE, "r", "i");
     case DType::complex128:
-      return complex_type(scope, H5T_IEEE_F64LE);
+      return complex_type(scope, H5T_IEEE_F64LE, "r", "i");
     case DType::uint8:
     case DType::float8_e4m3fn:
     case DType::float8_e5m2:

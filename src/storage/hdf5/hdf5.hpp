@@ -12,6 +12,7 @@
 #include "meshckpt/box.hpp"
 #include "meshckpt/dtype.hpp"
 #include "meshckpt/error.hpp"
+#include "storage/posix/byte_range.hpp"
 #include "storage/posix/file.hpp"
 
 /// The one checked layer over HDF5's C API.
@@ -80,8 +81,12 @@ void use_checksummed_metadata(const Scope& scope, hid_t access);
 /// A creation list of the class `kind`, for objects that record no time and so are the same on every save.
 [[nodiscard]] Handle untimed_creation(const Scope& scope, hid_t kind);
 
-/// `file` must outlive the handle.
-[[nodiscard]] Handle open_to_read(const Scope& scope, const File& file);
+/// `file` must outlive the handle. With `member`, the HDF5 file is that part of it, and HDF5's offsets count from
+/// there.
+[[nodiscard]] Handle open_to_read(const Scope& scope, const File& file, std::optional<ByteRange> member = {});
+
+/// A record of two numbers of the type `part`, with these names.
+[[nodiscard]] Handle complex_type(const Scope& scope, hid_t part, const char* real, const char* imaginary);
 
 /// The little-endian type that stores `dtype`: bool and complex as h5py has them, fp8 as uint8.
 [[nodiscard]] Handle stored_type(const Scope& scope, DType dtype);

@@ -11,11 +11,18 @@
 namespace meshckpt::internal::hdf5 {
 namespace {
 
+struct FileToRead {
+  const File* file;
+  ByteRange range;
+};
+
 /// An open file, as HDF5's virtual file layer sees it.
 struct ReadDriver : H5FD_t {
-  explicit ReadDriver(const File& source) : H5FD_t{}, file(source), bytes(file.size()) {}
+  explicit ReadDriver(const FileToRead& source)
+      : H5FD_t{}, file(*source.file), start(source.range.offset), bytes(source.range.bytes) {}
 
   const File& file;
+  haddr_t start;
   haddr_t bytes;
   haddr_t allocated = 0;
 
@@ -29,9 +36,9 @@ struct ReadDriver : H5FD_t {
 
   static H5FD_t* open(const char* /*name*/, unsigned /*flags*/, hid_t access, haddr_t /*most*/) {
     // Without a file, HDF5 is after the target of a link, and no link is followed out of a file.
-    const auto* source = static_cast<const File* const*>(H5Pget_driver_info(access));
+    const auto* source = static_cast<const FileToRead*>(H5Pget_driver_info(access));
     std::unique_ptr<ReadDriver> driver;
-    if (source != nullptr) guarded([&] { driver = std::make_unique<ReadDriver>(**source); });
+    if (source != nullptr) guarded([&] { driver = std::make_unique<ReadDriver>(*source); });
     return driver.release();
   }
 
@@ -65,7 +72,7 @@ struct ReadDriver : H5FD_t {
     const std::span<std::byte> all(static_cast<std::byte*>(out), count);
     const std::size_t stored = offset < driver.bytes ? std::min<haddr_t>(count, driver.bytes - offset) : 0;
     std::ranges::fill(all.subspan(stored), std::byte{});
-    return guarded([&] { driver.file.read(static_cast<std::int64_t>(offset), all.first(stored)); });
+    return guarded([&] { driver.file.read(static_cast<std::int64_t>(driver.start + offset), all.first(stored)); });
   }
 
   static herr_t write(H5FD_t* /*opened*/, H5FD_mem_t /*kind*/, hid_t /*transfer*/, haddr_t /*offset*/,
@@ -76,10 +83,10 @@ struct ReadDriver : H5FD_t {
 
 }  // namespace
 
-Handle open_to_read(const Scope& scope, const File& file) {
-  const File* source = &file;
+Handle open_to_read(const Scope& scope, const File& file, std::optional<ByteRange> member) {
+  const FileToRead source{&file, member ? *member : ByteRange{0, file.size()}};
   H5FD_class_t extras{};
-  extras.fapl_size = sizeof(void*);
+  extras.fapl_size = sizeof(FileToRead);
   const Handle access = unlocked_access(scope);
   const hid_t driver = registered_driver<ReadDriver>(scope, "meshckpt_read", 478, extras);
   scope.check(H5Pset_driver(*access, driver, &source), "choose a file driver");

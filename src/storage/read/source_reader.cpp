@@ -110,12 +110,13 @@ void SourceReader::read(std::span<const Span> spans, std::span<const std::uint64
 }
 
 void SourceReader::decode(const Span& span, std::span<std::byte> out) {
-  files_->read(inventory_.tensors[span.tensor].file, [&](const File& file) {
+  const std::uint32_t number = inventory_.tensors[span.tensor].file;
+  files_->share(number, [&](const std::shared_ptr<const File>& file) {
     // It is kept only when its file is.
     std::unique_ptr<Hdf5Decoder> decoder = std::move(decoder_);
-    if (!decoder) decoder = std::make_unique<Hdf5Decoder>(inventory_, file);
+    if (!decoder || !decoder->reads_from(*file)) decoder = std::make_unique<Hdf5Decoder>(inventory_, number, file);
     decoder->read(span.tensor, span.begin, out);
-    if (file.caching() == Caching::allowed) decoder_ = std::move(decoder);
+    if (file->caching() == Caching::allowed) decoder_ = std::move(decoder);
   });
 }
 

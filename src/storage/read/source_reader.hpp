@@ -41,7 +41,7 @@ class SourceReader {
 
   const Inventory& inventory_;
   std::shared_ptr<ListedFiles> files_;
-  /// Over a file that `files_` keeps open.
+  /// Over the last file that needed one.
   std::unique_ptr<Hdf5Decoder> decoder_;
   BulkReader bulk_;
 };

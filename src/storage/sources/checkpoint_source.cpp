@@ -4,6 +4,7 @@
 #include "storage/format/documents.hpp"
 #include "storage/format/format.hpp"
 #include "storage/hdf5/hdf5.hpp"
+#include "storage/posix/byte_range.hpp"
 #include "storage/posix/file.hpp"
 #include "storage/sources/listed_files.hpp"
 #include "storage/write/commit.hpp"
@@ -12,15 +13,6 @@ namespace meshckpt::internal {
 namespace {
 
 namespace fs = std::filesystem;
-
-struct ByteRange {
-  std::int64_t offset = 0;
-  std::int64_t bytes = 0;
-
-  [[nodiscard]] bool fits_in(std::int64_t size) const {
-    return offset >= 0 && offset <= size && bytes >= 0 && bytes <= size - offset;
-  }
-};
 
 /// Where the datasets under /meshckpt are. Finding them is all that a reader needs HDF5 for.
 struct OwnDatasets {

@@ -6,7 +6,10 @@
 #include <string_view>
 
 #include "base/errors.hpp"
+#include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "storage/sources/keras_format.hpp"
+#include "storage/sources/zip_format.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -21,7 +24,7 @@ constexpr std::string_view pickle_cause =
     "this is a pickle file, as torch.save writes; reading one runs code, so convert it to safetensors first";
 constexpr std::string_view web_page_cause = "this is a web page, not weights: the download failed or needed a login";
 
-constexpr std::array<ForeignKind, 13> foreign_kinds{{
+constexpr std::array<ForeignKind, 14> foreign_kinds{{
     {"version https://git-lfs", ErrorCode::invalid_argument,
      "this is a Git LFS pointer, not the weights; fetch them with \"git lfs pull\""},
     {"/annex/objects/", ErrorCode::invalid_argument,
@@ -34,6 +37,8 @@ constexpr std::array<ForeignKind, 13> foreign_kinds{{
     {"\x80\x05", ErrorCode::unsupported, pickle_cause},
     {"GGUF", ErrorCode::unsupported, "this is a GGUF file; convert it to safetensors first"},
     {"\x93NUMPY", ErrorCode::unsupported, "this is a NumPy file; convert it to safetensors or HDF5 first"},
+    {"MATLAB 5.0 MAT-file", ErrorCode::invalid_argument,
+     "this is a MAT-file of a version before 7.3, which is not HDF5; save it again with -v7.3"},
     {"\x1f\x8b", ErrorCode::unsupported, "this is a gzip file; unpack it first"},
     {"<!DOCTYPE", ErrorCode::invalid_argument, web_page_cause},
     {"<!doctype", ErrorCode::invalid_argument, web_page_cause},
@@ -52,6 +57,16 @@ bool starts_like_json_object(std::string_view start) {
   return first != std::string_view::npos && start[first] == '{' && start.find('\0') == std::string_view::npos;
 }
 
+/// Both kinds have a "weight_map", and its first file tells them apart.
+FileKind kind_of_index(const File& file) {
+  const std::string start = file.read_text(0, std::min(file.size(), 64 * kib));
+  const std::size_t map = start.find("\"weight_map\"");
+  const bool is_from_keras = map == std::string::npos
+                                 ? file.path().native().ends_with(keras::index_extension)
+                                 : start.find(fmt::format("{}\"", keras::weights_extension), map) != std::string::npos;
+  return is_from_keras ? FileKind::keras_index : FileKind::safetensors_index;
+}
+
 /// The signature is at 0, or after a user block of 512 bytes times a power of two.
 bool has_hdf5_signature(const File& file) {
   constexpr std::string_view signature = "\x89HDF\r\n\x1a\n";
@@ -68,16 +83,21 @@ bool has_hdf5_signature(const File& file) {
 FileKind kind_of(const File& file) {
   const std::string start = file.read_text(0, std::min<std::int64_t>(file.size(), 64));
   if (starts_like_safetensors(start)) return FileKind::safetensors;
+  const std::filesystem::path extension = file.path().extension();
+  const bool is_named_keras = extension == keras::archive_extension;
+  if (keras::is_member_name(zip::first_name(start)) || (is_named_keras && start.starts_with("PK"))) {
+    return FileKind::keras_archive;
+  }
   for (const ForeignKind& kind : foreign_kinds) {
     if (start.starts_with(kind.signature)) fail_on(file.path().string(), kind.code, "{}", kind.cause);
   }
   if (has_hdf5_signature(file)) return FileKind::hdf5;
-  if (starts_like_json_object(start)) return FileKind::safetensors_index;
+  if (starts_like_json_object(start)) return kind_of_index(file);
 
-  const std::filesystem::path extension = file.path().extension();
   if (extension == ".safetensors") return FileKind::safetensors;
-  if (extension == ".json") return FileKind::safetensors_index;
+  if (extension == ".json") return kind_of_index(file);
   if (extension == ".h5" || extension == ".hdf5") return FileKind::hdf5;
+  if (is_named_keras) return FileKind::keras_archive;
   fail_on(file.path().string(), ErrorCode::invalid_argument, "not a checkpoint, a safetensors file or an HDF5 file");
 }
 

@@ -6,7 +6,7 @@
 
 namespace meshckpt::internal {
 
-enum class FileKind { safetensors, safetensors_index, hdf5 };
+enum class FileKind { safetensors, safetensors_index, hdf5, keras_archive, keras_index };
 
 /// Tells a file by its content, and one too damaged for that by its name. For any other file it throws an error that
 /// says what the file is, if it is one that people often have in place of weights.

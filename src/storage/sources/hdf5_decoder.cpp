@@ -115,9 +115,11 @@ struct Hdf5Decoder::OpenDataset {
   std::optional<hdf5::PlainDataset> plain;
 };
 
-Hdf5Decoder::Hdf5Decoder(const Inventory& inventory, const File& file) : inventory_(inventory) {
-  const hdf5::Scope scope(file.path().string(), ErrorCode::corrupt);
-  open_ = std::make_unique<OpenDataset>(OpenDataset{hdf5::open_to_read(scope, file), 0, std::nullopt});
+Hdf5Decoder::Hdf5Decoder(const Inventory& inventory, std::uint32_t number, std::shared_ptr<const File> file)
+    : inventory_(inventory), file_(std::move(file)) {
+  const hdf5::Scope scope(file_->path().string(), ErrorCode::corrupt);
+  open_ = std::make_unique<OpenDataset>(
+      OpenDataset{hdf5::open_to_read(scope, *file_, inventory.files[number].member), 0, std::nullopt});
 }
 
 Hdf5Decoder::~Hdf5Decoder() {

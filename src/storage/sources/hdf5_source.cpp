@@ -25,19 +25,21 @@ herr_t note_plain_link(hid_t /*group*/, const char* path, const H5L_info_t* info
   }
 }
 
-Inventory empty_hdf5_inventory(const File& file) {
+Inventory empty_hdf5_inventory(const File& file, std::optional<ByteRange> member) {
   Inventory inventory;
   inventory.kind = SourceKind::hdf5;
-  inventory.files.emplace_back(identify(file)).path = std::filesystem::absolute(file.path());
+  StoredFile& listed = inventory.files.emplace_back(identify(file));
+  listed.path = std::filesystem::absolute(file.path());
+  listed.member = member;
   return inventory;
 }
 
 class PlainFileLister {
  public:
-  explicit PlainFileLister(const File& file)
-      : inventory_(empty_hdf5_inventory(file)),
+  PlainFileLister(const File& file, std::optional<ByteRange> member)
+      : inventory_(empty_hdf5_inventory(file, member)),
         scope_(file.path().string(), ErrorCode::corrupt),
-        file_(hdf5::open_to_read(scope_, file)),
+        file_(hdf5::open_to_read(scope_, file, member)),
         access_(hdf5::access_within_file(scope_)) {}
 
   Inventory list() && {
@@ -101,12 +103,13 @@ class PlainFileLister {
     const hsize_t stored_bytes = H5Dget_storage_size(*plain.dataset);
     if (H5Pget_layout(*plain.creation) != H5D_CONTIGUOUS || stored_bytes == 0) return std::nullopt;
     const StoredFile& file = inventory_.files.front();
+    const ByteRange whole = file.member.value_or(ByteRange{0, file.bytes});
     const haddr_t offset = H5Dget_offset(*plain.dataset);
-    if (std::cmp_less(stored_bytes, info.bytes()) || std::cmp_greater(offset, file.bytes - info.bytes())) {
+    if (std::cmp_less(stored_bytes, info.bytes()) || std::cmp_greater(offset, whole.bytes - info.bytes())) {
       fail_on(file.path, ErrorCode::corrupt, "the data of {} is cut off", printable(info.name));
     }
     if (plain.big_endian) return std::nullopt;
-    return static_cast<std::int64_t>(offset);
+    return whole.offset + static_cast<std::int64_t>(offset);
   }
 
   Inventory inventory_;
@@ -117,9 +120,9 @@ class PlainFileLister {
 
 }  // namespace
 
-Inventory read_hdf5_inventory(const File& file) {
+Inventory read_hdf5_inventory(const File& file, std::optional<ByteRange> member) {
   try {
-    return PlainFileLister(file).list();
+    return PlainFileLister(file, member).list();
   } catch (const Error& error) {
     if (error.code() != ErrorCode::corrupt || error.cause().find("bad version number") == std::string::npos) throw;
     fail_on(error.subject(), ErrorCode::unsupported,

@@ -23,12 +23,13 @@ class JsonWalker {
 
   bool null() { return emit({.kind = Kind::null}); }
   bool boolean(bool /*flag*/) { return emit({}); }
-  bool number_integer(std::int64_t /*negative*/) { return emit({}); }
+  bool number_integer(std::int64_t negative) { return emit({.number = static_cast<double>(negative)}); }
   bool number_unsigned(std::uint64_t number) {
-    if (!std::in_range<std::int64_t>(number)) return emit({});
-    return emit({.kind = Kind::count, .count = static_cast<std::int64_t>(number)});
+    const auto rounded = static_cast<double>(number);
+    if (!std::in_range<std::int64_t>(number)) return emit({.number = rounded});
+    return emit({.kind = Kind::count, .count = static_cast<std::int64_t>(number), .number = rounded});
   }
-  bool number_float(double /*number*/, const std::string& /*text*/) { return emit({}); }
+  bool number_float(double number, const std::string& /*text*/) { return emit({.number = number}); }
   bool string(const std::string& text) { return emit({.kind = Kind::string, .text = text}); }
   bool binary(const nlohmann::json::binary_t& /*bytes*/) { return emit({}); }
   bool start_object(std::size_t /*size*/) { return enter(Kind::object); }

@@ -16,6 +16,8 @@ struct JsonItem {
   Kind kind = Kind::other;
   std::string_view text = {};
   std::int64_t count = 0;
+  /// Of any number, whatever its kind.
+  double number = 0;
 };
 
 /// The keys that lead to an item. A place in an array is an empty key.

@@ -30,8 +30,14 @@ class ListedFiles {
   /// that succeeds. Throws `not_found` if this host has another file under that name, or none.
   template <class Work>
   auto read(std::uint32_t number, Work work) {
+    return share(number, [&](const std::shared_ptr<const File>& file) { return work(*file); });
+  }
+
+  /// The same, for `work` that holds on to the file.
+  template <class Work>
+  auto share(std::uint32_t number, Work work) {
     return wait_.outlast(inventory_.files[number].path, [&](Caching caching) {
-      return caching == Caching::allowed ? work(*kept(number)) : work(reopened(number));
+      return work(caching == Caching::allowed ? kept(number) : std::make_shared<const File>(reopened(number)));
     });
   }
 

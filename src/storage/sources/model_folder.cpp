@@ -9,6 +9,7 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "storage/posix/file.hpp"
+#include "storage/sources/keras_format.hpp"
 #include "storage/sources/safetensors_format.hpp"
 
 namespace meshckpt::internal {
@@ -50,6 +51,14 @@ bool is_one_of_several_shards(const std::string& name) {
          total.substr(digits) != "1";
 }
 
+std::string only_model(const std::filesystem::path& folder, const std::vector<std::string>& found) {
+  if (found.size() > 1) {
+    fail_on(folder.string(), ErrorCode::invalid_argument, "it holds several models, such as {} and {}: name one",
+            printable(found[0]), printable(found[1]));
+  }
+  return found[0];
+}
+
 /// What stands for a folder without safetensors: torch.save files as transformers names them, or one TensorFlow bundle.
 std::optional<std::string> choose_other_weights(const FolderNames& names) {
   for (const std::string_view usual : {"pytorch_model.bin", "pytorch_model.bin.index.json"}) {
@@ -77,11 +86,22 @@ std::optional<std::string> choose_weights(const std::filesystem::path& folder, c
     fail_on(folder.string(), ErrorCode::corrupt, "it holds shards, such as {}, but their index {} is missing",
             printable(found[0]), safetensors::index_file_name);
   }
-  if (found.size() > 1) {
-    fail_on(folder.string(), ErrorCode::invalid_argument, "it holds several models, such as {} and {}: name one",
-            printable(found[0]), printable(found[1]));
+  return only_model(folder, found);
+}
+
+std::optional<std::string> choose_keras_weights(const std::filesystem::path& folder, const FolderNames& names) {
+  for (const std::string_view usual : {keras::weights_name, keras::index_name}) {
+    if (names.has(usual)) return std::string(usual);
   }
-  return found[0];
+  std::vector<std::string> found = names.like("", keras::index_extension);
+  const std::vector<std::string> first_shards = names.like("", keras::first_shard_ending);
+  if (found.empty() && !first_shards.empty()) {
+    fail_on(folder.string(), ErrorCode::corrupt, "it holds shards, such as {}, but their index *{} is missing",
+            printable(first_shards[0]), keras::index_extension);
+  }
+  if (found.empty()) found = names.like("", keras::weights_extension);
+  std::ranges::copy(names.like("", keras::archive_extension), std::back_inserter(found));
+  return found.empty() ? std::nullopt : std::optional(only_model(folder, found));
 }
 
 std::filesystem::path cached_snapshot(const std::filesystem::path& repository) {
@@ -133,6 +153,7 @@ std::filesystem::path weights_in_folder(const std::filesystem::path& folder) {
     names = FolderNames(model);
   }
   if (const auto name = choose_weights(model, names)) return model / *name;
+  if (const auto name = choose_keras_weights(model, names)) return model / *name;
   explain_folder_without_weights(model, names);
 }
 

@@ -9,6 +9,7 @@
 #include "storage/sources/file_kind.hpp"
 #include "storage/sources/foreign_source.hpp"
 #include "storage/sources/hdf5_source.hpp"
+#include "storage/sources/keras_source.hpp"
 #include "storage/sources/listed_files.hpp"
 #include "storage/sources/model_folder.hpp"
 #include "storage/sources/safetensors_source.hpp"
@@ -40,6 +41,10 @@ Inventory read_inventory_once(const std::filesystem::path& path, Detail detail, 
       return read_sharded_safetensors_inventory(file);
     case FileKind::hdf5:
       return read_hdf5_inventory(file);
+    case FileKind::keras_archive:
+      return read_keras_archive_inventory(file);
+    case FileKind::keras_index:
+      return read_sharded_keras_inventory(file);
   }
   fail(ErrorCode::internal, "there is no such kind of file");
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 #include <utility>
 
 #include "base/errors.hpp"
@@ -10,6 +9,7 @@
 #include "geometry/cast.hpp"
 #include "geometry/shape.hpp"
 #include "storage/sources/json_walk.hpp"
+#include "storage/sources/shard_index.hpp"
 
 namespace meshckpt::internal::safetensors {
 namespace {
@@ -140,17 +140,6 @@ void sort_and_check_extents(std::vector<Entry>& entries, std::int64_t data_bytes
          data_bytes, end);
   }
   if (end < data_bytes) fail(ErrorCode::corrupt, "the file has {} stray bytes after its last tensor", data_bytes - end);
-}
-
-std::string checked_shard_path(std::string_view name, const JsonItem& item) {
-  if (item.kind != Kind::string || item.text.empty() || item.text.find('\0') != std::string_view::npos) {
-    bad_entry(name, "has no file name in the index");
-  }
-  const std::filesystem::path path(item.text);
-  if (path.is_absolute() || std::find(path.begin(), path.end(), "..") != path.end()) {
-    fail(ErrorCode::corrupt, "the index points outside its folder, to \"{}\"", printable(item.text));
-  }
-  return path.lexically_normal().string();
 }
 
 }  // namespace

@@ -7,29 +7,19 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
-#include "storage/sources/file_kind.hpp"
 #include "storage/sources/listed_files.hpp"
 #include "storage/sources/safetensors_format.hpp"
+#include "storage/sources/shard_index.hpp"
 
 namespace meshckpt::internal {
 namespace {
-
-/// Runs a parser, and names `file` in what it throws.
-template <class Parse>
-auto parse_safetensors_part(const File& file, Parse parse) {
-  try {
-    return parse();
-  } catch (const Error& error) {
-    throw Error(error.code(), error.cause(), file.path().string());
-  }
-}
 
 /// Adds a file to `inventory`, with those of its tensors whose names are `wanted`.
 template <class Wanted>
 void add_safetensors_file(Inventory& inventory, const File& file, Wanted wanted) {
   const std::int64_t size = file.size();
   std::int64_t data_start = safetensors::length_bytes;
-  safetensors::Header header = parse_safetensors_part(file, [&] {
+  safetensors::Header header = parse_part_of(file, [&] {
     const std::int64_t length = safetensors::parse_header_length(file.read_text(0, std::min(size, data_start)), size);
     data_start += length;
     return safetensors::parse_header(file.read_text(safetensors::length_bytes, length), size - data_start);
@@ -46,43 +36,19 @@ void add_safetensors_file(Inventory& inventory, const File& file, Wanted wanted)
   }
 }
 
-void sort_safetensors_by_name(Inventory& inventory) {
-  const auto name = [](const StoredTensor& tensor) -> const std::string& { return tensor.info.name; };
-  std::ranges::sort(inventory.tensors, {}, name);
-  const auto twice = std::ranges::adjacent_find(inventory.tensors, {}, name);
-  if (twice == inventory.tensors.end()) return;
-  fail_on(inventory.files[twice->file].path, ErrorCode::corrupt,
-          "tensor \"{}\" is also in {}, and the index does not say which counts", printable(twice->info.name),
-          inventory.files[std::next(twice)->file].path);
-}
-
-File open_safetensors_shard(const std::filesystem::path& path, Caching caching) {
-  try {
-    File shard = open_source_file(path, caching);
-    if (kind_of(shard) != FileKind::safetensors) fail_on(path.string(), ErrorCode::corrupt, "not a safetensors file");
-    return shard;
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::not_found) throw;
-    fail_on(path.string(), ErrorCode::corrupt, "a shard that the index names is missing: {}", error.cause());
-  }
-}
-
 }  // namespace
 
 Inventory read_safetensors_inventory(const File& file) {
   Inventory inventory;
   inventory.kind = SourceKind::safetensors;
   add_safetensors_file(inventory, file, [](const std::string&) { return true; });
-  sort_safetensors_by_name(inventory);
+  sort_tensors_of_shards(inventory);
   return inventory;
 }
 
 Inventory read_sharded_safetensors_inventory(const File& index) {
-  const std::map<std::string, std::string> shard_of = parse_safetensors_part(index, [&] {
-    const std::int64_t size = index.size();
-    if (size > safetensors::max_header_bytes)
-      fail(ErrorCode::corrupt, "{} is too large for an index", format_bytes(size));
-    const std::string json = index.read_text(0, size);
+  const std::map<std::string, std::string> shard_of = parse_part_of(index, [&] {
+    const std::string json = read_shard_index(index);
     const bool is_named_so = index.path().filename().string().find("index") != std::string::npos;
     if (!is_named_so && json.find("weight_map") == std::string::npos) {
       fail(ErrorCode::invalid_argument, "not a checkpoint, but JSON that is no safetensors index");
@@ -96,13 +62,13 @@ Inventory read_sharded_safetensors_inventory(const File& index) {
   inventory.kind = SourceKind::safetensors;
   const std::filesystem::path folder = index.path().parent_path();
   for (const std::string_view shard : shards) {
-    add_safetensors_file(inventory, open_safetensors_shard(folder / shard, index.caching()),
+    add_safetensors_file(inventory, open_shard(folder / shard, FileKind::safetensors, index.caching()),
                          [&](const std::string& name) {
                            const auto listed = shard_of.find(name);
                            return listed == shard_of.end() || listed->second == shard;
                          });
   }
-  sort_safetensors_by_name(inventory);
+  sort_tensors_of_shards(inventory);
   for (const auto& [name, shard] : shard_of) {
     if (inventory.find_tensor(name)) continue;
     fail_on((folder / shard).string(), ErrorCode::corrupt,
