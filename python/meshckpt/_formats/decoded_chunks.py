@@ -73,9 +73,17 @@ class DecodedTensors(ABC):
     def _copy_kept(self, key: tuple[int, str], piece: Box, wanted: Box, out: NDArray[Any]) -> bool:
         if (key, piece) not in self._pieces:
             return False
-        self._pieces.move_to_end((key, piece))
-        _copy_overlap(self._pieces[key, piece], piece, out, wanted)
+        data = self._pieces.pop((key, piece))
+        self._kept_bytes -= data.nbytes
+        self._use(key, piece, data, wanted, out)
         return True
+
+    def _use(self, key: tuple[int, str], piece: Box, data: NDArray[Any], wanted: Box, out: NDArray[Any]) -> None:
+        """Keeps the piece, unless its last element has now been read."""
+        _copy_overlap(data, piece, out, wanted)
+        if any(own.stop > read.stop for own, read in zip(piece.index, wanted.index, strict=True)):
+            self._pieces[key, piece] = data
+            self._kept_bytes += data.nbytes
 
     def _keep_at_most(self, count: int) -> None:
         while self._pieces and self._kept_bytes > count:
@@ -86,9 +94,7 @@ class DecodedTensors(ABC):
     ) -> None:
         require_memory(array.chunk_bytes)
         for piece, data in zip(pieces, array.decode(pieces), strict=True):
-            if _copy_overlap(data, piece, out, wanted) != piece:
-                self._pieces[key, piece] = data
-                self._kept_bytes += data.nbytes
+            self._use(key, piece, data, wanted, out)
 
     def _require_unchanged(self, number: int, files: Files) -> None:
         """The other library opens files by name, and would go on with a checkpoint that took this one's place."""
@@ -141,11 +147,10 @@ def _cuts(span: slice, chunk_starts: Sequence[int], size: int, most_rows: int) -
         yield range(first, row)
 
 
-def _copy_overlap(source: NDArray[Any], source_box: Box, target: NDArray[Any], target_box: Box) -> Box:
+def _copy_overlap(source: NDArray[Any], source_box: Box, target: NDArray[Any], target_box: Box) -> None:
     spans = [
         range(max(one.start, other.start), min(one.stop, other.stop))
         for one, other in zip(source_box.index, target_box.index, strict=True)
     ]
     overlap = Box((it.start for it in spans), map(len, spans))
     target[relative(overlap, target_box).index] = source.view(target.dtype)[relative(overlap, source_box).index]
-    return overlap

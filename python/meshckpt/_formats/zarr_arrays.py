@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import mmap
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import Error, ErrorCode
@@ -19,6 +21,7 @@ from .metadata import is_stored_dtype
 
 _INDEX_CACHE_BYTES = 100_000_000
 """Orbax lets one node of OCDBT's index grow so large. One that is not cached is parsed again for each chunk."""
+_MAPPED_BYTES = 1 << 17
 _AMBIGUOUS = (
     ". It was lost, or held only zeros: the Orbax that wrote it leaves such chunks out. If none can have been lost, "
     "restore and save it with a current Orbax"
@@ -56,11 +59,8 @@ class ZarrFolder:
         self.context = context or self._tensorstore.Context(
             {"cache_pool#index": {"total_bytes_limit": _INDEX_CACHE_BYTES}}
         )
-        spec: dict[str, Any] = {"driver": "file", "path": f"{self._folder}/"}
-        if layout.is_ocdbt:
-            spec = {"driver": "ocdbt", "base": spec, "cache_pool": "cache_pool#index"}
-        with _tensorstore_errors(self._folder):
-            self._keys = self._tensorstore.KvStore.open(spec, context=self.context).result()
+        local = {"driver": "file", "path": f"{self._folder}/"}
+        self._keys = {"driver": "ocdbt", "base": local, "cache_pool": "cache_pool#index"} if layout.is_ocdbt else local
 
     def arrays(self, names: Sequence[str]) -> dict[str, ZarrArray]:
         """They are opened all at once, since each takes a round trip to the storage."""
@@ -76,13 +76,14 @@ class ZarrFolder:
             within(self._folder, name)
         spec = {
             "driver": "zarr3" if self._layout.is_zarr3 else "zarr",
+            "kvstore": self._keys,
+            "path": name,
             "fill_missing_data_reads": self._layout.fills_absent_chunks,
             "recheck_cached_data": False,
             "recheck_cached_metadata": False,
         }
         with _tensorstore_errors(self._folder):
-            keys = self._keys / f"{name}/" if name else self._keys
-            return self._tensorstore.open(spec, kvstore=keys, read=True, open=True, context=self.context)
+            return self._tensorstore.open(spec, read=True, open=True, context=self.context)
 
 
 class ZarrArray:
@@ -109,8 +110,14 @@ class ZarrArray:
         return self.decode([Box((), ())])[0].item()
 
     def decode(self, boxes: Sequence[Box]) -> list[NDArray[Any]]:
+        view = optional_package("tensorstore", "tensorstore").array
+        arrays = [_mapped_array(box, self._store.dtype.numpy_dtype) for box in boxes]
         with _tensorstore_errors(self._path, self._if_missing):
-            return [future.result() for future in [self._store[box.index].read() for box in boxes]]
+            sources = [self._store[box.index].translate_to[0] for box in boxes]
+            copies = [view(it, copy=False, write=True).write(part) for it, part in zip(arrays, sources, strict=True)]
+            for copy in copies:
+                copy.result()
+        return arrays
 
 
 class ZarrTensors(DecodedTensors):
@@ -124,6 +131,12 @@ class ZarrTensors(DecodedTensors):
             context = next((it.context for it in self._folders.values()), None)
             self._folders[anchor] = ZarrFolder(anchor, Layout(*layout), files, context)
         return self._folders[anchor].arrays([name])[name]
+
+
+def _mapped_array(box: Box, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Kept pieces that lie between TensorStore's buffers on the heap fragment it, to twice their size and more."""
+    count = box.size * dtype.itemsize
+    return np.ndarray(box.shape, dtype, mmap.mmap(-1, count, mmap.MAP_PRIVATE) if count >= _MAPPED_BYTES else None)
 
 
 @contextmanager

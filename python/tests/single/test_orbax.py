@@ -269,18 +269,18 @@ def test_a_chunk_is_decoded_once_and_only_if_it_is_needed(tmp_path, decoded):
     assert [it.start for it in decoded] == [(2048, 0), (2048, 1024)]
 
 
-@pytest.mark.parametrize("chunk", [[6, 50, 100], [6, 7, 1000], [1, 50, 300], [4, 13, 170]])
+@pytest.mark.parametrize("chunk", [[4, 50, 2000], [4, 7, 20000], [1, 50, 3000], [3, 13, 7000]])
 def test_chunks_that_lie_side_by_side_are_kept_only_in_part(tmp_path, monkeypatch, decoded, chunk):
-    array = pattern((6, 50, 1000))
-    limit = array.nbytes // 7
+    array, limit, read_ahead = pattern((4, 50, 20000)), 3 << 20, 1 << 20
     monkeypatch.setattr(decoded_chunks, "KEPT_BYTES", limit)
     monkeypatch.setattr(decoded_chunks, "_DECODED_AT_ONCE_BYTES", 1)
     rewrite_array(save(tmp_path / "c", {"w": np.ones(1)}, ocdbt=False), "w", array, chunk=chunk)
-    stored = meshckpt.open(tmp_path / "c")["w"]
-    for layer, row in np.ndindex(6, 10):
-        assert_same(stored[layer, 5 * row : 5 * row + 5], array[layer, 5 * row : 5 * row + 5])
+    stored, read = meshckpt.open(tmp_path / "c")["w"], 0
+    for layer, row in np.ndindex(4, 50):
+        assert_same(stored[layer, row], array[layer, row])
+        read += array.shape[-1]
+        assert (sum(it.size for it in decoded) - read) * array.itemsize <= limit + read_ahead
     assert sum(it.size for it in decoded) == array.size
-    assert max(it.size for it in decoded) * array.itemsize <= limit
 
 
 def test_every_operation_takes_it(run, tmp_path):
