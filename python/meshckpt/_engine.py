@@ -36,7 +36,7 @@ def save(path: PathLike, state: Any, *, mesh: Mesh | None = None, **options: Unp
 def restore(
     path: PathLike, state: Any, *, mesh: Mesh | None = None, **options: Unpack[RestoreOptions]
 ) -> RestoreReport:
-    """Collective. Fills `state` from a checkpoint, a safetensors file or folder, or a plain HDF5 file.
+    """Collective. Fills `state` from a checkpoint, safetensors, an HDF5 file, or another library's checkpoint.
 
     Arrays, dicts and lists change in place, and objects are given their state. A state with JAX arrays is left as it
     is. Either way the report's `tree` is the restored state. A mismatch raises before any of `state` changes.

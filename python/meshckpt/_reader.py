@@ -30,7 +30,7 @@ _READ_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class Metadata:
-    """What a source says about itself. Sources other than checkpoints have attributes at most."""
+    """What a source says about itself. Other sources than checkpoints have at most attributes, a step and metrics."""
 
     format_version: int
     step: int | None
@@ -154,7 +154,7 @@ class Reader(Mapping[str, Any]):
         self.per_rank_names = native.per_rank_names()
         self.feed_names = native.feed_names()
         self.skipped = native.skipped()
-        """Datasets of a plain HDF5 file that are not tensors."""
+        """What an HDF5 file or another library's checkpoint holds that cannot be read as an entry."""
         self._blob_readers = {
             **dict.fromkeys(self.per_rank_names, native.per_rank),
             **dict.fromkeys(self.feed_names, native.feeds),

@@ -101,6 +101,11 @@ TEST(PlainHdf5, MatlabsComplexNumbersAreRead) {
   for (auto& entry : shards) entry.second.poison();
   EXPECT_EQ(restore(path, state).ignored, (std::vector<std::string>{"integers", "swapped"}));
   for (const auto& [name, shard] : shards) EXPECT_TRUE(shard.holds_pattern()) << name;
+
+  // A program from when they were skipped does not have them in its state.
+  State without_most(line_mesh());
+  without_most.add("complex64_plain", shards.at("complex64_plain").tensor());
+  EXPECT_EQ(restore(path, without_most).ignored.size(), 7);
 }
 
 TEST(PlainHdf5, AnOlderMatFileIsNamed) {

@@ -150,7 +150,8 @@ TEST(SafetensorsSource, SaysWhatAFileIsInstead) {
   EXPECT_TRUE(refused_as("GGUF\x03", ErrorCode::unsupported, "GGUF"));
   EXPECT_TRUE(refused_as("<!DOCTYPE html><html>", ErrorCode::invalid_argument, "web page"));
   EXPECT_TRUE(refused_as("some notes", ErrorCode::invalid_argument, "not a checkpoint"));
-  EXPECT_TRUE(source_refused(scratch(), ErrorCode::unsupported, {"pytorch_model.bin", "pickle"}));
+  fs::rename(scratch() / "pytorch_model.bin", scratch() / "model.pt");
+  EXPECT_TRUE(source_refused(scratch(), ErrorCode::unsupported, {"model.pt", "pickle"}));
 }
 
 TEST(SafetensorsSource, SaysWhatAPathIsInstead) {

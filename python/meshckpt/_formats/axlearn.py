@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .contents import Contents, Files, Skipped, damaged, reading
-from .metadata import nested, read_json
+from .leaf_lists import nested, read_json
 from .zarr_arrays import Layout, ZarrArray, ZarrFolder, ZarrTensors
 
 Tensors = ZarrTensors

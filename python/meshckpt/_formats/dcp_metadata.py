@@ -12,6 +12,7 @@ from . import pickles, torch_save
 from .contents import Files, Unread, damaged, reading, within
 from .dcp_chunks import PLACE, ChunkBox, chunked, safetensors_headers
 from .file_part import FilePart
+from .leaf_lists import Branch
 from .pickle_names import NAMES, checked
 from .pickles import Instance, StandIn
 from .torch_tensors import dtype_in, sizes
@@ -75,7 +76,7 @@ def described_tree(metadata: dict[str, Any], folder: Path, files: Files) -> dict
     with reading(folder / ".metadata"):
         places = metadata["storage_data"]
         paths = metadata.get("planner_data") or {}
-        root = _Group()
+        root = Branch()
         entries = metadata["state_dict_metadata"]
         for key in (it for it in {**paths, **entries} if it in entries):  # the paths have the order of the state
             entry = entries[key]
@@ -89,27 +90,6 @@ def described_tree(metadata: dict[str, Any], folder: Path, files: Files) -> dict
             )
             root.put(paths.get(key, (key,)), leaf)
         return root.contents()
-
-
-class _Group(dict[Any, Any]):
-    """A container that DCP took apart. Its keys are numbers if it was a list."""
-
-    def put(self, path: Any, leaf: Any) -> None:
-        group = self
-        if not all(type(key) in (str, int) for key in path):
-            raise damaged("the path of an entry is not made of names and numbers")
-        for key in path[:-1]:
-            group = group.setdefault(key, _Group())
-            if type(group) is not _Group:
-                break
-        if type(group) is not _Group or path[-1] in group:
-            raise damaged(f"two entries have the place {path!a}")
-        group[path[-1]] = leaf
-
-    def contents(self) -> Any:
-        """A list that lost an empty dict stays a dict, so that its other items keep their numbers."""
-        items = {key: it.contents() if type(it) is _Group else it for key, it in self.items()}
-        return [items[key] for key in range(len(items))] if items and set(items) == set(range(len(items))) else items
 
 
 def _tensor(key: str, tensor: dict[str, Any], places: dict[Any, bytes]) -> Unread:

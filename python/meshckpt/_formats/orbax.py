@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .contents import Contents, Files, Skipped, Unread, damaged, reading, within
-from .metadata import read_json
+from .leaf_lists import read_json
 from .orbax_pytree import KEY_NOTE, TREE_FILE, read_pytree
 from .zarr_arrays import ZarrTensors
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .contents import Files, Skipped, damaged, reading
-from .metadata import read_json
+from .leaf_lists import Branch, read_json
 from .zarr_arrays import Layout, ZarrFolder
 
 TREE_FILE = "_METADATA"
@@ -38,10 +38,6 @@ class _Leaf:
         return ".".join(map(str, self.keys))
 
 
-class _Branch(dict[str | int, Any]):
-    """A container that is being filled."""
-
-
 def read_pytree(folder: Path, files: Files) -> Any:
     path = folder / TREE_FILE
     described = read_json(path, files)
@@ -64,10 +60,10 @@ def read_pytree(folder: Path, files: Files) -> Any:
                 return _at_json_pointer(strings, leaf.name)
             return _EMPTY.get(leaf.kind, Skipped)()
 
-        root = _Branch()
+        root = Branch()
         for leaf in leaves:
-            _put(root, ["", *leaf.keys], value(leaf))
-        return _finished(root.get("", {}))
+            root.put(["", *leaf.keys], value(leaf))
+        return root.contents().get("", {})
 
 
 def _leaf(described: dict[str, Any]) -> _Leaf:
@@ -100,19 +96,3 @@ def _at_json_pointer(document: Any, pointer: str) -> Any:
     for key in pointer.split("/"):
         document = document[key.replace("~1", "/").replace("~0", "~")]
     return document
-
-
-def _put(branch: _Branch, keys: list[str | int], value: Any) -> None:
-    for key in keys[:-1]:
-        branch = branch.setdefault(key, _Branch())
-    if not isinstance(branch, _Branch) or keys[-1] in branch:
-        raise ValueError(f"{keys[1:]} overlaps another leaf")
-    branch[keys[-1]] = value
-
-
-def _finished(node: Any) -> Any:
-    if not isinstance(node, _Branch):
-        return node
-    if node.keys() == set(range(len(node))):
-        return [_finished(node[position]) for position in range(len(node))]
-    return {str(key): _finished(child) for key, child in node.items()}

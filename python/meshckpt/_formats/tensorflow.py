@@ -22,7 +22,7 @@ from .._geometry import Box
 from .bundle_index import read_table, slice_key
 from .contents import Contents, Files, Skipped, Unread, damaged, optional_package, read_bytes, reading
 from .decoded_chunks import DecodedTensors, relative
-from .metadata import is_stored_dtype, nested
+from .leaf_lists import is_stored_dtype, nested
 
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _WILDCARD = re.compile(r"[*?[\\]")

@@ -12,7 +12,7 @@ from .._objects.values import SCALARS, Packed, pack
 from . import megatron, torch_save
 from .contents import Contents, Files, Skipped, Unread, damaged
 from .dcp_metadata import dcp_tree, described_tree, load_metadata
-from .metadata import read_json
+from .leaf_lists import read_json
 
 _PLAIN_FILES = ("meta.pt", "common.pt")
 """Lightning and older Megatrons keep there the keys of the state that are not sharded."""

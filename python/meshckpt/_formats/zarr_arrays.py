@@ -17,7 +17,7 @@ from .._errors import Error, ErrorCode
 from .._geometry import Box
 from .contents import Files, Skipped, Unread, damaged, optional_package, within
 from .decoded_chunks import DecodedTensors, require_memory
-from .metadata import is_stored_dtype
+from .leaf_lists import is_stored_dtype
 
 _INDEX_CACHE_BYTES = 100_000_000
 """Orbax lets one node of OCDBT's index grow so large. One that is not cached is parsed again for each chunk."""

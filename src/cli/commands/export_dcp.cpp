@@ -2,6 +2,7 @@
 
 #include "cli/commands/commands.hpp"
 #include "cli/convert/conversion.hpp"
+#include "cli/convert/export_target.hpp"
 #include "cli/terminal/progress.hpp"
 #include "storage/posix/caches.hpp"
 #include "storage/posix/mistaken_path.hpp"
@@ -82,6 +83,7 @@ Status export_as_dcp(const Request& request, LaunchedTeam& team) {
       sync_directory(staging);
       rename_or_fail(staging, target);
       sync_directory(target.parent_path());
+      clear_killed_exports(staging);
     });
   } catch (...) {
     std::error_code ignored;

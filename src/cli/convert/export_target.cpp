@@ -110,14 +110,16 @@ void ExportTarget::publish() {
   } else {
     publish_new_folder();
   }
-  // Those of exports that were killed.
+  clear_killed_exports(staging_);
+}
+
+void clear_killed_exports(const fs::path& own_staging) {
+  const std::string own_name = own_staging.filename().string();
   const auto is_leftover = [&](const std::string& name) {
-    return target_of_partial(name) == stem_.filename().native();
+    return name != own_name && target_of_partial(name) == target_of_partial(own_name);
   };
-  for (const fs::path& leftover : entries_named(stem_.parent_path(), is_leftover)) {
-    if (leftover != staging_) delete_directory(leftover);
-  }
-  empty_trash(stem_.parent_path());
+  for (const fs::path& leftover : entries_named(own_staging.parent_path(), is_leftover)) delete_directory(leftover);
+  empty_trash(own_staging.parent_path());
 }
 
 void ExportTarget::publish_file() {

@@ -47,4 +47,7 @@ class ExportTarget {
   bool staging_is_live_ = false;
 };
 
+/// Deletes what other exports to the same name have left beside this one's temporary folder.
+void clear_killed_exports(const std::filesystem::path& own_staging);
+
 }  // namespace meshckpt::internal::cli

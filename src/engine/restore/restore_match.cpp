@@ -226,6 +226,12 @@ class Matcher {
     return fmt::format("stored for {} {}, which no rank claims", key_word(entry), *key);
   }
 
+  [[nodiscard]] bool is_optional(const Offer& offer) const {
+    return offer.is_tensor && std::ranges::any_of(stored_behind(offer), [&](const Offer* stored) {
+             return inventory_.tensors[stored->stored_tensor].is_optional;
+           });
+  }
+
   void note_unclaimed() {
     const bool is_exact =
         options_.validation == Validation::exact || options_.validation == Validation::exact_up_to_dtype;
@@ -233,7 +239,7 @@ class Matcher {
       const auto text = leftover(name, *offer);
       if (!text) continue;
       unclaimed_.push_back(name);
-      if (is_exact && passes_filter(name)) differences_.try_emplace(name, *text);
+      if (is_exact && !is_optional(*offer) && passes_filter(name)) differences_.try_emplace(name, *text);
     }
   }
 

@@ -49,11 +49,13 @@ struct StoredTensor {
   std::string dataset;
   /// The position of its first block in `Inventory::checksums`.
   std::int64_t first_block = 0;
+  /// Whether a state may lack it under any validation, since earlier releases skipped it.
+  bool is_optional = false;
 
   [[nodiscard]] std::int64_t bytes() const { return element_count(info.shape) * info.element_bytes; }
   [[nodiscard]] std::string dataset_path() const;
 
-  static auto fields(auto& s) { return std::tie(s.info, s.file, s.offset, s.dataset, s.first_block); }
+  static auto fields(auto& s) { return std::tie(s.info, s.file, s.offset, s.dataset, s.first_block, s.is_optional); }
 };
 
 enum class BlobKind { value, per_rank, feed };

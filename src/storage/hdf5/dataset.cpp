@@ -50,22 +50,28 @@ std::optional<DType> dtype_of_opaque(const Scope& scope, hid_t dataset, std::siz
   return dtype && size_of(*dtype) == bytes ? dtype : std::nullopt;
 }
 
+bool is_like(const Scope& scope, hid_t type, const Handle& expected, bool is_swapped) {
+  if (is_swapped) scope.check(H5Tset_order(*expected, H5T_ORDER_BE), "make a type");
+  return H5Tequal(type, *expected) > 0;
+}
+
 std::optional<DType> dtype_of_numbers(const Scope& scope, hid_t type, bool big_endian) {
   constexpr std::array candidates{DType::float32, DType::float64, DType::float16,   DType::bfloat16,   DType::int64,
                                   DType::int32,   DType::int16,   DType::int8,      DType::uint64,     DType::uint32,
                                   DType::uint16,  DType::uint8,   DType::complex64, DType::complex128, DType::boolean};
-  const auto is_like = [&](const Handle& expected, bool is_swapped) {
-    if (is_swapped) scope.check(H5Tset_order(*expected, H5T_ORDER_BE), "make a type");
-    return H5Tequal(type, *expected) > 0;
-  };
   for (const DType candidate : candidates) {
     if (size_of(candidate) != H5Tget_size(type)) continue;
-    if (is_like(stored_type(scope, candidate), big_endian && candidate != DType::boolean)) return candidate;
+    if (is_like(scope, type, stored_type(scope, candidate), big_endian && candidate != DType::boolean))
+      return candidate;
   }
-  // MATLAB has its own names for the parts of a complex number.
+  return std::nullopt;
+}
+
+/// MATLAB has its own names for the parts of a complex number.
+std::optional<DType> dtype_of_matlab_complex(const Scope& scope, hid_t type, bool big_endian) {
   if (H5Tget_class(type) != H5T_COMPOUND) return std::nullopt;
-  if (is_like(complex_type(scope, H5T_IEEE_F32LE, "real", "imag"), big_endian)) return DType::complex64;
-  if (is_like(complex_type(scope, H5T_IEEE_F64LE, "real", "imag"), big_endian)) return DType::complex128;
+  if (is_like(scope, type, complex_type(scope, H5T_IEEE_F32LE, "real", "imag"), big_endian)) return DType::complex64;
+  if (is_like(scope, type, complex_type(scope, H5T_IEEE_F64LE, "real", "imag"), big_endian)) return DType::complex128;
   return std::nullopt;
 }
 
@@ -94,12 +100,15 @@ std::optional<PlainDataset> as_plain_dataset(const Scope& scope, Handle dataset)
 
   Handle type(scope.check(H5Dget_type(*dataset), "read a dataset's type"));
   const bool big_endian = H5Tget_order(*type) == H5T_ORDER_BE;
-  const auto dtype = H5Tget_class(*type) == H5T_OPAQUE ? dtype_of_opaque(scope, *dataset, H5Tget_size(*type))
-                                                       : dtype_of_numbers(scope, *type, big_endian);
+  const auto matlab_dtype = dtype_of_matlab_complex(scope, *type, big_endian);
+  const auto usual_dtype = H5Tget_class(*type) == H5T_OPAQUE ? dtype_of_opaque(scope, *dataset, H5Tget_size(*type))
+                                                             : dtype_of_numbers(scope, *type, big_endian);
+  const auto dtype = usual_dtype ? usual_dtype : matlab_dtype;
   auto shape = shape_of_dataset(scope, *dataset);
   if (!dtype || !shape) return std::nullopt;
   check_shape(*shape, narrow<std::int64_t>(size_of(*dtype)));
-  return PlainDataset{std::move(dataset), std::move(type), std::move(creation), *dtype, std::move(*shape), big_endian};
+  return PlainDataset{std::move(dataset), std::move(type), std::move(creation),     *dtype,
+                      std::move(*shape),  big_endian,      matlab_dtype.has_value()};
 }
 
 Attributes string_attributes(const Scope& scope, hid_t object) {

@@ -17,6 +17,7 @@ struct PlainDataset {
   DType dtype = DType::uint8;
   Shape shape;
   bool big_endian = false;
+  bool is_matlab_complex = false;
 };
 
 /// A dataset or link access list that refuses to follow links into other files.

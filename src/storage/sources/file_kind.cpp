@@ -21,7 +21,7 @@ struct ForeignKind {
 };
 
 constexpr std::string_view pickle_cause =
-    "this is a pickle file, as torch.save writes; reading one runs code, so convert it to safetensors first";
+    "this is a pickle file, but not one from torch.save; convert it to safetensors first";
 constexpr std::string_view web_page_cause = "this is a web page, not weights: the download failed or needed a login";
 
 constexpr std::array<ForeignKind, 14> foreign_kinds{{
@@ -30,7 +30,7 @@ constexpr std::array<ForeignKind, 14> foreign_kinds{{
     {"/annex/objects/", ErrorCode::invalid_argument,
      "this is a git-annex pointer, not the weights; fetch them with \"git annex get\""},
     {"PK\x03\x04", ErrorCode::unsupported,
-     "this is a zip archive, such as the pickle file that torch.save writes; convert it to safetensors first"},
+     "this is a zip archive, but neither a Keras model nor the pickle file that torch.save writes"},
     {"\x80\x02", ErrorCode::unsupported, pickle_cause},
     {"\x80\x03", ErrorCode::unsupported, pickle_cause},
     {"\x80\x04", ErrorCode::unsupported, pickle_cause},

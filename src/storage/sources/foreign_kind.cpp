@@ -7,9 +7,11 @@
 #include <string>
 
 #include "base/errors.hpp"
+#include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "storage/format/format.hpp"
 #include "storage/posix/directory.hpp"
+#include "storage/sources/json_walk.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -92,20 +94,36 @@ std::optional<ForeignPath> folder_as_foreign(const std::filesystem::path& folder
   return std::nullopt;
 }
 
+/// As on object stores, Orbax can commit a step by writing a file, and then its folder has its name from the start.
+bool awaits_orbax_commit(const std::filesystem::path& step) {
+  const std::filesystem::path description = step / "_CHECKPOINT_METADATA";
+  if (!is_file_now(description) || is_file_now(step / "commit_success.txt")) return false;
+  const File file = File::open_to_read(description);
+  bool is_open = false;
+  // Damage is left for the reader to report.
+  FirstFailure().attempt([&] {
+    walk_json(file.read_text(0, std::min(file.size(), mib)), "it", [&](JsonPath path, const JsonItem& item) {
+      is_open |= path.size() == 1 && path[0] == "commit_timestamp_nsecs" && item.kind == JsonItem::Kind::null;
+    });
+  });
+  return is_open;
+}
+
 std::vector<ForeignPath> steps_among(const std::filesystem::path& folder, const std::vector<std::string>& names) {
   if (holds_safetensors(names)) return {};
   std::multimap<std::int64_t, std::string, std::greater<>> newest_first;
   for (const std::string& name : names) {
     if (const auto step = step_in_name(name); step && !name.starts_with('.')) newest_first.emplace(*step, name);
   }
+  const auto is_ours = [&](const auto& step) { return is_file_now(folder / step.second / format::main_file); };
+  if (std::ranges::any_of(newest_first, is_ours)) return {};
   std::vector<ForeignPath> steps;
   for (const auto& [step, name] : newest_first) {
     const std::filesystem::path path = folder / name;
-    if (is_file_now(path / format::main_file)) return {};  // the run is one of ours
     std::optional<ForeignPath> found;
     if (is_folder_now(path)) found = folder_as_foreign(path, list_names(path));
     if (is_file_now(path)) found = as_foreign(File::open_to_read(path));
-    if (!found) continue;
+    if (!found || awaits_orbax_commit(path)) continue;
     if (!steps.empty() && steps.back().step == step) {
       fail_on(folder.string(), ErrorCode::invalid_argument, "both {} and {} are step {}: name one", printable(name),
               printable(steps.back().path.filename().string()), step);

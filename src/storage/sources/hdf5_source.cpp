@@ -94,6 +94,7 @@ class PlainFileLister {
                    .dtype_name = std::string(to_string(plain.dtype)),
                    .element_bytes = narrow<std::int64_t>(size_of(plain.dtype))};
     tensor.offset = raw_offset(tensor.info, plain);
+    tensor.is_optional = plain.is_matlab_complex;
     inventory_.tensors.push_back(std::move(tensor));
   }
 
