@@ -85,3 +85,10 @@ def test_every_operation_takes_it(tmp_path):
     run_command("import", tmp_path / "run", tmp_path / "new")
     with meshckpt.Checkpointer(tmp_path / "new", read_only=True) as checkpointer:
         assert list(checkpointer.steps()) == [1, 2]
+
+
+def test_a_checkpointer_does_not_take_its_steps_for_its_own(tmp_path):
+    step = save(tmp_path, 1)
+    with meshckpt.Checkpointer(tmp_path) as checkpointer, fails("corrupt", "an axlearn checkpoint", "start_from"):
+        checkpointer.restore(trainer_state(0))
+    assert (step / "index").exists()
