@@ -66,6 +66,9 @@ class PythonFormats final : public internal::ForeignFormats {
   [[nodiscard]] internal::ForeignContents list(const internal::ForeignPath& source,
                                                const ForeignFiles& files) const override {
     return with_formats([&](const nb::module_& formats) {
+      if (!source.warning.empty()) {
+        nb::module_::import_("meshckpt._log").attr("emit")("warning", lenient_text(source.warning), nb::dict());
+      }
       const nb::object listed = formats.attr("list_entries")(std::string(source.format->name), source.path, files);
       internal::ForeignContents contents;
       for (const nb::handle fields : listed[0]) contents.tensors.push_back(stored_tensor(fields));

@@ -21,7 +21,7 @@ bool Manager::has_steps() {
 
 StartSource Manager::find_start(std::optional<std::int64_t> step) {
   mesh_.channel().agree("find the start", std::nullopt, step ? fmt::format("step {}", *step) : "the newest step");
-  return mesh_.channel().from_root("look at start_from", [&] { return find_start_source(start_from_, step); });
+  return mesh_.channel().from_root("look at start_from", [&] { return find_start_source(start_from_, step, log_); });
 }
 
 // The line of writers still begins from nothing: this state owes nothing to any local step of an earlier job.

@@ -1,4 +1,4 @@
-#include "storage/sources/foreign_kind.hpp"
+#include "storage/sources/foreign_run.hpp"
 
 #include "harness/harness.hpp"
 #include "meshckpt/reader.hpp"
@@ -20,7 +20,8 @@ fs::path outline(const fs::path& folder, const std::map<std::string, std::string
 
 std::vector<std::int64_t> steps_in(const fs::path& folder) {
   std::vector<std::int64_t> steps;
-  for (const internal::ForeignPath& found : internal::foreign_steps(folder)) steps.push_back(found.step.value_or(-1));
+  for (const internal::ForeignPath& found : internal::list_foreign_run(folder).steps)
+    steps.push_back(found.step.value_or(-1));
   return steps;
 }
 
@@ -46,19 +47,50 @@ TEST(ForeignKind, TheLibraryNamesEachFormatAndSaysThatPythonReadsIt) {
   }
 }
 
+TEST(ForeignKind, TheStepIsReadFromTheNamesThatTrainersGive) {
+  outline(scratch(), {{"my_model_7/_CHECKPOINT_METADATA", "{}"}});
+  const std::map<std::string, std::int64_t> steps = {{"100", 100},
+                                                     {"100.pt", 100},
+                                                     {"step-9", 9},
+                                                     {"iter_0000020", 20},
+                                                     {"global_step7", 7},
+                                                     {"ckpt-5.index", 5},
+                                                     {"step_250_final.pt", 250},
+                                                     {"checkpoint_3.pth.tar", 3},
+                                                     {"epoch=1-step=20-loss=0.31.ckpt", 20},
+                                                     {"my_model_7", 7},
+                                                     {"last.ckpt", -1},
+                                                     {"epoch_1.pt", -1},
+                                                     {"checkpoint_epoch_1.pt", -1},
+                                                     {"step_10k.pt", -1},
+                                                     {"rng_state_0.pth", -1},
+                                                     {"step--1", -1},
+                                                     {"step", -1},
+                                                     {".pt", -1},
+                                                     {"step-99999999999999999999", -1}};
+  for (const auto& [name, step] : steps) {
+    const auto found = internal::step_in_name(scratch() / name);
+    EXPECT_EQ(found ? found->step : -1, step) << name;
+  }
+}
+
 TEST(ForeignKind, ARunHasItsFinishedStepsInTheOrderOfTheirNumbers) {
   const fs::path run = outline(scratch(), {{"step-100/.metadata", ""},
                                            {"step-9/.metadata", ""},
-                                           {"iter_0000020/.metadata", ""},
-                                           {"epoch=1-step=30.ckpt", torch_zip},
+                                           {"step-30.ckpt", torch_zip},
                                            {"step-200/__0_0.distcp", ""},
-                                           {"300.orbax-checkpoint-tmp-1/_METADATA", ""},
-                                           {"400/_CHECKPOINT_METADATA", R"({"commit_timestamp_nsecs": null})"},
+                                           {"step-250.ckpt.tmp", torch_zip},
+                                           {"step-300.orbax-checkpoint-tmp-1/_METADATA", ""},
+                                           {"step-400/_CHECKPOINT_METADATA", R"({"commit_timestamp_nsecs": null})"},
+                                           {"logs/events", ""},
                                            {"last.ckpt", torch_zip}});
-  EXPECT_EQ(steps_in(run), (std::vector<std::int64_t>{9, 20, 30, 100}));
+  EXPECT_EQ(steps_in(run), (std::vector<std::int64_t>{9, 30, 100}));
+  EXPECT_EQ(internal::list_foreign_run(run).unnumbered, std::vector<std::string>{"last.ckpt"});
 
-  outline(run, {{"checkpoint-100.pt", torch_zip}});
-  EXPECT_TRUE(fails(ErrorCode::invalid_argument, [&] { (void)steps_in(run); }, {"are step 100: name one"}));
+  outline(run, {{"step-30-v1.ckpt", torch_zip}});
+  EXPECT_TRUE(fails(ErrorCode::invalid_argument, [&] { (void)steps_in(run); }, {"are step 30: name one"}));
+  outline(run, {{"hpc_ckpt_1.ckpt", torch_zip}});
+  EXPECT_TRUE(fails(ErrorCode::invalid_argument, [&] { (void)steps_in(run); }, {"numbered in different ways"}));
 
   outline(run, {{"step_00000001/state.h5", ""}});
   EXPECT_TRUE(steps_in(run).empty());

@@ -151,6 +151,7 @@ TEST(SafetensorsSource, SaysWhatAFileIsInstead) {
   EXPECT_TRUE(refused_as("<!DOCTYPE html><html>", ErrorCode::invalid_argument, "web page"));
   EXPECT_TRUE(refused_as("some notes", ErrorCode::invalid_argument, "not a checkpoint"));
   fs::rename(scratch() / "pytorch_model.bin", scratch() / "model.pt");
+  write_file(scratch() / "optimizer.pt", "more notes");
   EXPECT_TRUE(source_refused(scratch(), ErrorCode::unsupported, {"model.pt", "pickle"}));
 }
 

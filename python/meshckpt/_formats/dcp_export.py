@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from .. import _core
+from .. import _core, _log
 from .._errors import Error, ErrorCode
 from .._objects.unpacking import Unpacker
 from .._reader import STRUCTURE
@@ -69,6 +69,9 @@ def finish(what: _core.DcpExport, parts: Sequence[bytes]) -> list[str]:
         places.append(list(_write_values(file, items)))
     with _new_file(what.folder() / ".metadata") as file:
         pickle.dump(_metadata(items, places), file)
+    for name in items.by_position:
+        advice = "load it into optimizer.state_dict(), once that has slots, and not into what get_state_dict gives"
+        _log.emit("warning", f"the optimizer {name!r} has its slots by position: {advice}", {})
     return sorted(items.left_out)
 
 
@@ -84,6 +87,7 @@ class _Items:
         described = what.annotations().get(STRUCTURE) or ("" if self._tensors else values.pop(STRUCTURE, ""))
         state = StateDict(self._tensors, values, Structure.decoded(described))
         self.left_out += state.left_out
+        self.by_position = state.by_position
         planner = dcp.DefaultSavePlanner()
         try:
             planner.set_up_planner(state.tree)

@@ -25,6 +25,8 @@ class StateDict:
     def __init__(self, tensors: Mapping[str, Any], values: Mapping[str, Any], structure: Structure) -> None:
         """Of a tensor it needs only `nbytes`."""
         self.left_out: list[str] = []
+        self.by_position: list[str] = []
+        """The optimizers whose parameters have no names."""
         self._tensors = tensors
         self._names = Names([*tensors, *values])
         self._structure = structure
@@ -55,6 +57,7 @@ class StateDict:
         members = {tuple(it.split("/")): own for it, own in self._structure.parameters.get(name, {}).items()}
         paths = [it for it in members if it in settings] + sorted(settings.keys() - members.keys(), key=_by_number)
         keys = self._keys_of_parameters(name, paths)
+        self.by_position += [name] if isinstance(keys[0], int) else []
         pairs = zip(keys, paths, strict=True)
         other = dict(ours.get("other", {}))
         state = dict(other.pop("state", {}))

@@ -20,7 +20,7 @@ from .._state.structure import Structure, shell_of
 from .contents import Contents, Unread, damaged
 from .torch_tensors import View
 
-_MOST_SHARED_ITEMS = 4_000_000
+_MOST_SHARED_ITEMS = 500_000
 """A pickle can refer to one container many times, and so describe a tree that is far larger than it is."""
 _MOST_BYTES_IN_A_VALUE = 1 << 20
 _MEMBERS = ("params", "param_names")
@@ -100,13 +100,15 @@ class Entries:
         """In the layout of torch/_optimizer.py."""
         groups = optimizer["param_groups"]
         members = [{key: group[key] for key in _MEMBERS if key in group} for group in groups]
-        self._structure.leaves[name] = "torch", "optimizer", members
         is_named = all("param_names" in it for it in groups)
         self._structure.parameters[name] = {it: it if is_named else None for _, it, _ in parameters}
         settings = [
             {**{key: self._whole(it) for key, it in group.items() if key not in _MEMBERS}, "param_group": position}
             for position, group in enumerate(groups)
         ]
+        # A group without parameters has no entry to keep its settings in.
+        notes = [it if it["params"] else it | pack(own, name) for it, own in zip(members, settings, strict=True)]
+        self._structure.leaves[name] = "torch", "optimizer", notes
         encoded = [_core.encode_value(pack(it, name)) for it in settings]
         unclaimed = {key_text(key): (key, slots) for key, slots in optimizer.get("state", {}).items()}
         for key, parameter, group in parameters:

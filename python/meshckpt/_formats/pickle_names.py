@@ -142,6 +142,7 @@ _MADE_FROM_ARGUMENTS: dict[str, Callable[..., Any]] = {
     "torch._utils._rebuild_tensor_v2": tensor_of_storage,
     "torch._utils._rebuild_tensor_v3": tensor_of_dtype,
     "torch.device": _device,
+    "torch.torch_version.TorchVersion": lambda version: checked(version, str),
     "torch.serialization._get_layout": lambda name: torch_setting("layout", checked(name, str).removeprefix("torch.")),
 }
 

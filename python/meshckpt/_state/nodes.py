@@ -264,6 +264,24 @@ class ValueNode(Node):
         return self.name in stored.tensors and not stored.tensors[self.name].shape
 
 
+class FlattenedValueNode(ValueNode):
+    """Plain data from a format that may have turned its tuples into lists."""
+
+    def finish(self, outcome: Outcome) -> Any:
+        like = copy.copy(self._value) if type(self._value) is list else self._value
+        restored = super().finish(outcome)
+        if type(restored) is list and type(like) is list:
+            restored[:] = _with_tuples_of(like, restored)
+            return restored
+        return _with_tuples_of(like, restored)
+
+
+def _with_tuples_of(like: Any, restored: Any) -> Any:
+    if type(restored) is not list or type(like) not in (list, tuple):
+        return restored
+    return type(like)([*map(_with_tuples_of, like, restored), *restored[len(like) :]])
+
+
 class SharedContainerNode(ValueNode):
     """A container of plain data that several ranks save: as one value if they have the same keys, and else by key."""
 

@@ -24,6 +24,7 @@ from .nodes import (
     ArrayNode,
     CodeNode,
     EmptyNode,
+    FlattenedValueNode,
     GroupNode,
     MarkedNode,
     Node,
@@ -242,6 +243,8 @@ class Parser:
         # The items are stored one by one if C++ saved them, or if they stood beside arrays.
         if stored and branch and name not in stored.values and stored.names.any_under(name):
             return self.parse_branch(obj, branch, name, region)
+        if stored and stored.structure.flattened:
+            return FlattenedValueNode(name, obj, region.has_code)
         if stored or self.ranks == 1 or branch is None or not isinstance(obj, dict | list | tuple):
             return ValueNode(name, obj, region.has_code)
         by_key = functools.partial(self.parse_branch, obj, branch, name, region.opened())

@@ -16,6 +16,7 @@ import torch
 from .._errors import Error, concerning
 from .._objects.classes import class_name
 from .._objects.containers import accessor_of, child_name
+from .._objects.unpacking import Unpacker
 from .._objects.values import pack
 from .._reader import StoredTensor
 from .._state.nodes import Entries, GroupNode, Node, Outcome, ValueNode
@@ -55,7 +56,7 @@ def _own_names(group: dict[str, Any]) -> list[Any]:
 
 def blank_state(note: Any) -> dict[str, Any]:
     """The state dict of an optimizer that an object has yet to make."""
-    return {"state": {}, "param_groups": note[2]}
+    return {"state": {}, "param_groups": [{key: it[key] for key in _MEMBERS if key in it} for it in note[2]]}
 
 
 class _SlotsNode(GroupNode):
@@ -285,6 +286,11 @@ class OptimizerNode(Node):
         empty = {position for position, group in enumerate(self._state["param_groups"]) if not group["params"]}
         for name in stored.values.under(child_name(self.name, "param_groups")) if empty else ():
             if stored.wanted(name) and (settings := stored.value(name))[_POSITION] in empty:
+                self._empty_groups.setdefault(settings.pop(_POSITION), settings)
+        note = stored.leaf(self.name) if empty and readable else None
+        for group in note[2] if note else ():  # from another library's checkpoint
+            if group.get(_POSITION) in empty:
+                settings = Unpacker(in_place=False).unpack(settings_of(group))
                 self._empty_groups.setdefault(settings.pop(_POSITION), settings)
 
     def _settings_by_group(self, by_key: dict[int | str, dict[str, Any]]) -> dict[int, dict[str, Any]]:

@@ -52,3 +52,24 @@ def test_importing_a_run_gives_a_run_with_every_finished_step(run, tmp_path):
 def test_export_gives_safetensors(run, tmp_path):
     run_command("export", run, tmp_path / "w.safetensors", "--only", "model", "--rename", "model/*=*")
     assert meshckpt.read_tree(tmp_path / "w.safetensors")["w"].tolist() == [[10, 10]] * 3
+
+
+def test_an_import_of_a_run_gets_past_damage_and_can_be_continued(run, tmp_path):
+    chunks = run / "step-10" / "__0_0.distcp"
+    chunks.rename(tmp_path / "lost")
+    assert "damaged:\n  step 10: " in run_command("import", run, tmp_path / "new", status=1)
+    assert [it.name for it in (tmp_path / "new").glob("step_*")] == ["step_00000009"]
+
+    (tmp_path / "lost").rename(chunks)
+    report = json.loads(run_command("import", run, tmp_path / "new", "--json"))
+    assert [it["source"] for it in report["steps"]] == [str(run / "step-10")]
+    assert "already there" in run_command("import", run.rename(tmp_path / "another"), tmp_path / "new", status=2)
+
+
+def test_a_checkpoint_without_a_step_in_its_name_is_never_passed_over_in_silence(run, tmp_path, caplog):
+    torch.save(state_at(12), run / "last.ckpt")
+    assert json.loads(run_command("import", run, tmp_path / "new", "--json"))["left_out"] == ["last.ckpt"]
+    meshckpt.restore(run, state_at(0))
+    with meshckpt.Checkpointer(tmp_path / "next", start_from=run) as checkpointer:
+        assert checkpointer.restore(state_at(0))[0] == 10
+    assert ["give no step: last.ckpt" in it for it in caplog.messages] == [True, True]

@@ -136,13 +136,14 @@ def test_parameters_are_named_within_the_model_whatever_its_key_is(tmp_path, thr
     assert_same_tree(in_order(found), stock_contents({"app": [{"net": model, "adam": optimizer}]}, tmp_path / "stock"))
 
 
-def test_an_optimizer_without_its_model_keeps_its_positions(tmp_path, through_dcp):
+def test_an_optimizer_without_its_model_keeps_its_positions(tmp_path, through_dcp, caplog):
     optimizer = torch.optim.Adam([nn.Parameter(torch.zeros(it + 1)) for it in range(12)])
     for parameter in optimizer.param_groups[0]["params"]:
         parameter.grad = torch.randn_like(parameter)
     optimizer.step()
     state = {"optim": optimizer}
     assert_same_tree(in_order(through_dcp(state)), stock_contents(state, tmp_path / "stock"))
+    assert "'optim' has its slots by position" in caplog.text
 
 
 def test_containers_and_values_are_flattened_as_dcp_does(tmp_path, through_dcp):

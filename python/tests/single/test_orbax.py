@@ -305,3 +305,13 @@ print(meshckpt.read_tree(sys.argv[1])["w"][0, 0])
     refusal, value = subprocess.check_output([sys.executable, "-c", program, run], text=True).splitlines()
     assert "pip install 'meshckpt[tensorstore]'" in refusal
     assert value == "10.0"
+
+
+def test_tuples_of_numbers_stay_tuples_under_any_step_prefix(tmp_path):
+    options = ocp.CheckpointManagerOptions(step_prefix="my_model")
+    with ocp.CheckpointManager(tmp_path, options=options) as manager:
+        manager.save(4, args=ocp.args.StandardSave({"w": pattern((2,)), "sizes": (3, 6), "pairs": [(1, 2), (3, 4)]}))
+    state = {"w": np.zeros(2, "float32"), "sizes": (0, 0), "pairs": [(0, 0), (0, 0)]}
+    meshckpt.restore(tmp_path, state)
+    assert meshckpt.open(tmp_path).metadata.step == 4
+    assert_same(state, {"w": pattern((2,)), "sizes": (3, 6), "pairs": [(1, 2), (3, 4)]})

@@ -180,3 +180,19 @@ def test_files_that_cannot_be_read_in_place_name_the_cause(tmp_path):
     for name, cause in causes.items():
         with fails("unsupported", f"{name}.pt", cause):
             meshckpt.open(tmp_path / f"{name}.pt")
+
+
+def test_a_folder_stands_for_its_only_checkpoint(tmp_path):
+    torch.save({"w": torch.ones(2), "version": torch.__version__}, tmp_path / "ckpt.pt")
+    assert_same(meshckpt.open(tmp_path)["version"], str(torch.__version__))
+    torch.save({}, tmp_path / "epoch_1.pt")
+    with fails("unsupported", "give the path of one file"):
+        meshckpt.open(tmp_path)
+
+
+def test_a_group_without_parameters_keeps_its_settings(tmp_path):
+    model = torch.nn.Linear(3, 2)
+    saved, fresh = (torch.optim.Adam([{"params": model.parameters()}, {"params": [], "lr": lr}]) for lr in (0.5, 0.1))
+    torch.save({"model": model.state_dict(), "optim": saved.state_dict()}, tmp_path / "old.pt")
+    meshckpt.restore(tmp_path / "old.pt", {"model": model, "optim": fresh})
+    assert fresh.param_groups[1] == saved.param_groups[1]

@@ -7,7 +7,7 @@
 #include "storage/format/format.hpp"
 #include "storage/posix/mistaken_path.hpp"
 #include "storage/sources/checkpoint_source.hpp"
-#include "storage/sources/foreign_kind.hpp"
+#include "storage/sources/foreign_run.hpp"
 #include "storage/sources/read_inventory.hpp"
 #include "storage/write/commit.hpp"
 
@@ -82,7 +82,9 @@ void stream_chunks(const SaveJob& job, ChunkSink& writer, Conversion& conversion
   for (const Slot& slot : slots) slot.writing.finish();
 }
 
-/// Returns the report if it is for JSON, and prints it otherwise.
+constexpr const char* origin_attribute = "imported_from";
+
+/// Returns the report for JSON, and otherwise prints it. `step` is there if it is one of a run.
 Json import_one(const Request& request, LaunchedTeam& team, std::optional<std::int64_t> step) {
   const Source source = open_source(team, request.path, Detail::checksums);
   const Metadata& metadata = source.inventory.metadata;
@@ -96,6 +98,7 @@ Json import_one(const Request& request, LaunchedTeam& team, std::optional<std::i
     options.step = step ? step : metadata.step;
     options.metrics = metadata.metrics;
   }
+  if (step) options.attributes[origin_attribute] = printable(request.path.string());
   Outline outline = outline_share(source.inventory, conversion.tensors(), team, options.storage.block_bytes);
   std::map<std::string, Bytes> values;
   if (team.is_root()) values = conversion.read_values();
@@ -111,31 +114,60 @@ Json import_one(const Request& request, LaunchedTeam& team, std::optional<std::i
   return conversion.json_report(request, {&main_file, 1});
 }
 
-/// The steps to import, if the source is another library's run folder.
-std::map<std::int64_t, std::string> steps_to_import(const Request& request) {
-  std::map<std::int64_t, std::string> steps;
-  await_current_source(request.path);
-  for (const ForeignPath& it : foreign_steps(request.path)) steps.emplace(it.step.value_or(0), it.path.string());
-  return steps;
+bool was_imported(const Request& step) {
+  bool is_from_there = false;
+  FirstFailure().attempt([&] {
+    const Attributes attributes = read_inventory(step.other_path, Detail::summary).metadata.attributes;
+    is_from_there = attributes.at(origin_attribute) == printable(step.path.string());
+  });
+  return is_from_there;
 }
 
-}  // namespace
-
-Status run_import(const Request& request, LaunchedTeam& team) {
-  const auto steps = team.from_root("list the steps", [&] { return steps_to_import(request); });
+/// Neither a damaged step, nor one that an interrupted import has finished, keeps it from the others.
+void import_run(const Request& request, LaunchedTeam& team, const std::map<std::int64_t, std::string>& steps,
+                const std::vector<std::string>& unnumbered) {
+  if (team.is_root() && !unnumbered.empty()) print_note(unnumbered_note(request.path, unnumbered));
   Json::Items reports;
+  std::string damage;
   // The newest first, so that a job which starts after an interrupted import does not go back in time.
   for (auto at = steps.rbegin(); at != steps.rend(); ++at) {
     Request one = request;
     one.path = at->second;
     one.other_path /= step_name(at->first);
-    reports.push_back(import_one(one, team, at->first));
+    if (!request.force && team.from_root("look at the step", [&] { return was_imported(one); })) {
+      if (team.is_root()) print_note(fmt::format("{} was imported before, and stays", one.other_path.string()));
+      continue;
+    }
+    try {
+      reports.push_back(import_one(one, team, at->first));
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::corrupt) throw;
+      damage += fmt::format("\n  step {}: {}", at->first, error.what());
+    }
   }
-  const Json report = steps.empty() ? import_one(request, team, std::nullopt)
-                                    : Json::object({{"source", request.path.string()},
-                                                    {"path", request.other_path.string()},
-                                                    {"steps", Json::array(reports)}});
-  if (team.is_root() && request.json) print_json(report);
+  if (!damage.empty()) fail(ErrorCode::corrupt, "all steps are imported but these, which are damaged:{}", damage);
+  if (!team.is_root() || !request.json) return;
+  print_json(Json::object({{"source", request.path.string()},
+                           {"path", request.other_path.string()},
+                           {"steps", Json::array(reports)},
+                           {"left_out", Json::array_of(unnumbered)}}));
+}
+
+}  // namespace
+
+Status run_import(const Request& request, LaunchedTeam& team) {
+  const auto [steps, unnumbered] = team.from_root("list the steps", [&] {
+    await_current_source(request.path);
+    const ForeignRun run = list_foreign_run(request.path);
+    std::map<std::int64_t, std::string> paths;
+    for (const ForeignPath& it : run.steps) paths.emplace(it.step.value_or(0), it.path.string());
+    return std::pair(paths, run.unnumbered);
+  });
+  if (!steps.empty()) {
+    import_run(request, team, steps, unnumbered);
+  } else if (const Json report = import_one(request, team, std::nullopt); team.is_root() && request.json) {
+    print_json(report);
+  }
   return Status::success;
 }
 

@@ -9,6 +9,7 @@
 #include "cli/terminal/output.hpp"
 #include "storage/posix/directory.hpp"
 #include "storage/sources/checkpoint_source.hpp"
+#include "storage/sources/foreign_run.hpp"
 #include "storage/sources/read_inventory.hpp"
 
 namespace meshckpt::internal::cli {
@@ -80,6 +81,12 @@ Json steps_json(const Request& request, std::span<const ListedStep> steps) {
 void print_steps(const Request& request, std::span<const ListedStep> steps) {
   if (steps.empty()) {
     print_line(request.path.string() + " holds no steps");
+    FirstFailure().attempt([&] {
+      const ForeignRun other = list_foreign_run(request.path);
+      if (other.steps.empty()) return;
+      print_note(
+          fmt::format("it has {} of another library, which import converts", counted(std::ssize(other.steps), "step")));
+    });
     return;
   }
   Table table("rlrll");

@@ -2,11 +2,12 @@
 
 #include <cerrno>
 
+#include "cli/terminal/output.hpp"
 #include "storage/format/format.hpp"
 #include "storage/posix/caches.hpp"
 #include "storage/posix/mistaken_path.hpp"
 #include "storage/sources/checkpoint_source.hpp"
-#include "storage/sources/foreign_kind.hpp"
+#include "storage/sources/foreign_run.hpp"
 #include "storage/sources/read_inventory.hpp"
 
 namespace meshckpt::internal::cli {
@@ -33,7 +34,10 @@ std::filesystem::path resolve_source(const std::filesystem::path& path) {
   if (auto checkpoint = find_checkpoint(path)) return *std::move(checkpoint);
   if (path.filename() == format::main_file && is_step_folder(path.parent_path())) return path.parent_path();
   if (!std::filesystem::is_directory(path)) return path;
-  if (const auto steps = foreign_steps(path); !steps.empty()) return steps.back().path;
+  if (const ForeignRun other = list_foreign_run(path); !other.steps.empty()) {
+    if (!other.unnumbered.empty()) print_note(unnumbered_note(path, other.unnumbered));
+    return other.steps.back().path;
+  }
   const RunListing run = list_run(path);
   const bool is_run = !(run.committed.empty() && run.unfinished.empty() && run.set_aside.empty());
   return is_run ? newest_step(path, run).path : path;

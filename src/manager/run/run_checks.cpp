@@ -10,7 +10,7 @@
 #include "storage/posix/caches.hpp"
 #include "storage/posix/mistaken_path.hpp"
 #include "storage/sources/checkpoint_source.hpp"
-#include "storage/sources/foreign_kind.hpp"
+#include "storage/sources/foreign_run.hpp"
 #include "storage/write/commit.hpp"
 
 namespace meshckpt::internal {

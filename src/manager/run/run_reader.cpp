@@ -14,7 +14,7 @@
 #include "storage/posix/caches.hpp"
 #include "storage/read/listing.hpp"
 #include "storage/sources/checkpoint_source.hpp"
-#include "storage/sources/foreign_kind.hpp"
+#include "storage/sources/foreign_run.hpp"
 
 namespace meshckpt::internal {
 namespace {

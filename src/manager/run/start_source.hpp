@@ -6,6 +6,8 @@
 #include <string>
 #include <tuple>
 
+#include "base/logger.hpp"
+
 namespace meshckpt::internal {
 
 /// What a run without steps is filled from.
@@ -18,6 +20,7 @@ struct StartSource {
 };
 
 /// Local. Of a run folder, ours or another library's: `step`, or else the newest. Any other path stands for itself.
-[[nodiscard]] StartSource find_start_source(const std::filesystem::path& path, std::optional<std::int64_t> step);
+[[nodiscard]] StartSource find_start_source(const std::filesystem::path& path, std::optional<std::int64_t> step,
+                                            const Logger& log);
 
 }  // namespace meshckpt::internal

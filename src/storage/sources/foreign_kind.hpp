@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -26,16 +28,37 @@ struct ForeignPath {
   std::filesystem::path path;
   /// From its name, such as "step-100".
   std::optional<std::int64_t> step;
+  /// For the user, if it was chosen from a run folder that may hold a newer one.
+  std::string warning = {};
 };
+
+struct NumberedName {
+  /// What stands before the step, without digits. The steps of one run have the same.
+  std::string prefix;
+  std::int64_t step = 0;
+};
+
+/// Those that a checkpoint in a run folder may have, in the order of "model.pth.tar" from its end.
+inline constexpr std::array<std::string_view, 6> foreign_extensions = {".tar",  ".pt",  ".pth",
+                                                                       ".ckpt", ".bin", ".index"};
 
 [[nodiscard]] const ForeignFormat& foreign_format(std::string_view name);
 
-/// Local. What a folder, or the prefix of a TensorFlow bundle, stands for: for a run folder, its newest step.
-[[nodiscard]] std::optional<ForeignPath> find_foreign(const std::filesystem::path& path);
-/// Local.
-[[nodiscard]] std::optional<ForeignPath> as_foreign(const File& file);
+/// Such as "100", "step-100", "iter_0000100", "ckpt-100.index" and "epoch=3-step=100-loss=0.3.ckpt".
+[[nodiscard]] std::optional<NumberedName> step_in_name(const std::filesystem::path& path);
+[[nodiscard]] bool is_unfinished_orbax_name(std::string_view name);
+/// A folder with safetensors is read as those, whatever else it holds.
+[[nodiscard]] bool holds_safetensors(const std::vector<std::string>& names);
 
-/// Local. The finished steps of another library's run folder, ascending. None for any other path.
-[[nodiscard]] std::vector<ForeignPath> foreign_steps(const std::filesystem::path& folder);
+/// False also if it cannot be examined.
+[[nodiscard]] bool is_folder_now(const std::filesystem::path& path);
+[[nodiscard]] bool is_file_now(const std::filesystem::path& path);
+
+/// Local, like the next two. `names` are those in `folder`.
+[[nodiscard]] std::optional<ForeignPath> folder_as_foreign(const std::filesystem::path& folder,
+                                                           const std::vector<std::string>& names);
+/// TensorFlow names a bundle by what its files' names start with.
+[[nodiscard]] std::optional<ForeignPath> prefix_as_foreign(const std::filesystem::path& prefix);
+[[nodiscard]] std::optional<ForeignPath> as_foreign(const File& file);
 
 }  // namespace meshckpt::internal

@@ -59,13 +59,16 @@ std::string only_model(const std::filesystem::path& folder, const std::vector<st
   return found[0];
 }
 
-/// What stands for a folder without safetensors: torch.save files as transformers names them, or one TensorFlow bundle.
+/// What stands for a folder without safetensors: torch.save files as transformers names them, or the only checkpoint.
 std::optional<std::string> choose_other_weights(const FolderNames& names) {
   for (const std::string_view usual : {"pytorch_model.bin", "pytorch_model.bin.index.json"}) {
     if (names.has(usual)) return std::string(usual);
   }
-  const std::vector<std::string> bundles = names.like("", ".index");
-  return bundles.size() == 1 ? std::optional(bundles[0]) : std::nullopt;
+  std::vector<std::string> found;
+  for (const std::string_view extension : {".pt", ".pth", ".pth.tar", ".ckpt", ".index"}) {
+    std::ranges::copy(names.like("", extension), std::back_inserter(found));
+  }
+  return found.size() == 1 ? std::optional(found[0]) : std::nullopt;
 }
 
 std::optional<std::string> choose_weights(const std::filesystem::path& folder, const FolderNames& names) {
@@ -132,7 +135,7 @@ std::filesystem::path cached_snapshot(const std::filesystem::path& repository) {
   for (const std::string_view extension : {".bin", ".pt", ".pth", ".ckpt", ".pkl"}) {
     if (const auto found = names.like("", extension); !found.empty()) {
       fail_on(folder.string(), ErrorCode::unsupported,
-              "it holds no safetensors file; to read a pickle file such as {}, name it to meshckpt's Python package",
+              "it holds pickle files such as {}, but no safetensors and no numbered steps: give the path of one file",
               printable(found[0]));
     }
   }
@@ -140,7 +143,10 @@ std::filesystem::path cached_snapshot(const std::filesystem::path& repository) {
     fail_on(folder.string(), ErrorCode::not_found, "this is a run folder: name one of its steps, such as {}",
             printable(steps[0]));
   }
-  fail_on(folder.string(), ErrorCode::not_found, "not a checkpoint: it holds no state.h5, and no safetensors file");
+  fail_on(
+      folder.string(), ErrorCode::not_found,
+      "not a checkpoint: it holds no state.h5, no safetensors file, and no step of another library that is named like "
+      "step-100  (if it is a run, give the path of one of its checkpoints)");
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "storage/posix/mistaken_path.hpp"
 #include "storage/sources/checkpoint_source.hpp"
 #include "storage/sources/file_kind.hpp"
+#include "storage/sources/foreign_run.hpp"
 #include "storage/sources/foreign_source.hpp"
 #include "storage/sources/hdf5_source.hpp"
 #include "storage/sources/keras_source.hpp"
