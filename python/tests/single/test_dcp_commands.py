@@ -57,7 +57,7 @@ def test_export_gives_safetensors(run, tmp_path):
 def test_an_import_of_a_run_gets_past_damage_and_can_be_continued(run, tmp_path):
     chunks = run / "step-10" / "__0_0.distcp"
     chunks.rename(tmp_path / "lost")
-    assert "damaged:\n  step 10: " in run_command("import", run, tmp_path / "new", status=1)
+    assert "damaged: step 10 (" in run_command("import", run, tmp_path / "new", status=1)
     assert [it.name for it in (tmp_path / "new").glob("step_*")] == ["step_00000009"]
 
     (tmp_path / "lost").rename(chunks)

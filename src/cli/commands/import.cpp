@@ -142,7 +142,7 @@ void import_run(const Request& request, LaunchedTeam& team, const std::map<std::
       reports.push_back(import_one(one, team, at->first));
     } catch (const Error& error) {
       if (error.code() != ErrorCode::corrupt) throw;
-      damage += fmt::format("\n  step {}: {}", at->first, error.what());
+      damage += fmt::format("{} step {} ({})", damage.empty() ? "" : ",", at->first, error.what());
     }
   }
   if (!damage.empty()) fail(ErrorCode::corrupt, "all steps are imported but these, which are damaged:{}", damage);
