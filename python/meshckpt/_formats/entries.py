@@ -6,7 +6,7 @@ import io
 import math
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -135,11 +135,16 @@ class Entries:
 
 
 def _items_of(obj: Any) -> dict[Any, Any] | None:
-    if isinstance(obj, dict):
-        return obj if all(map(_is_key, obj)) else None
+    if _is_dict(obj):
+        return obj
     if isinstance(obj, list | tuple | deque | set | frozenset):
         return dict(enumerate(obj))
     return vars(obj) if isinstance(obj, NAMESPACES) else None
+
+
+def _is_dict(obj: Any) -> TypeGuard[dict[Any, Any]]:
+    """One whose keys can name entries."""
+    return isinstance(obj, dict) and all(map(_is_key, obj))
 
 
 def _is_key(key: Any) -> bool:
@@ -176,15 +181,15 @@ def _plainness(tree: Any) -> dict[int, bool]:
 def _parameters_of(obj: Any) -> list[tuple[str, str, int]] | None:
     """For a torch optimizer's state dict: each parameter's key as text, its name, and its group."""
     groups, state = (obj.get("param_groups"), obj.get("state", {})) if isinstance(obj, dict) else (None, None)
-    if not isinstance(groups, list) or not isinstance(state, dict):
+    if not isinstance(groups, list) or not _is_dict(state):
         return None
-    if not all(isinstance(it, dict) and isinstance(it.get("params"), list) for it in groups):
+    if not all(_is_dict(it) and isinstance(it.get("params"), list) for it in groups):
         return None
     keys = [(key, position) for position, group in enumerate(groups) for key in group["params"]]
     if not keys or not all(type(key) in (int, str) for key, _ in keys):
         return None
     slots = {key_text(key): it for key, it in state.items()}
-    if not all(isinstance(slots.get(str(key), {}), dict) for key, _ in keys):
+    if not all(_is_dict(slots.get(str(key), {})) for key, _ in keys):
         return None
     names = [name for group in groups for name in group.get("param_names", group["params"])]
     if len(names) != len(keys) or not all(type(name) is str for name in names):

@@ -109,7 +109,7 @@ class _Machine:
         return data
 
     def number(self, width: int) -> int:
-        return int.from_bytes(self.take(width), "little")
+        return int.from_bytes(self.read(width), "little")  # if it is cut short, so is the next instruction
 
     def line(self) -> str:
         return self._stream.readline(1024).decode().removesuffix("\n")
@@ -123,7 +123,11 @@ class _Machine:
         return items
 
     def last(self, count: int) -> list[Any]:
-        return [self.stack.pop() for _ in range(count)][::-1]
+        items = self.stack[-count:]
+        if len(items) < count:
+            raise damaged("its pickle takes more from its stack than it has put there")
+        del self.stack[-count:]
+        return items
 
     def remember(self, number: int) -> None:
         self.remembered += 1
