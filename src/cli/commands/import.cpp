@@ -1,5 +1,7 @@
+#include "base/text.hpp"
 #include "cli/commands/commands.hpp"
 #include "cli/convert/conversion.hpp"
+#include "cli/terminal/output.hpp"
 #include "cli/terminal/progress.hpp"
 #include "engine/save/save_job.hpp"
 #include "geometry/shape.hpp"
