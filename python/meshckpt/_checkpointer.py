@@ -78,8 +78,9 @@ class Checkpointer:
         self._local_stalls: deque[tuple[int, float]] = deque(maxlen=2)  # likewise, of steps that were only local
         self._restored: dict[str, Any] = {}  # the last restore's report, with what the walk has added
         self._mesh = mesh or world_mesh()
-        native_options = self._mesh.together("open the run folder", lambda: self._native_options(dir, options))
-        self._start = self._mesh.together("open the run folder", lambda: Start.of(self._mesh, options))
+        native_options, self._start = self._mesh.together(
+            "open the run folder", lambda: (self._native_options(dir, options), Start.of(self._mesh, options))
+        )
         self._native = _core.Checkpointer(self._mesh._native, native_options)
         self._session = _Session(self._native)
         self._process = os.getpid()

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._objects.containers import child_name
+from .._objects.optimizer_layout import POSITION
 from .._objects.values import pack
 from .._state.stored import Names
 from .._state.structure import Structure
@@ -15,7 +16,6 @@ from .._tree import as_tree
 
 LARGEST_TUPLE = 64 << 20
 """DCP pickles a tuple whole, with its tensors. One with more bytes than this becomes a list, to bound the memory."""
-_POSITION = "param_group"
 
 _Path = tuple[str, ...]
 """A parameter's name, cut at each "/"."""
@@ -67,7 +67,7 @@ class StateDict:
             if slots := _find(ours.get("state"), path):
                 state[key] = slots
             own = dict(settings[path])
-            position, text = own.pop(_POSITION), repr(pack(own, name))
+            position, text = own.pop(POSITION), repr(pack(own, name))
             if text != first_settings.setdefault(position, text):  # pipeline stages each have a group 0
                 self.left_out.append(child_name(name, "/".join(["param_groups", *path])))
             group = groups.setdefault(position, own | {"params": []})
@@ -90,8 +90,8 @@ def _settings(node: Any, path: _Path = ()) -> dict[_Path, dict[str, Any]]:
     """Empty unless `node` holds nothing but the settings of parameters."""
     if not isinstance(node, dict) or not all(isinstance(key, str) for key in node):
         return {}
-    if path and type(node.get(_POSITION)) is int:
-        return {path: node} if 0 <= node[_POSITION] < 1 << 20 else {}
+    if path and type(node.get(POSITION)) is int:
+        return {path: node} if 0 <= node[POSITION] < 1 << 20 else {}
     parts = [_settings(it, (*path, key)) for key, it in node.items()]
     return {key: it for part in parts for key, it in part.items()} if all(parts) else {}
 

@@ -14,8 +14,10 @@ from .. import _core
 from .._errors import Error
 from .._objects.containers import MAX_DEPTH, NAMESPACES, child_name, key_text
 from .._objects.leaves import is_leaf
+from .._objects.optimizer_layout import BARE, POSITION, members_of, settings_of, without_wrappers
 from .._objects.values import SCALARS, TAG, Packed, pack
 from .._reader import STRUCTURE
+from .._state.parser import Parser
 from .._state.structure import Structure, shell_of
 from .contents import Contents, Unread, damaged
 from .torch_tensors import View
@@ -23,7 +25,6 @@ from .torch_tensors import View
 _MOST_SHARED_ITEMS = 500_000
 """A pickle can refer to one container many times, and so describe a tree that is far larger than it is."""
 _MOST_BYTES_IN_A_VALUE = 1 << 20
-_MEMBERS = ("params", "param_names")
 
 
 class Entries:
@@ -34,9 +35,9 @@ class Entries:
         self.values: dict[str, bytes] = {}
         self.skipped: list[str] = []
         self._read = read
-        self._structure = Structure(flattened={"": None} if contents.is_flattened else {})
+        self._structure = Structure(flattened=contents.is_flattened)
         self._plain = _plainness(contents.tree)
-        self._add(contents.tree, "" if _items_of(contents.tree) is not None else "state")
+        self._add(contents.tree, "" if _items_of(contents.tree) is not None else Parser.leaf_name(""))
         self.structure = self._structure.encoded()
         if self.structure and not self.tensors:
             self._add_value(STRUCTURE, self.structure)
@@ -67,7 +68,7 @@ class Entries:
         """
         if not self._plain[id(container)] or any(map(_has_a_dict, items.values())):
             return False
-        return not (self._structure.flattened and items and _has_a_dict(container))
+        return not (self._structure.flattened and items and type(container) is dict)
 
     def _child(self, name: str, key: Any) -> str:
         if not (child := child_name(name, key)):
@@ -99,16 +100,13 @@ class Entries:
     def _add_optimizer(self, optimizer: dict[Any, Any], name: str, parameters: list[tuple[str, str, int]]) -> None:
         """In the layout of torch/_optimizer.py."""
         groups = optimizer["param_groups"]
-        members = [{key: group[key] for key in _MEMBERS if key in group} for group in groups]
+        members = list(map(members_of, groups))
         is_named = all("param_names" in it for it in groups)
         self._structure.parameters[name] = {it: it if is_named else None for _, it, _ in parameters}
-        settings = [
-            {**{key: self._whole(it) for key, it in group.items() if key not in _MEMBERS}, "param_group": position}
-            for position, group in enumerate(groups)
-        ]
+        settings = [{**self._whole(settings_of(group)), POSITION: position} for position, group in enumerate(groups)]
         # A group without parameters has no entry to keep its settings in.
         notes = [it if it["params"] else it | pack(own, name) for it, own in zip(members, settings, strict=True)]
-        self._structure.leaves[name] = "torch", "optimizer", notes
+        self._structure.leaves[name] = "torch", BARE, notes
         encoded = [_core.encode_value(pack(it, name)) for it in settings]
         unclaimed = {key_text(key): (key, slots) for key, slots in optimizer.get("state", {}).items()}
         for key, parameter, group in parameters:
@@ -194,4 +192,4 @@ def _parameters_of(obj: Any) -> list[tuple[str, str, int]] | None:
     names = [name for group in groups for name in group.get("param_names", group["params"])]
     if len(names) != len(keys) or not all(type(name) is str for name in names):
         names = [str(key) for key, _ in keys]
-    return [(str(key), name.replace("_orig_mod.", ""), group) for (key, group), name in zip(keys, names, strict=True)]
+    return [(str(key), without_wrappers(name), group) for (key, group), name in zip(keys, names, strict=True)]

@@ -6,7 +6,6 @@ A Hugging Face index names several such files.
 from __future__ import annotations
 
 import io
-import json
 import struct
 import zipfile
 import zlib
@@ -16,8 +15,9 @@ from typing import Any
 from .. import _core
 from .._errors import Error
 from . import pickles
-from .contents import Contents, Files, damaged, read_bytes, reading, within
+from .contents import Contents, Files, damaged, reading, within
 from .file_part import FilePart
+from .leaf_lists import read_json
 from .pickle_names import NAMES
 from .torch_tensors import STORAGE_CLASSES, Storage, read_view, sizes
 
@@ -26,8 +26,7 @@ _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
 def contents(path: Path, files: Files) -> Contents:
-    file = files.add(path)
-    return Contents(_shards(path, file, files) if ".bin.index." in path.name else load(files, file))
+    return Contents(_shards(path, files) if ".bin.index." in path.name else load(files, files.add(path)))
 
 
 class Tensors:
@@ -111,9 +110,9 @@ def _load_row(part: FilePart, stream: io.BufferedReader[Any]) -> Any:
     return tree
 
 
-def _shards(path: Path, index: int, files: Files) -> dict[str, Any]:
+def _shards(path: Path, files: Files) -> dict[str, Any]:
     """As with safetensors, a tensor that the index does not list is read too."""
-    shard_of = json.loads(read_bytes(files, index)).get("weight_map")
+    shard_of = read_json(path, files).get("weight_map")
     if not isinstance(shard_of, dict) or not shard_of:
         raise damaged('it has no "weight_map" that names the shards', path)
     shards = {name: load(files, files.add(within(path.parent, name))) for name in dict.fromkeys(shard_of.values())}

@@ -21,7 +21,7 @@ from .._objects.values import pack
 
 @dataclass
 class Structure:
-    """Each field goes by the name of a part of the state. All that is in them is packed."""
+    """Each dict goes by the name of a part of the state. All that is in them is packed."""
 
     shells: dict[str, Any] = field(default_factory=dict)
     """A container without its contents. None is there for a dict that the names describe."""
@@ -37,8 +37,8 @@ class Structure:
     """The ranks that had a key or a slot, if others had its container without it."""
     parameters: dict[str, dict[str, str | None]] = field(default_factory=dict)
     """An optimizer's parameters in its own order, each with its `param_names` entry. Only an export needs them."""
-    flattened: dict[str, None] = field(default_factory=dict)
-    """The whole state, if it came from a format that has only leaves: keys became text, and what was empty is lost."""
+    flattened: bool = False
+    """Whether the state came from a format that has only leaves: keys became text, and what was empty is lost."""
 
     def encoded(self) -> str:
         """Empty if there is nothing to say."""

@@ -12,6 +12,7 @@ from .. import _core
 from .._errors import Error
 from .._frameworks import Branch, Framework, HostArray, Span
 from .._objects.containers import Accessor, branch_of
+from .._objects.optimizer_layout import BARE
 from .._state.branches import BranchNode
 from .._state.nodes import Node, StatefulNode
 from .._state.parser import CLOSED, NodeMaker, Parser, Region
@@ -20,7 +21,7 @@ from .._state.stored import Stored
 from . import _blanks, _local, _modules
 from ._dtensor import is_dtensor, local_part, memory_of
 from ._flat_optimizer import FlatOptimizerNode, is_flat_but_stored_nested
-from ._optimizer import BARE, OptimizerNode, blank_state, is_optimizer_state
+from ._optimizer import OptimizerNode, blank_state, is_optimizer_state
 from ._slots import tensor_node
 from ._stages import Stages
 from ._tensors import EXTRA_STATE, TensorNode, are_simple, forms_of

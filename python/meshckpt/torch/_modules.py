@@ -14,11 +14,11 @@ import torch
 from .._errors import Error
 from .._objects.arrays import dtype_name
 from .._objects.containers import Accessor, branch_of, child_name
+from .._objects.optimizer_layout import without_wrappers
 from .._state.nodes import Node, StatefulNode
 from .._state.parser import CLOSED, Marks, Parser
 from ._composite import CompositeNode
 from ._dtensor import memory_of
-from ._parameters import without_wrappers
 
 _SEARCH_DEPTH = 3
 _SEARCH_WIDTH = 1024

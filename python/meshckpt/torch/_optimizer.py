@@ -16,6 +16,7 @@ import torch
 from .._errors import Error, concerning
 from .._objects.classes import class_name
 from .._objects.containers import accessor_of, child_name
+from .._objects.optimizer_layout import BARE, POSITION, members_of, settings_of
 from .._objects.unpacking import Unpacker
 from .._objects.values import pack
 from .._reader import StoredTensor
@@ -25,11 +26,6 @@ from .._state.stored import Stored
 from .._state.survey import Answers
 from ._parameters import Parameter, find_tensors, name_parameters
 from ._slots import describe_slots, new_slot_like, node_of, node_to_fill, node_to_save, survives_loading, with_dtypes_of
-
-BARE = "optimizer"
-"""Stands for the device in the note on a bare state dict."""
-_MEMBERS = ("params", "param_names")
-_POSITION = "param_group"
 
 
 def is_optimizer_state(obj: Any) -> bool:
@@ -45,10 +41,6 @@ def is_optimizer_state(obj: Any) -> bool:
     )
 
 
-def settings_of(group: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in group.items() if key not in _MEMBERS}
-
-
 def _own_names(group: dict[str, Any]) -> list[Any]:
     names, count = group.get("param_names", ()), len(group["params"])
     return list(map(str, names)) if len(names) == count else [None] * count
@@ -56,7 +48,7 @@ def _own_names(group: dict[str, Any]) -> list[Any]:
 
 def blank_state(note: Any) -> dict[str, Any]:
     """The state dict of an optimizer that an object has yet to make."""
-    return {"state": {}, "param_groups": [{key: it[key] for key in _MEMBERS if key in it} for it in note[2]]}
+    return {"state": {}, "param_groups": list(map(members_of, note[2]))}
 
 
 class _SlotsNode(GroupNode):
@@ -106,7 +98,7 @@ class OptimizerNode(Node):
             _SlotsNode(self.name, self._slot_keys(), ()).survey(answers)
             return
         if self._may_be_lacking:
-            members = [{key: it[key] for key in _MEMBERS if key in it} for it in self._state["param_groups"]]
+            members = list(map(members_of, self._state["param_groups"]))
             answers.add("leaves", self.name, ("torch", BARE, members))
         own_names = (name for it in self._state["param_groups"] for name in _own_names(it))
         answers.add("parameters", self.name, dict(zip((it.name for it in self._parameters), own_names, strict=True)))
@@ -201,7 +193,7 @@ class OptimizerNode(Node):
         return (
             not any(self._settings_name(it) in stored.values for it in self._parameters)
             and set(stored.values.under(child_name(self.name, "param_groups"))) == set(groups)
-            and all(stored.wanted(name) and stored.value(name)[_POSITION] == group for name, group in groups.items())
+            and all(stored.wanted(name) and stored.value(name)[POSITION] == group for name, group in groups.items())
         )
 
     def _find_parameters(self) -> tuple[list[Parameter], bool]:
@@ -217,7 +209,7 @@ class OptimizerNode(Node):
         return self._state["state"].get(parameter.key, {})
 
     def _group_settings(self, group: int) -> dict[str, Any]:
-        return {**settings_of(self._state["param_groups"][group]), _POSITION: group}
+        return {**settings_of(self._state["param_groups"][group]), POSITION: group}
 
     def _other_state(self) -> dict[str, Any]:
         keys = {parameter.key for parameter in self._parameters}
@@ -285,18 +277,18 @@ class OptimizerNode(Node):
         self._settings_by_group({key: stored.value(name) for key, name in readable.items()})
         empty = {position for position, group in enumerate(self._state["param_groups"]) if not group["params"]}
         for name in stored.values.under(child_name(self.name, "param_groups")) if empty else ():
-            if stored.wanted(name) and (settings := stored.value(name))[_POSITION] in empty:
-                self._empty_groups.setdefault(settings.pop(_POSITION), settings)
+            if stored.wanted(name) and (settings := stored.value(name))[POSITION] in empty:
+                self._empty_groups.setdefault(settings.pop(POSITION), settings)
         note = stored.leaf(self.name) if empty and readable else None
         for group in note[2] if note else ():  # from another library's checkpoint
-            if group.get(_POSITION) in empty:
+            if group.get(POSITION) in empty:
                 settings = Unpacker(in_place=False).unpack(settings_of(group))
-                self._empty_groups.setdefault(settings.pop(_POSITION), settings)
+                self._empty_groups.setdefault(settings.pop(POSITION), settings)
 
     def _settings_by_group(self, by_key: dict[int | str, dict[str, Any]]) -> dict[int, dict[str, Any]]:
         first: dict[int, tuple[Parameter, dict[str, Any], str]] = {}
         for parameter in (it for it in self._parameters if it.key in by_key):
-            settings = {key: value for key, value in by_key[parameter.key].items() if key != _POSITION}
+            settings = {key: value for key, value in by_key[parameter.key].items() if key != POSITION}
             text = repr(pack(settings, self.name))
             other, _, other_text = first.setdefault(parameter.group, (parameter, settings, text))
             if text != other_text:
@@ -308,7 +300,7 @@ class OptimizerNode(Node):
         filled = {key: node.finish(outcome) for key, node in self._settings.items() if node.name in outcome.filled}
         settings = self._empty_groups | self._settings_by_group(filled)
         return [
-            {**settings.get(position, group), **{key: group[key] for key in _MEMBERS if key in group}}
+            {**settings.get(position, group), **members_of(group)}
             for position, group in enumerate(self._state["param_groups"])
         ]
 

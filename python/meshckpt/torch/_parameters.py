@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from .._objects.containers import child_name
+from .._objects.optimizer_layout import without_wrappers
 from ._dtensor import memory_of
 
 _MODEL_KEY = "model/"
@@ -25,10 +26,6 @@ class Parameter:
     tensor: torch.Tensor | None
     entry: str | None
     """Its own name in the state, if it is there."""
-
-
-def without_wrappers(key: Any) -> Any:
-    return key.replace("_orig_mod.", "") if isinstance(key, str) else key
 
 
 def name_parameters(

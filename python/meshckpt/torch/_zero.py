@@ -10,10 +10,11 @@ from typing import Any
 import torch
 
 from .._errors import Error
+from .._objects.optimizer_layout import settings_of
 from .._state.nodes import Outcome
 from .._state.parser import Parser
 from ._dtensor import memory_of
-from ._optimizer import OptimizerNode, settings_of
+from ._optimizer import OptimizerNode
 from ._parameters import Parameter
 
 _outer: weakref.WeakKeyDictionary[Any, weakref.ref[Any] | None] = weakref.WeakKeyDictionary()

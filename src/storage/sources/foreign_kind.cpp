@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/errors.hpp"
+#include "storage/sources/zip_format.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -47,12 +48,9 @@ bool is_dcp_shard(const std::string& name) {
 
 bool starts_like_torch_save(std::string_view start) {
   constexpr std::string_view magic_before_zip = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
-  constexpr std::size_t name_length_at = 26;
-  constexpr std::size_t name_at = 30;
-  if (start.starts_with('\x80')) return start.substr(0, name_at).find(magic_before_zip) != std::string_view::npos;
-  if (!start.starts_with("PK\x03\x04") || start.size() < name_at) return false;
-  const auto byte = [&](std::size_t at) { return std::size_t{static_cast<unsigned char>(start[at])}; };
-  return start.substr(name_at, byte(name_length_at) + (byte(name_length_at + 1) << 8)).ends_with("/data.pkl");
+  constexpr std::size_t magic_within = 30;
+  if (start.starts_with('\x80')) return start.substr(0, magic_within).find(magic_before_zip) != std::string_view::npos;
+  return zip::first_name(start).ends_with("/data.pkl");
 }
 
 }  // namespace
