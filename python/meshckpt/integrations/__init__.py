@@ -1,0 +1,1 @@
+"""meshckpt inside trainers. Each module needs its own framework, and importing this package imports none."""
