@@ -28,6 +28,9 @@ make_clean_root() {
     unshare --mount debootstrap --variant=minbase --components="$components" --include=python3,python3-venv \
       "$release" "$clean_root" "$mirror" >"$clean_root.log" || die "debootstrap failed: see $clean_root.log"
     echo "127.0.0.1 localhost" >"$clean_root/etc/hosts"
+    # As absolute links, they would lead a tool that walks the build folder into this machine's /run.
+    ln -sfn ../run "$clean_root/var/run"
+    ln -sfn ../run/lock "$clean_root/var/lock"
     touch "$clean_root/finished"
   fi
   rm -rf --one-file-system "$clean_root/work"
@@ -54,7 +57,7 @@ in_clean_root() {
 require_clean_root() {
   local compilers='(.*-)?(cc|c\+\+|gcc|g\+\+|clang(\+\+)?|cpp|as|ld)(-[0-9]+)?|cc1.*|nvcc'
   local programs="$compilers|mpi(cc|run|exec).*|orted|h5p?cc"
-  local libraries='lib(mpi|open-pal|pmix|hdf5|uc[mpst]\b).*|(mpi|hdf5)\.h'
+  local libraries='lib(mpi|open-pal|pmix|hdf5|uc[mpst]\b)[^/]*\.(a|so[^/]*)|(mpi|hdf5)\.h'
   local found
   found=$(
     find "$clean_root" -regextype posix-extended ! -type d \

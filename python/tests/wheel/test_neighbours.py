@@ -22,6 +22,8 @@ assert meshckpt.open("plain.h5")["doubled"][...].tolist() == (weights * 2).tolis
 ssl.create_default_context()
 """
 BINDING = re.compile(r"binding file (\S+) \[0\] to (\S+) \[0\]: normal symbol `(\w+)'")
+# All C++ code in a process shares the standard library's templates, in any build.
+STANDARD_CXX = re.compile(r"_Z[A-Z]*(S[a-z]|9__gnu_cxx|n[aw]m|d[al]Pv)")
 
 
 def bindings_in(folder):
@@ -29,7 +31,8 @@ def bindings_in(folder):
     bindings = {}
     for log in folder.glob("bindings.*"):
         for user, provider, symbol in BINDING.findall(log.read_text()):
-            bindings.setdefault((user, provider), []).append(symbol)
+            if not STANDARD_CXX.match(symbol):
+                bindings.setdefault((user, provider), []).append(symbol)
     return {(Path(user).resolve(), Path(provider).resolve()): it for (user, provider), it in bindings.items()}
 
 
