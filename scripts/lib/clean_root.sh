@@ -27,7 +27,7 @@ make_clean_root() {
     [[ $origin != Ubuntu ]] || components+=,universe # for python3-venv
     unshare --mount debootstrap --variant=minbase --components="$components" --include=python3,python3-venv \
       "$release" "$clean_root" "$mirror" >"$clean_root.log" || die "debootstrap failed: see $clean_root.log"
-    echo "127.0.0.1 localhost" >"$clean_root/etc/hosts"
+    printf '%s localhost\n' 127.0.0.1 ::ffff:127.0.0.1 >"$clean_root/etc/hosts"
     # As absolute links, they would lead a tool that walks the build folder into this machine's /run.
     ln -sfn ../run "$clean_root/var/run"
     ln -sfn ../run/lock "$clean_root/var/lock"

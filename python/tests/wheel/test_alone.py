@@ -61,6 +61,11 @@ def test_it_saves_and_resumes(tmp_path):
     np.testing.assert_array_equal(state["weights"], weights * 2)
 
 
+def test_a_save_that_asks_for_mpi_io_is_written_directly(tmp_path):
+    assert meshckpt.save(tmp_path / "saved", {"weights": np.arange(4)}, writer="collective").writer == "direct"
+    assert meshckpt.open(tmp_path / "saved")["weights"][...].tolist() == [0, 1, 2, 3]
+
+
 def test_the_command_inspects():
     assert [(it["step"], it["status"]) for it in command("ls", STORED_RUN)["steps"]] == [(42, "ok")]
     assert command("latest", STORED_RUN)["path"] == str(STORED_STEP)
