@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 from tiny_job import STEPS, recorded
-from write_megatron import new_job, sharded_state, shards_in, stand_in_for_cuda, take_step, whole_tensors
 
 import meshckpt
+from tiny_megatron import new_job, sharded_state, shards_in, stand_in_for_cuda, take_step, whole_tensors
 from torch_checks import assert_same_tensors, assert_same_tree
 
 LAST = f"run/iter_{STEPS:07}"
