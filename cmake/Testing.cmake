@@ -46,3 +46,17 @@ function(meshckpt_add_mpi_test name)
     meshckpt_add_run(${name}.np${ranks} COMMAND ${name}_tests ${arg_ARGUMENTS} RANKS ${ranks} ${properties})
   endforeach()
 endfunction()
+
+# Adds the ctest entry `name`, which runs a test program with its meshes over UCX, if that is there. With TCP, the
+# messages go through the loopback interface, as between hosts.
+#
+#   meshckpt_add_run_over_ucx(name [TCP] COMMAND program argument... RANKS n)
+function(meshckpt_add_run_over_ucx name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "TCP" "" "")
+  if(TARGET meshckpt_ucx)
+    if(arg_TCP)
+      set(network UCX_NET_DEVICES=lo UCX_TLS=tcp)
+    endif()
+    meshckpt_add_run(${name} ${arg_UNPARSED_ARGUMENTS} ENVIRONMENT MESHCKPT_TEST_UCX=$<TARGET_FILE:meshckpt_ucx> ${network})
+  endif()
+endfunction()

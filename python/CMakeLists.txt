@@ -15,6 +15,12 @@ target_compile_definitions(meshckpt_python PRIVATE MESHCKPT_PACKAGE_VERSION="${P
 meshckpt_set_warnings(meshckpt_python)
 set_target_properties(meshckpt_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON)
 
+if(TARGET meshckpt_ucx)
+  set_target_properties(meshckpt_ucx PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+  add_dependencies(meshckpt_python meshckpt_ucx)
+  set(plugins meshckpt_ucx)
+endif()
+
 # The release of the C++ runtime that the extension needs, for _process/cxx_runtime.py.
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.so.6 OUTPUT_VARIABLE runtime
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
@@ -25,7 +31,7 @@ file(WRITE ${package}/cxx_runtime.txt ${runtime})
 if(SKBUILD)
   install(FILES ${package}/cxx_runtime.txt DESTINATION meshckpt COMPONENT python)
   # MPI and HDF5 stay the system's, and are found where the build found them.
-  install(TARGETS meshckpt_python LIBRARY DESTINATION meshckpt COMPONENT python)
+  install(TARGETS meshckpt_python ${plugins} LIBRARY DESTINATION meshckpt COMPONENT python)
 else()
   file(GLOB modules CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/meshckpt meshckpt/*)
   file(MAKE_DIRECTORY ${package})

@@ -1,6 +1,6 @@
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS layers.txt)
 file(STRINGS layers.txt layers REGEX "^[a-z]")
-list(FILTER layers EXCLUDE REGEX "^(c_api|cli)")
+list(FILTER layers EXCLUDE REGEX "^(ucx|c_api|cli)")
 meshckpt_sources(sources ${layers})
 
 # All of the library, for our own programs that include headers under src/. It is not installed, and a program links
@@ -31,4 +31,4 @@ foreach(library meshckpt meshckpt_internals)
   target_link_libraries(${library} PUBLIC MPI::MPI_CXX)
 endforeach()
 
-meshckpt_add_folders(device c_api cli)
+meshckpt_add_folders(device ucx c_api cli)

@@ -39,7 +39,12 @@ double time_moves(const Moves& moves) {
     post_messages(MPI_Isend, sent, from.data() + moves.copied, requests);
     const std::jthread copier([&] { std::copy_n(from.begin(), moves.copied, to.begin()); });
     // It sleeps between polls, since ranks that spin would take the cores from the network stack.
-    while (!internal::have_finished(requests)) std::this_thread::sleep_for(std::chrono::microseconds(100));
+    const auto have_finished = [&] {
+      int finished = 0;
+      MPI_Testall(static_cast<int>(requests.size()), requests.data(), &finished, MPI_STATUSES_IGNORE);
+      return finished != 0;
+    };
+    while (!have_finished()) std::this_thread::sleep_for(std::chrono::microseconds(100));
   });
 }
 

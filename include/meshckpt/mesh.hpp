@@ -82,6 +82,8 @@ class Mesh {
 
  private:
   friend class internal::MeshContext;
+  explicit Mesh(std::shared_ptr<internal::MeshContext> context);
+
   std::shared_ptr<internal::MeshContext> context_;
 };
 

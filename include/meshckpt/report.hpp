@@ -58,7 +58,8 @@ struct Report {
   double seconds = 0;
   /// Where this rank's time went, by the name of the phase.
   std::map<std::string, double> phase_seconds = {};
-  /// What carried the exchange: "mpi", "nccl" or "mpi+nccl".
+  /// What carried the exchange: "mpi", "nccl" or "mpi+nccl". In a Python job that MPI did not start, "ucx" stands
+  /// for "mpi", or "none" if it has one process.
   std::string transport = {};
   /// For each phase of any rank, and for the "stall" of a `Checkpointer`'s save. Equal on all ranks.
   std::map<std::string, Slowest> slowest = {};

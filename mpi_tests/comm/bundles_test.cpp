@@ -26,7 +26,7 @@ TEST(Bundles, OfALargeJobAreFewAlignedAndApart) {
 }
 
 TEST(Bundles, HaveEachRanksBytesWhereTheyWerePlaced) {
-  const Mesh mesh(MPI_COMM_WORLD, {{"x", -1}});
+  const Mesh mesh = mesh_of(MPI_COMM_WORLD, {{"x", -1}});
   Channel& channel = MeshContext::of(mesh).channel();
   for (const std::int64_t each : {std::int64_t{10}, 150 * kib, 300 * kib}) {
     const wire::Message own(each + rank(), static_cast<std::byte>(rank() + 1));

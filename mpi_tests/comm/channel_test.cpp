@@ -15,7 +15,7 @@ class ChannelTest : public ::testing::Test {
   Channel& channel() { return MeshContext::of(mesh_).channel(); }
 
  private:
-  Mesh mesh_{MPI_COMM_WORLD, {{"x", -1}}};
+  Mesh mesh_ = mesh_of(MPI_COMM_WORLD, {{"x", -1}});
 };
 
 TEST_F(ChannelTest, AllThrowTheErrorOfTheLowestRankThatFailedAndCanGoOn) {
@@ -43,7 +43,7 @@ TEST_F(ChannelTest, AnErrorOfAnyLengthAndAnyBytesReachesAllRanksWhole) {
 }
 
 TEST_F(ChannelTest, OpenVotesGiveTheirMinimaInTheOrderOfCasting) {
-  BallotBox box(channel().comm());
+  BallotBox box(channel().group());
   for (const std::int64_t base : {10, -10}) box.cast({base + rank(), ~(base + rank())});
   channel().wait_until([&] { return box.has_all_results(); });
   for (const std::int64_t base : {10, -10}) EXPECT_EQ(box.take_result(), (Ballot{base, ~(base + ranks() - 1)}));
@@ -95,7 +95,7 @@ TEST_F(ChannelTest, AFailedDeliveryFailsOnAllAndLeavesNothingForTheNext) {
 }
 
 TEST(Deadline, DoesNotEndAJobWhileAnyRankMakesProgress) {
-  const Mesh mesh(MPI_COMM_WORLD, {{"x", -1}}, {.deadline = 1500ms});
+  const Mesh mesh = mesh_of(MPI_COMM_WORLD, {{"x", -1}}, {.deadline = 1500ms});
   Channel& channel = MeshContext::of(mesh).channel();
   const Clock::time_point began = Clock::now();
   channel.together("slow work", [&] {
@@ -108,7 +108,7 @@ TEST(Deadline, DoesNotEndAJobWhileAnyRankMakesProgress) {
 }
 
 TEST(Deadline, AVoteThatIsStillOutOutlivesItsMesh) {
-  std::optional<Mesh> mesh(std::in_place, MPI_COMM_WORLD, std::vector<Axis>{{"x", -1}}, MeshOptions{.deadline = 800ms});
+  std::optional<Mesh> mesh = mesh_of(MPI_COMM_WORLD, {{"x", -1}}, {.deadline = 800ms});
   std::this_thread::sleep_for(120ms);
   const auto vote_and_leave = [&] {
     MeshContext::of(*mesh).channel().note_progress();

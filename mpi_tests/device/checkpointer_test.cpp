@@ -1,7 +1,7 @@
 #include <numeric>
 
-#include "comm/mpi.hpp"
 #include "device/support.hpp"
+#include "group/mpi.hpp"
 #include "harness/hosts.hpp"
 
 namespace meshckpt::test {

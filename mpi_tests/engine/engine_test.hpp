@@ -34,7 +34,7 @@ void on_first_ranks(int count, Work work) {
   MPI_Comm comm = MPI_COMM_NULL;
   MPI_Comm_split(MPI_COMM_WORLD, rank() < count ? 0 : MPI_UNDEFINED, 0, &comm);
   if (comm != MPI_COMM_NULL) {
-    work(Mesh(comm, {{"x", count}}));
+    work(mesh_of(comm, {{"x", count}}));
     MPI_Comm_free(&comm);
   }
   barrier();
@@ -73,11 +73,10 @@ class EngineTest : public ::testing::Test {
   }
 
   std::string warnings;
-  Mesh mesh{MPI_COMM_WORLD,
-            {{"x", -1}},
-            {.deadline = std::chrono::minutes(2), .log = [this](LogLevel level, std::string_view message) {
-               if (level != LogLevel::info) warnings += message;
-             }}};
+  Mesh mesh = mesh_of(MPI_COMM_WORLD, {{"x", -1}},
+                      {.deadline = std::chrono::minutes(2), .log = [this](LogLevel level, std::string_view message) {
+                         if (level != LogLevel::info) warnings += message;
+                       }});
   std::filesystem::path path = scratch() / "checkpoint";
 };
 

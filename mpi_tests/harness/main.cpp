@@ -16,6 +16,7 @@
 #include <string_view>
 #include <utility>
 
+#include "group/carried/lifetime.hpp"
 #include "harness/files.hpp"
 #include "harness/world.hpp"
 
@@ -107,6 +108,7 @@ int main(int argc, char** argv) {
     return EXIT_FAILURE;
   }
   const int status = test::run_tests(argc, argv);
+  meshckpt::internal::end_networks(/*succeeded=*/true);
   test::detail::close_world();
   MPI_Finalize();
   return status;

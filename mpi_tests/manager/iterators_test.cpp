@@ -37,7 +37,7 @@ TEST_F(Iterators, AreCapturedWhenSaveIsCalled) {
 
 /// One life of an elastic job: it restores, takes `count` items from each of its feeds, and saves. Returns the items.
 Steps run_elastic_job(MPI_Comm comm, const Steps& feed_ids, int count) {
-  const Mesh mesh(comm, {{"data", -1}});
+  const Mesh mesh = mesh_of(comm, {{"data", -1}});
   std::map<std::int64_t, CountingIterator> feeds;
   State state(mesh);
   for (const std::int64_t id : feed_ids) state.add_feed("input", id, feeds.emplace(id, 10 * id).first->second);

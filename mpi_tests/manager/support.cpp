@@ -17,13 +17,13 @@ std::string generator_text(std::int64_t step) {
 }  // namespace
 
 RunTest::RunTest()
-    : mesh(MPI_COMM_WORLD, {{"data", -1}, {"model", ranks() == 4 ? 2 : ranks()}},
-           {.deadline = std::chrono::seconds(100),
-            .log =
-                [log = log](LogLevel level, std::string_view message) {
-                  const std::scoped_lock lock(log->mutex);
-                  if (level != LogLevel::info) log->text.append(message).append("\n");
-                }}),
+    : mesh(mesh_of(MPI_COMM_WORLD, {{"data", -1}, {"model", ranks() == 4 ? 2 : ranks()}},
+                   {.deadline = std::chrono::seconds(100),
+                    .log =
+                        [log = log](LogLevel level, std::string_view message) {
+                          const std::scoped_lock lock(log->mutex);
+                          if (level != LogLevel::info) log->text.append(message).append("\n");
+                        }})),
       columns(mesh, DType::float64, {97, 101}, "-, model"),
       rows(mesh, DType::int64, {131, 67}, "data+model, -"),
       replicated(mesh, DType::float64, {9001}, "-"),

@@ -21,6 +21,7 @@ namespace meshckpt::python {
 namespace nb = nanobind;
 
 void bind_process(nb::module_& module);
+void bind_groups(nb::module_& module);
 void bind_mesh(nb::module_& module);
 void bind_values(nb::module_& module);
 void bind_tensors(nb::module_& module);

@@ -149,7 +149,7 @@ nb::tuple safetensors_header(const nb::bytes& json, std::int64_t data_bytes) {
   return nb::make_tuple(header.attributes, entries);
 }
 
-int run_command(const std::vector<nb::bytes>& arguments) {
+int run_command(const std::vector<nb::bytes>& arguments, bool has_mpi) {
   std::vector<std::string> texts;
   texts.reserve(arguments.size());
   std::vector<char*> pointers;
@@ -157,7 +157,7 @@ int run_command(const std::vector<nb::bytes>& arguments) {
   for (const nb::bytes& it : arguments) pointers.push_back(texts.emplace_back(it.c_str(), it.size()).data());
   pointers.push_back(nullptr);
   const nb::gil_scoped_release released;
-  const int status = internal::cli::run_command_line(static_cast<int>(texts.size()), pointers.data());
+  const int status = internal::cli::run_command_line(static_cast<int>(texts.size()), pointers.data(), has_mpi);
   (void)std::fflush(nullptr);
   return status;
 }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "bindings.hpp"
+#include "group/group.hpp"
 #include "interpreter.hpp"
 
 // The library refers to memory and owns none. These are its objects together with what must outlive them.
@@ -18,10 +19,12 @@ namespace meshckpt::python {
 /// An export through DLPack or the buffer protocol. The exporter keeps the memory in place while it lasts.
 using Export = nb::ndarray<nb::ro>;
 
+struct GroupHandle {
+  std::shared_ptr<internal::Group> group;
+};
+
 struct MeshHandle {
   Owned<const Mesh> mesh;
-  /// A duplicate of the mesh's communicator, on which the ranks compare their Python states.
-  std::shared_ptr<const MPI_Comm> comm;
 };
 
 struct TensorHandle {

@@ -1,10 +1,11 @@
 #include <mpi.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
-#include <numeric>
 
 #include "blocking.hpp"
+#include "comm/mesh_context.hpp"
 #include "handles.hpp"
 #include "options.hpp"
 
@@ -27,26 +28,25 @@ MeshOptions mesh_options(const nb::dict& given) {
   return options;
 }
 
-std::shared_ptr<const MPI_Comm> duplicate(MPI_Comm comm) {
-  MPI_Comm copy = MPI_COMM_NULL;
-  MPI_Comm_dup(comm, &copy);
-  return {new MPI_Comm(copy), [owner = getpid()](MPI_Comm* it) {
-            int finalized = 0;
-            MPI_Finalized(&finalized);
-            if (finalized == 0 && getpid() == owner && on_main_thread()) MPI_Comm_free(it);
-            delete it;
-          }};
-}
-
-void make_mesh(MeshHandle* self, MPI_Fint handle, const NamedSizes& sizes, const nb::dict& given) {
-  MPI_Comm comm = MPI_Comm_f2c(handle);
+std::vector<Axis> axes_of(const NamedSizes& sizes) {
   std::vector<Axis> axes;
   for (const auto& [name, size] : sizes) axes.push_back({name, size});
+  return axes;
+}
+
+void make_mesh_over_mpi(MeshHandle* self, MPI_Fint handle, const NamedSizes& sizes, const nb::dict& given) {
+  MPI_Comm comm = MPI_Comm_f2c(handle);
   const MeshOptions options = mesh_options(given);
   int ranks = 1;
   if (comm != MPI_COMM_NULL) MPI_Comm_size(comm, &ranks);
-  auto mesh = blocking(ranks, [&] { return Owned<const Mesh>(new Mesh(comm, axes, options)); });
-  new (self) MeshHandle{std::move(mesh), blocking(ranks, [&] { return duplicate(comm); })};
+  new (self) MeshHandle{blocking(ranks, [&] { return Owned<const Mesh>(new Mesh(comm, axes_of(sizes), options)); })};
+}
+
+void make_mesh(MeshHandle* self, const GroupHandle& over, const NamedSizes& sizes, const nb::dict& given) {
+  const MeshOptions options = mesh_options(given);
+  new (self) MeshHandle{blocking(over.group->size(), [&] {
+    return Owned<const Mesh>(new Mesh(internal::MeshContext::mesh_over(*over.group, axes_of(sizes), options)));
+  })};
 }
 
 NamedSizes axis_sizes(const MeshHandle& self) {
@@ -60,44 +60,28 @@ void together(const MeshHandle& self, const std::string& action, nb::object work
   blocking(self.mesh->size(), [&] { self.mesh->together(action, [&] { shared.with([](nb::handle it) { it(); }); }); });
 }
 
-/// What each rank gave. It has no deadline, so it is for straight after a call that all ranks have come to.
+/// What each rank gave.
 std::vector<nb::bytes> all_gather(const MeshHandle& self, const nb::bytes& mine) {
-  const int ranks = self.mesh->size();
-  std::vector<std::int64_t> sizes(ranks);
-  const auto size = static_cast<std::int64_t>(mine.size());
-  blocking(ranks, [&] { MPI_Allgather(&size, 1, MPI_INT64_T, sizes.data(), 1, MPI_INT64_T, *self.comm); });
-  const std::int64_t total = std::reduce(sizes.begin(), sizes.end());
-  if (!std::in_range<int>(total)) throw Error(ErrorCode::unsupported, "the ranks' states differ in over 2 GiB of keys");
-  const std::vector<int> counts(sizes.begin(), sizes.end());
-  std::vector<int> starts(ranks);
-  std::exclusive_scan(counts.begin(), counts.end(), starts.begin(), 0);
-  std::string all(total, 0);
-  const void* data = mine.data();
-  blocking(ranks, [&] {
-    MPI_Allgatherv(data, static_cast<int>(size), MPI_BYTE, all.data(), counts.data(), starts.data(), MPI_BYTE,
-                   *self.comm);
+  const std::span bytes(static_cast<const std::byte*>(mine.data()), mine.size());
+  const std::vector<internal::wire::Message> all = blocking(self.mesh->size(), [&] {
+    return internal::MeshContext::of(*self.mesh)
+        .channel()
+        .all_gather("compare the ranks' states", {bytes.begin(), bytes.end()});
   });
   std::vector<nb::bytes> by_rank;
-  by_rank.reserve(ranks);
-  for (int rank = 0; rank < ranks; ++rank) by_rank.emplace_back(all.data() + starts[rank], counts[rank]);
+  by_rank.reserve(all.size());
+  for (const internal::wire::Message& theirs : all) by_rank.emplace_back(theirs.data(), theirs.size());
   return by_rank;
 }
 
-/// For start-up. `world` spans MPI_COMM_WORLD, and its barrier puts the wait for a late rank under the deadline.
-/// Returns rank 0's `text`, and this rank's position among those of its node.
-std::pair<std::string, int> rendezvous(const MeshHandle& world, std::string text) {
+/// For start-up. Returns rank 0's `text`, and this rank's position among those of its node.
+std::pair<std::string, int> rendezvous(const MeshHandle& world, const std::string& text) {
   const Blocking scope(world.mesh->size());
-  world.mesh->barrier("rendezvous");
-  int size = static_cast<int>(text.size());
-  MPI_Bcast(&size, 1, MPI_INT, 0, MPI_COMM_WORLD);
-  text.resize(size);
-  MPI_Bcast(text.data(), size, MPI_CHAR, 0, MPI_COMM_WORLD);
-  MPI_Comm node = MPI_COMM_NULL;
-  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
-  int local_rank = 0;
-  MPI_Comm_rank(node, &local_rank);
-  MPI_Comm_free(&node);
-  return {text, local_rank};
+  internal::MeshContext& mesh = internal::MeshContext::of(*world.mesh);
+  std::string shared = mesh.channel().from_root("rendezvous", [&] { return text; });
+  const std::vector<int>& nodes = mesh.nodes();
+  return {std::move(shared),
+          static_cast<int>(std::count(nodes.begin(), nodes.begin() + mesh.rank(), nodes[mesh.rank()]))};
 }
 
 void bind_geometry(nb::module_& module) {
@@ -125,6 +109,7 @@ void bind_mesh(nb::module_& module) {
   module.def("self_handle", [] { return MPI_Comm_c2f(MPI_COMM_SELF); });
   module.def("rendezvous", &rendezvous);
   nb::class_<MeshHandle>(module, "Mesh")
+      .def("__init__", &make_mesh_over_mpi)
       .def("__init__", &make_mesh)
       .def("rank", [](const MeshHandle& self) { return self.mesh->rank(); })
       .def("size", [](const MeshHandle& self) { return self.mesh->size(); })

@@ -8,6 +8,7 @@ NB_MODULE(_core, module) {
   translate_errors();
   module.attr("version") = MESHCKPT_PACKAGE_VERSION;
   bind_process(module);
+  bind_groups(module);
   bind_mesh(module);
   bind_values(module);
   bind_tensors(module);

@@ -1,4 +1,4 @@
-// What concerns the whole process: starting and ending MPI, and signals.
+// What concerns the whole process: starting and ending its engines, and signals.
 #include <mpi.h>
 #include <unistd.h>
 
@@ -8,6 +8,7 @@
 
 #include "base/launcher.hpp"
 #include "bindings.hpp"
+#include "group/carried/lifetime.hpp"
 #include "interpreter.hpp"
 
 namespace meshckpt::python {
@@ -56,6 +57,7 @@ nb::dict launcher_remedies() {
 
 /// MPI_Finalize waits for all ranks, so a rank that is failing leaves without it, and the launcher ends the job.
 void finalize_after_success(int status, void* /*unused*/) {
+  internal::end_networks(status == 0);
   if (mpi_starter != getpid() || mpi_is_finalized()) return;
   int size = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &size);
@@ -95,6 +97,8 @@ void bind_process(nb::module_& module) {
   module.def("mpi_is_started", &mpi_is_started);
   module.def("start_mpi", &start_mpi);
   module.def("launcher_remedies", &launcher_remedies);
+  module.def("launched_ranks", [] { return internal::told_by_launcher(&internal::Launcher::size_variable); });
+  module.def("is_under_torchrun", &internal::is_under_torchrun);
   module.def("prepare_exit", &prepare_exit);
   module.def("install_signal_handlers", [] {
     install_signal_handlers([log = python_log()](LogLevel level, std::string_view message) {

@@ -1,4 +1,4 @@
-"""Sharded checkpoints for MPI training jobs.
+"""Sharded checkpoints for large training jobs.
 
 `meshckpt.torch` and `meshckpt.jax` hold what is particular to those frameworks, and load on first use.
 """

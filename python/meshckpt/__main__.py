@@ -5,6 +5,7 @@ import signal
 import sys
 
 from . import _core
+from ._ranks.engines import HAS_MPI
 
 
 def main() -> None:
@@ -13,7 +14,7 @@ def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     # Not `sys.exit`: the command has ended MPI, if it started it, and nothing of the package's is left to end.
-    os._exit(_core.run_command([b"meshckpt", *map(os.fsencode, sys.argv[1:])]))
+    os._exit(_core.run_command([b"meshckpt", *map(os.fsencode, sys.argv[1:])], HAS_MPI))
 
 
 if __name__ == "__main__":

@@ -57,6 +57,20 @@ class Branch(NamedTuple):
     """Whether it is an object whose fields may be functions. Those are no data, and stay as the caller has them."""
 
 
+class Job(NamedTuple):
+    """Processes that a framework has brought together, and the store through which they met."""
+
+    framework: str
+    rank: int
+    size: int
+    identity: object
+    """The same object for as long as they are the same processes. It is referred to weakly."""
+    put: Callable[[str, str], object]
+    get: Callable[[str], str | None]
+    """Does not wait for the key."""
+    store_host: Callable[[], str | None]
+
+
 class Framework:
     """Each function that takes any object gives None for one that is not this framework's.
 
@@ -100,9 +114,13 @@ class Framework:
         """The reverse of `setting_of`."""
         raise NotImplementedError
 
-    def process_count(self) -> tuple[str, int, str] | None:
-        """Who counts, how many processes it sees in the job, and what to do if MPI sees another number."""
+    def job(self) -> Job | None:
+        """All of its processes, if it has brought them together."""
         raise NotImplementedError
+
+    def job_of(self, comm: Any) -> Job | None:
+        """The processes of one of its own communicators."""
+        return None
 
 
 @functools.cache

@@ -5,10 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 from . import _core, _log, _progress
-from ._errors import Error
 from ._geometry import Box, Layout, LayoutLike
 from ._options import DeviceOptions
-from ._process.launchers import refuse_torchrun, require_one_job
+from ._ranks.choice import Ranks, ranks_of
 from ._reports import Setting
 
 if TYPE_CHECKING:
@@ -16,11 +15,20 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_DEFAULT_DEADLINE = 1800.0
+
 
 class Communicator(Protocol):
     """An mpi4py communicator."""
 
     def py2f(self) -> int: ...
+
+
+class ProcessGroup(Protocol):
+    """A process group of `torch.distributed`."""
+
+    def rank(self) -> int: ...
+    def size(self) -> int: ...
 
 
 class Mesh:
@@ -33,26 +41,24 @@ class Mesh:
         self,
         axes: Mapping[str, int] | None = None,
         *,
-        comm: Communicator | Literal["world", "self"] = "world",
-        deadline: float = 1800.0,
+        comm: Communicator | ProcessGroup | Literal["world", "self"] = "world",
+        deadline: float = _DEFAULT_DEADLINE,
         **device: Unpack[DeviceOptions],
     ) -> None:
-        """Collective over `comm`. Starts MPI if nobody has.
+        """Collective over `comm`. "world" is the ranks of mpirun or srun, for which it starts MPI if nobody has. Under
+        any other launcher it is the processes of `torch.distributed` or `jax.distributed`, which must be initialised.
 
         `axes` gives each axis its size, and -1 takes the ranks that are left; by default there is one axis, "ranks".
         A call that makes no progress for `deadline` seconds prints its phase and ends the process with status 124.
         """
-        if comm == "world":
-            refuse_torchrun()
-        handle = _handle_of(comm)
+        self._ranks = ranks_of(comm, float(deadline))
         self._names_a_device = device.get("device") not in (None, -1)
-        self._alone = handle == _core.self_handle()
         self._require_one_job()
         sizes = list(({"ranks": -1} if axes is None else axes).items())
-        self._native = _core.Mesh(handle, sizes, {"deadline": float(deadline), **device})
+        self._native = _core.Mesh(self._ranks.native, sizes, {"deadline": float(deadline), **device})
         self._surveys: dict[tuple[bytes, ...], Any] = {}  # the latest, for _state/survey.py
         _log.follow_environment(self.settings["log"])
-        _progress.world_rank = _core.world_rank()
+        _progress.world_rank = self._ranks.rank_in_job
 
     @property
     def rank(self) -> int:
@@ -103,33 +109,25 @@ class Mesh:
         return results[0]
 
     def _all_gather(self, mine: bytes) -> list[bytes]:
-        """Collective. It has no deadline, so it must follow a collective call with nothing between that can fail."""
+        """Collective."""
         return self._native.all_gather(mine) if self.size > 1 else [mine]
 
     def _takes_any_gpu(self) -> bool:
         return not self._names_a_device and _core.device_count() > 0
 
     def _require_one_job(self) -> None:
-        if not self._alone:
-            require_one_job()
+        self._ranks.require_one_job()
 
     def __repr__(self) -> str:
         return f"Mesh({self.axes})"
 
 
-@functools.cache
 def world_mesh() -> Mesh:
     """The mesh of calls that are given none."""
+    return _mesh_over(ranks_of("world", _DEFAULT_DEADLINE))
+
+
+@functools.cache
+def _mesh_over(_world: Ranks) -> Mesh:
+    """A new one once a framework has brought other processes together."""
     return Mesh()
-
-
-def _handle_of(comm: Communicator | str) -> int:
-    if comm in ("world", "self"):
-        _core.start_mpi()
-        return _core.world_handle() if comm == "world" else _core.self_handle()
-    if isinstance(comm, str) or not hasattr(comm, "py2f"):
-        raise Error("invalid_argument", f'comm is "world", "self" or an mpi4py communicator, not {comm!r}')
-    if not _core.mpi_is_started():
-        raise Error("invalid_argument", "mpi4py has not started MPI, or uses another MPI library than meshckpt does")
-    _core.start_mpi()  # refuses after MPI_Finalize
-    return comm.py2f()

@@ -34,7 +34,8 @@ class Report:
     seconds: float
     phase_seconds: dict[str, float]
     transport: str
-    """What carried the exchange: "mpi", "nccl" or "mpi+nccl"."""
+    """What carried the exchange: "mpi", "nccl" or "mpi+nccl". In a job that MPI did not start, "ucx" stands for
+    "mpi", or "none" if it has one process."""
     slowest: dict[str, Slowest] = field(default_factory=dict, kw_only=True)
     """For each phase of any rank, and for the "stall" of a `Checkpointer`'s save. Equal on all ranks."""
     settings: dict[str, Setting] = field(default_factory=dict, kw_only=True)

@@ -2,6 +2,8 @@
 under mpirun, in that order: the later ones restore what the first saved. torch_device/, on four ranks, and
 jax_device/ are the GPU bundle's: they put their arrays on MESHCKPT_TEST_DEVICE, "cpu" or "cuda".
 
+The tests of several ranks run under torchrun too, where UCX takes the place of MPI.
+
 Under mpirun a rank stops at its first failure and exits without MPI_Finalize, so the launcher ends the others.
 
 A test that cannot run on this machine skips, with the reason. Where MESHCKPT_CI is not empty, a skip is a failure.
@@ -18,10 +20,11 @@ import meshckpt
 
 DEVICE = os.environ.get("MESHCKPT_TEST_DEVICE", "cpu")
 os.environ["JAX_PLATFORMS"] = DEVICE
+UNDER_TORCHRUN = "TORCHELASTIC_RUN_ID" in os.environ
 
 
 def pytest_configure(config):
-    if int(os.environ.get("OMPI_COMM_WORLD_SIZE", "1")) > 1:
+    if UNDER_TORCHRUN or int(os.environ.get("OMPI_COMM_WORLD_SIZE", "1")) > 1:
         config.option.maxfail = 1
 
 
@@ -49,6 +52,8 @@ def pytest_make_collect_report():
 
 @pytest.fixture(scope="session")
 def world():
+    if UNDER_TORCHRUN:
+        meshckpt.torch.init_process_group("gloo")
     return meshckpt.Mesh(deadline=300)
 
 
@@ -87,7 +92,8 @@ def process_group(world):
         os.environ.update(
             NCCL_HOSTID=f"rank-{world.rank}", NCCL_NET="Socket", NCCL_P2P_DISABLE="1", NCCL_SHM_DISABLE="1"
         )
-    meshckpt.torch.init_process_group("gloo" if DEVICE == "cpu" else None)
+    if not UNDER_TORCHRUN:
+        meshckpt.torch.init_process_group("gloo" if DEVICE == "cpu" else None)
     yield
     torch.distributed.destroy_process_group()
 
@@ -95,7 +101,13 @@ def process_group(world):
 @pytest.fixture(scope="session")
 def first(world):
     """By their number, the mesh of the first few ranks, and None on the others."""
-    from mpi4py import MPI
+    counts = range(1, world.size + 1)
+    if UNDER_TORCHRUN:
+        import torch
 
-    comms = {count: MPI.COMM_WORLD.Split(world.rank < count) for count in range(1, world.size + 1)}
+        comms = {count: torch.distributed.new_group(list(range(count))) for count in counts}
+    else:
+        from mpi4py import MPI
+
+        comms = {count: MPI.COMM_WORLD.Split(world.rank < count) for count in counts}
     return {count: meshckpt.Mesh(comm=it, deadline=300) if world.rank < count else None for count, it in comms.items()}

@@ -4,6 +4,9 @@ import os
 import socket
 import sys
 
+JOBS_USE_TORCHRUN = os.environ.get("MESHCKPT_TEST_LAUNCHER") == "torchrun"
+"""Whether the tests in jobs/ that name no launcher take torchrun, and not mpirun."""
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:

@@ -39,6 +39,15 @@ run_mpi() {
   env "${settings[@]}" "${MESHCKPT_MPIEXEC:-mpiexec}" -n "$@"
 }
 
+# on_loopback COMMAND...: for jobs whose launcher listens on every address. As root, it gives them a network of their own.
+on_loopback() {
+  if ((EUID == 0)); then
+    install_packages iproute2
+    set -- unshare --net bash -c 'ip link set lo up && exec "$@"' - "$@"
+  fi
+  GLOO_SOCKET_IFNAME=lo "$@"
+}
+
 # shellcheck source=scripts/lib/install.sh
 source "$root/scripts/lib/install.sh"
 # shellcheck source=scripts/lib/build.sh

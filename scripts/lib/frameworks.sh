@@ -37,10 +37,10 @@ use_python_312() {
   use_venv python3.12 "$@"
 }
 
-# Builds the source archive and its wheel, and installs that in the active environment.
-# The archive keeps its files' times and the build folder stays, so a second run compiles only what has changed.
-# Without optimisation it compiles in half the time, and these tests move little data.
-install_package() {
+# build_wheel BUILD_TYPE: for the active environment, and from the source archive, so that a file which that lacks is
+# noticed. The archive keeps its files' times and the build folder stays, so a second run compiles only what has changed.
+# It sets `built_wheel`.
+build_wheel() {
   local folder=$build/${VIRTUAL_ENV##*/}-package
   rm -rf "$folder"/{dist,source}
   mkdir -p "$folder/source"
@@ -50,6 +50,33 @@ install_package() {
   local arguments=${MESHCKPT_CMAKE_ARGS:-}
   command -v ccache >/dev/null && arguments+=" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache"
   CMAKE_ARGS=$arguments CMAKE_BUILD_PARALLEL_LEVEL=$jobs uv build --quiet --no-build-isolation --wheel \
-    -C build-dir="$folder/build" -C cmake.build-type=None --out-dir "$folder/dist" "$folder/source"
-  uv pip install --quiet --no-deps --reinstall "$folder"/dist/*.whl
+    -C build-dir="$folder/{wheel_tag}" -C cmake.build-type="$1" --out-dir "$folder/dist" "$folder/source"
+  built_wheel=$(echo "$folder"/dist/*.whl)
+}
+
+# Without optimisation it compiles in half the time, and these tests move little data.
+install_package() {
+  build_wheel None
+  uv pip install --quiet --no-deps --reinstall "$built_wheel"
+}
+
+# The environment "python", with the package and all that its tests import.
+install_package_to_test() {
+  install_build_tools python3-dev
+  install_frameworks python
+  use_venv python 'equinox==0.13.*' 'grain==0.2.*' 'optax==0.2.*' 'orbax-checkpoint==0.12.*' 'tensorstore==0.1.*' \
+    'torchao==0.18.*' 'torchdata==0.11.*' 'transformers==5.*'
+  install_package
+}
+
+# Goes to a new MESHCKPT_TEST_DIR outside the checkout, which ends with the script, and sets up jobs on this machine.
+enter_test_folder() {
+  local settings
+  MESHCKPT_TEST_DIR=$(mktemp -d)
+  trap 'rm -rf "$MESHCKPT_TEST_DIR"' EXIT
+  cd "$MESHCKPT_TEST_DIR" || exit
+  mapfile -t settings < <(grep -v '^#' "$root/cmake/mpi-environment.txt")
+  export MESHCKPT_TEST_DIR OMP_NUM_THREADS=1 "${settings[@]}"
+  # Otherwise every process compiles torch's modules anew.
+  unset PYTHONDONTWRITEBYTECODE
 }

@@ -53,7 +53,7 @@ use_venv() {
 
 install_build_tools() {
   install_packages g++ make cmake ninja-build pkg-config libopenmpi-dev openmpi-bin libhdf5-openmpi-dev libxxhash-dev \
-    libfmt-dev nlohmann-json3-dev libcli11-dev "$@"
+    libfmt-dev nlohmann-json3-dev libcli11-dev libucx-dev "$@"
   local version
   version=$(cmake --version 2>/dev/null | awk 'NR == 1 { print $3 }') || true
   printf '%s\n' 3.25 "$version" | sort --version-sort --check=quiet || use_venv cmake 'cmake>=3.25'

@@ -27,20 +27,32 @@ inline constexpr std::array launchers = {
     Launcher{nullptr, "PALS_LOCAL_RANKID"},
     Launcher{nullptr, "FLUX_TASK_LOCAL_ID"},
     Launcher{"SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "give srun an MPI plugin, such as --mpi=pmix"},
-    Launcher{"WORLD_SIZE", nullptr,
-             "start it with mpirun or srun in place of torchrun, and call meshckpt.torch.init_process_group()", false}};
+    Launcher{"WORLD_SIZE", nullptr, "initialise torch.distributed first", false}};
+
+[[nodiscard]] inline std::optional<int> number_in(const char* variable) {
+  const char* setting = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): the library sets none
+  const std::string_view text = setting == nullptr ? "" : setting;
+  int number = -1;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number >= 0 ? std::optional(number) : std::nullopt;
+}
 
 /// What the first launcher of MPI jobs that has set such a `variable` says in it.
 [[nodiscard]] inline std::optional<int> told_by_launcher(const char* Launcher::*variable) {
   for (const Launcher& launcher : launchers) {
     if (!launcher.starts_mpi_jobs || launcher.*variable == nullptr) continue;
-    const char* setting = std::getenv(launcher.*variable);  // NOLINT(concurrency-mt-unsafe): the library sets none
-    const std::string_view text = setting == nullptr ? "" : setting;
-    int number = -1;
-    std::from_chars(text.data(), text.data() + text.size(), number);
-    if (number >= 0) return number;
+    if (const std::optional<int> number = number_in(launcher.*variable)) return number;
   }
   return std::nullopt;
+}
+
+/// Under srun, torchrun is itself the node's one task, and its processes inherit that task's variables.
+[[nodiscard]] inline bool is_under_torchrun() {
+  return std::getenv("TORCHELASTIC_RUN_ID") != nullptr;  // NOLINT(concurrency-mt-unsafe): the library sets none
+}
+
+[[nodiscard]] inline std::optional<int> rank_on_node() {
+  return is_under_torchrun() ? number_in("LOCAL_RANK") : told_by_launcher(&Launcher::local_rank_variable);
 }
 
 /// PMIx says that a process is a rank, but not of how many.

@@ -24,13 +24,13 @@ Status report_failure(const Error& error, bool json, const Team& team) {
   return error.code() == ErrorCode::corrupt ? Status::damaged_or_different : Status::error;
 }
 
-Status run_chosen_command(int argc, char** argv) {
+Status run_chosen_command(int argc, char** argv, bool has_mpi) {
   Invocation invocation;
   LaunchedTeam team;
   try {
     Status status = Status::success;
     parse_arguments(argc, argv, invocation);
-    if (invocation.shares_work) team.join_launched_ranks();
+    if (invocation.shares_work) team.join_launched_ranks(has_mpi);
     if (invocation.command != nullptr) status = invocation.command(invocation.request, team);
     flush_output();
     return status;
@@ -41,10 +41,10 @@ Status run_chosen_command(int argc, char** argv) {
 
 }  // namespace
 
-int run_command_line(int argc, char** argv) {
+int run_command_line(int argc, char** argv, bool has_mpi) {
   (void)std::signal(SIGXFSZ, SIG_IGN);  // a limit on file sizes is then an error like a full disk
   H5dont_atexit();                      // after it has refused a damaged file, HDF5 can fill the screen as it cleans up
-  const Status status = run_chosen_command(argc, argv);
+  const Status status = run_chosen_command(argc, argv, has_mpi);
   die_of_caught_signal();
   return static_cast<int>(status);
 }

@@ -27,7 +27,7 @@ struct ErrorFields {
 
 }  // namespace
 
-Agreement::Agreement(MPI_Comm parent, Watchdog::Watch& watch) : box_(parent), watch_(watch) {}
+Agreement::Agreement(Group& parent, Watchdog::Watch& watch) : box_(parent), watch_(watch) {}
 
 void Agreement::pulse(bool progressed) {
   progressed_ = progressed_ || progressed;

@@ -19,7 +19,7 @@ namespace meshckpt::internal {
 class Agreement {
  public:
   /// Collective.
-  Agreement(MPI_Comm parent, Watchdog::Watch& watch);
+  Agreement(Group& parent, Watchdog::Watch& watch);
 
   /// For a rank that has not arrived: call it often.
   void pulse(bool progressed);

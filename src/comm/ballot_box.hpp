@@ -3,9 +3,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <list>
+#include <memory>
 #include <vector>
 
-#include "comm/mpi.hpp"
+#include "group/group.hpp"
 
 namespace meshckpt::internal {
 
@@ -17,12 +18,10 @@ using Ballot = std::vector<std::int64_t>;
 class BallotBox {
  public:
   /// Collective, and blocks: call it within a `Phase`.
-  explicit BallotBox(MPI_Comm parent) : comm_(Communicator::duplicate(parent)) {}
-  ~BallotBox();
-  BallotBox(const BallotBox&) = delete;
-  BallotBox& operator=(const BallotBox&) = delete;
+  explicit BallotBox(Group& parent) : group_(parent.duplicate()) {}
 
-  [[nodiscard]] int rank() const noexcept { return comm_.rank(); }
+  [[nodiscard]] const Group& group() const noexcept { return *group_; }
+  [[nodiscard]] int rank() const noexcept { return group_->rank(); }
 
   /// Collective, and does not wait.
   void cast(Ballot ballot);
@@ -38,16 +37,12 @@ class BallotBox {
  private:
   struct OpenVote {
     Ballot ballot;
-    MPI_Request request = MPI_REQUEST_NULL;
+    Request request = {};
   };
 
-  [[nodiscard]] bool poll(OpenVote& vote);
-
-  Communicator comm_;
-  /// A list, because MPI holds pointers into it.
+  std::unique_ptr<Group> group_;
+  /// A list, because the requests point into it.
   std::list<OpenVote> open_;
-  /// How many of them MPI is not done with.
-  std::size_t in_flight_ = 0;
 };
 
 }  // namespace meshckpt::internal

@@ -1,5 +1,7 @@
 #include "comm/bundles.hpp"
 
+#include "group/tree.hpp"
+
 #include <algorithm>
 
 #include "base/numbers.hpp"
@@ -15,12 +17,12 @@ Bundles place_bundles(std::span<const std::int64_t> bytes_by_rank, std::int64_t 
   std::vector<std::int64_t> carried(bytes_by_rank.begin(), bytes_by_rank.end());
   for (int rank = ranks - 1; rank >= 0; --rank) {
     bundles.places[rank].keeps = rank == 0 || carried[rank] >= enough;
-    if (!bundles.places[rank].keeps) carried[Channel::parent_of(rank)] += carried[rank];
+    if (!bundles.places[rank].keeps) carried[tree::parent_of(rank)] += carried[rank];
   }
   std::vector<std::int64_t> next_from_child(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     BundlePlace& place = bundles.places[rank];
-    std::int64_t& next = place.keeps ? bundles.bytes : next_from_child[Channel::parent_of(rank)];
+    std::int64_t& next = place.keeps ? bundles.bytes : next_from_child[tree::parent_of(rank)];
     place.offset = next;
     next += place.keeps ? round_up(carried[rank], alignment) : carried[rank];
     next_from_child[rank] = place.offset + bytes_by_rank[rank];

@@ -2,37 +2,45 @@
 
 #include <algorithm>
 #include <bit>
+#include <deque>
+#include <iterator>
 #include <thread>
 #include <vector>
 
 #include "base/numbers.hpp"
+#include "group/tree.hpp"
 
 namespace meshckpt::internal {
 namespace {
 
-/// Apart from the tags of the exchange, which shares the communicator.
 constexpr int message_tag = 100;
 /// This and the next take turns: a rank that has left one agreement may announce to a rank that is still in it.
 constexpr int announcement_tag = 101;
 
-/// Calls `post` for parts of a message that MPI's int can count.
+struct Announcement {
+  std::int64_t sender = 0;
+  std::int64_t bytes = 0;
+};
+
+template <class T>
+std::span<std::byte> bytes_of_one(T& item) {
+  return std::as_writable_bytes(std::span(&item, 1));
+}
+
+/// Calls `post` for parts of a message that are short enough for a group, and keeps its requests.
 template <class Post>
-void for_each_part(std::span<std::byte> message, Post post) {
+void post_parts(std::span<std::byte> message, std::vector<Request>& requests, Post post) {
   for (std::int64_t at = 0; at < std::ssize(message); at += gib) {
-    post(message.data() + at, static_cast<int>(std::min(gib, std::ssize(message) - at)));
+    requests.push_back(post(message.subspan(at, std::min(gib, std::ssize(message) - at))));
   }
 }
 
-void post_send(std::span<std::byte> message, int to, MPI_Comm comm, std::vector<MPI_Request>& requests) {
-  for_each_part(message, [&](std::byte* part, int bytes) {
-    call_mpi("MPI_Isend", MPI_Isend, part, bytes, MPI_BYTE, to, message_tag, comm, &requests.emplace_back());
-  });
+void post_send(std::span<std::byte> message, int to, Group& group, std::vector<Request>& requests) {
+  post_parts(message, requests, [&](std::span<std::byte> part) { return group.send(part, to, message_tag); });
 }
 
-void post_receive(std::span<std::byte> message, int from, MPI_Comm comm, std::vector<MPI_Request>& requests) {
-  for_each_part(message, [&](std::byte* part, int bytes) {
-    call_mpi("MPI_Irecv", MPI_Irecv, part, bytes, MPI_BYTE, from, message_tag, comm, &requests.emplace_back());
-  });
+void post_receive(std::span<std::byte> message, int from, Group& group, std::vector<Request>& requests) {
+  post_parts(message, requests, [&](std::span<std::byte> part) { return group.receive(part, from, message_tag); });
 }
 
 /// Short waits stay quick, and long ones leave the core to others at a cost of a few percent in latency.
@@ -49,11 +57,8 @@ void back_off(Clock::duration waited, Channel::Pace pace) {
 
 }  // namespace
 
-Channel::Channel(MPI_Comm parent, std::shared_ptr<Watchdog> watchdog)
-    : watchdog_(std::move(watchdog)),
-      watch_(*watchdog_),
-      comm_(Communicator::duplicate(parent)),
-      agreement_(*comm_, watch_) {}
+Channel::Channel(std::unique_ptr<Group> group, std::shared_ptr<Watchdog> watchdog)
+    : watchdog_(std::move(watchdog)), watch_(*watchdog_), group_(std::move(group)), agreement_(*group_, watch_) {}
 
 void Channel::note_progress() {
   watch_.feed();
@@ -61,7 +66,7 @@ void Channel::note_progress() {
 }
 
 void Channel::wait_until(const std::function<bool()>& finished, Pace pace) {
-  // MPI advances one stage of a transfer per call, so several calls go between two sleeps.
+  // An engine advances one stage of a transfer per call, so several calls go between two sleeps.
   const int polls_per_pause = pace == Pace::prompt ? 8 : 3;
   const Clock::time_point start = Clock::now();
   for (std::int64_t polls = 1; !finished(); ++polls) {
@@ -72,7 +77,7 @@ void Channel::wait_until(const std::function<bool()>& finished, Pace pace) {
   watch_.feed();
 }
 
-void Channel::wait(std::span<MPI_Request> requests) {
+void Channel::wait(std::span<Request> requests) {
   if (requests.empty()) return;
   wait_until([&] { return have_finished(requests); });
 }
@@ -103,11 +108,11 @@ std::map<int, wire::Message> Channel::deliver(std::string_view name,
   for (const auto& [to, message] : outgoing) bytes_to[to] = std::ssize(message);
 
   const Phase phase(watch_, fmt::format("barrier '{}'", name));
-  std::vector<MPI_Request> requests;
+  std::vector<Request> requests;
   for (const auto& [from, bytes] : announce(name, failure.error(), bytes_to)) {
-    post_receive(incoming[from] = wire::Message(bytes), from, comm(), requests);
+    post_receive(incoming[from] = wire::Message(bytes), from, *group_, requests);
   }
-  for (auto& [to, message] : outgoing) post_send(message, to, comm(), requests);
+  for (auto& [to, message] : outgoing) post_send(message, to, *group_, requests);
   wait(requests);
   return incoming;
 }
@@ -119,20 +124,17 @@ std::map<int, std::int64_t> Channel::announce(std::string_view name, const std::
   const int tag = announcement_tag + (is_odd_agreement_ ? 1 : 0);
   std::map<int, std::int64_t> bytes_from;
   const auto listen = [&] {
-    while (true) {
-      int found = 0;
-      MPI_Status status;
-      call_mpi("MPI_Iprobe", MPI_Iprobe, MPI_ANY_SOURCE, tag, comm(), &found, &status);
-      if (found == 0) return;
-      MPI_Request request = MPI_REQUEST_NULL;
-      call_mpi("MPI_Irecv", MPI_Irecv, &bytes_from[status.MPI_SOURCE], 1, MPI_INT64_T, status.MPI_SOURCE, tag, comm(),
-               &request);
-      wait({&request, 1});
+    Announcement heard;
+    while (std::optional<Request> request = group_->take_announcement(bytes_of_one(heard), tag)) {
+      wait({&*request, 1});
+      bytes_from[static_cast<int>(heard.sender)] = heard.bytes;
     }
   };
-  std::vector<MPI_Request> sends;
+  std::deque<Announcement> told;
+  std::vector<Request> sends;
+  sends.reserve(bytes_to.size());
   for (const auto& [to, bytes] : bytes_to) {
-    call_mpi("MPI_Issend", MPI_Issend, &bytes, 1, MPI_INT64_T, to, tag, comm(), &sends.emplace_back());
+    sends.push_back(group_->announce(bytes_of_one(told.emplace_back(Announcement{rank(), bytes})), to, tag));
   }
   wait_until([&] {
     listen();
@@ -147,28 +149,26 @@ std::map<int, std::int64_t> Channel::announce(std::string_view name, const std::
 }
 
 void Channel::maximum(std::span<std::int64_t> numbers) {
-  reduce(numbers, MPI_MAX);
+  reduce(numbers, Reduction::maximum);
 }
 
 std::int64_t Channel::sum(std::int64_t number) {
-  reduce({&number, 1}, MPI_SUM);
+  reduce({&number, 1}, Reduction::sum);
   return number;
 }
 
-void Channel::reduce(std::span<std::int64_t> numbers, MPI_Op operation) {
-  MPI_Request request = MPI_REQUEST_NULL;
+void Channel::reduce(std::span<std::int64_t> numbers, Reduction reduction) {
   if (numbers.empty()) return;
-  call_mpi("MPI_Iallreduce", MPI_Iallreduce, MPI_IN_PLACE, numbers.data(), narrow<int>(numbers.size()), MPI_INT64_T,
-           operation, comm(), &request);
+  Request request = group_->reduce(numbers, reduction);
   wait({&request, 1});
 }
 
 void Channel::any(std::span<std::uint8_t> flags) {
-  MPI_Request request = MPI_REQUEST_NULL;
-  if (flags.empty()) return;
-  call_mpi("MPI_Iallreduce", MPI_Iallreduce, MPI_IN_PLACE, flags.data(), narrow<int>(flags.size()), MPI_UINT8_T,
-           MPI_BOR, comm(), &request);
-  wait({&request, 1});
+  std::vector<std::int64_t> words(ceil_div(std::ssize(flags), sizeof(std::int64_t)));
+  const std::span packed = std::as_writable_bytes(std::span(words)).first(flags.size());
+  std::ranges::copy(std::as_bytes(flags), packed.begin());
+  reduce(words, Reduction::bitwise_or);
+  std::ranges::copy(packed, std::as_writable_bytes(flags).begin());
 }
 
 bool Channel::on_any_rank(bool is_so) {
@@ -191,6 +191,12 @@ std::vector<std::int64_t> Channel::all_gather(std::int64_t number) {
   return wire::decode<std::vector<std::int64_t>>(numbers);
 }
 
+std::vector<wire::Message> Channel::all_gather(std::string_view name, wire::Message bytes) {
+  using Messages = std::vector<wire::Message>;
+  return merge_all(name, Messages{std::move(bytes)},
+                   [](Messages& lower, Messages higher) { std::ranges::move(higher, std::back_inserter(lower)); });
+}
+
 wire::Message Channel::pass_up(wire::Message bytes, bool keeps) {
   reduce_to_root([&](const wire::Message& higher) { bytes.insert(bytes.end(), higher.begin(), higher.end()); },
                  [&] { return keeps ? wire::Message() : std::exchange(bytes, {}); });
@@ -199,7 +205,7 @@ wire::Message Channel::pass_up(wire::Message bytes, bool keeps) {
 
 // A rank holds the messages of itself and of the ranks just above it, and hands the upper half on until one is left.
 wire::Message Channel::deal_messages(std::vector<wire::Message> messages) {
-  if (!is_root()) messages = wire::decode<std::vector<wire::Message>>(receive(parent_of(rank())));
+  if (!is_root()) messages = wire::decode<std::vector<wire::Message>>(receive(tree::parent_of(rank())));
   while (messages.size() > 1) {
     const std::size_t distance = std::bit_floor(messages.size() - 1);
     send(wire::encode(std::span(messages).subspan(distance)), rank() + static_cast<int>(distance));
@@ -210,39 +216,35 @@ wire::Message Channel::deal_messages(std::vector<wire::Message> messages) {
 
 void Channel::broadcast(wire::Message& message) {
   std::int64_t bytes = std::ssize(message);
-  std::vector<MPI_Request> requests(1);
-  call_mpi("MPI_Ibcast", MPI_Ibcast, &bytes, 1, MPI_INT64_T, 0, comm(), requests.data());
+  std::vector<Request> requests;
+  requests.push_back(group_->broadcast(bytes_of_one(bytes)));
   wait(requests);
   message.resize(bytes);
-  for_each_part(message, [&](std::byte* part, int part_bytes) {
-    call_mpi("MPI_Ibcast", MPI_Ibcast, part, part_bytes, MPI_BYTE, 0, comm(), &requests.emplace_back());
-  });
+  post_parts(message, requests, [this](std::span<std::byte> part) { return group_->broadcast(part); });
   wait(requests);
 }
 
 void Channel::reduce_to_root(const std::function<void(const wire::Message&)>& take,
                              const std::function<wire::Message()>& give) {
-  for (int distance = 1; (rank() & distance) == 0 && rank() + distance < size(); distance *= 2) {
-    take(receive(rank() + distance));
-  }
-  if (!is_root()) send(give(), parent_of(rank()));
+  for (const int child : tree::children_of(rank(), size())) take(receive(child));
+  if (!is_root()) send(give(), tree::parent_of(rank()));
 }
 
 void Channel::send(wire::Message message, int to) {
-  std::vector<MPI_Request> requests;
+  std::vector<Request> requests;
   std::int64_t bytes = std::ssize(message);
-  post_send(std::as_writable_bytes(std::span(&bytes, 1)), to, comm(), requests);
-  post_send(message, to, comm(), requests);
+  post_send(bytes_of_one(bytes), to, *group_, requests);
+  post_send(message, to, *group_, requests);
   wait(requests);
 }
 
 wire::Message Channel::receive(int from) {
-  std::vector<MPI_Request> requests;
+  std::vector<Request> requests;
   std::int64_t bytes = 0;
-  post_receive(std::as_writable_bytes(std::span(&bytes, 1)), from, comm(), requests);
+  post_receive(bytes_of_one(bytes), from, *group_, requests);
   wait(requests);
   wire::Message message(bytes);
-  post_receive(message, from, comm(), requests);
+  post_receive(message, from, *group_, requests);
   wait(requests);
   return message;
 }

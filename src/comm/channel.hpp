@@ -13,8 +13,8 @@
 #include "base/errors.hpp"
 #include "base/wire.hpp"
 #include "comm/agreement.hpp"
-#include "comm/mpi.hpp"
 #include "comm/watchdog.hpp"
+#include "group/group.hpp"
 
 namespace meshckpt::internal {
 
@@ -23,15 +23,16 @@ namespace meshckpt::internal {
 class Channel {
  public:
   /// Collective, and blocks: call it within a `Phase`.
-  Channel(MPI_Comm parent, std::shared_ptr<Watchdog> watchdog);
+  Channel(std::unique_ptr<Group> group, std::shared_ptr<Watchdog> watchdog);
   ~Channel() = default;
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
 
-  [[nodiscard]] int rank() const noexcept { return comm_.rank(); }
-  [[nodiscard]] int size() const noexcept { return comm_.size(); }
+  [[nodiscard]] int rank() const noexcept { return group_->rank(); }
+  [[nodiscard]] int size() const noexcept { return group_->size(); }
   [[nodiscard]] bool is_root() const noexcept { return rank() == 0; }
-  [[nodiscard]] MPI_Comm comm() const noexcept { return *comm_; }
+  /// Tags from 100 on are the channel's own.
+  [[nodiscard]] Group& group() const noexcept { return *group_; }
   [[nodiscard]] Watchdog::Watch& watch() noexcept { return watch_; }
 
   /// Restarts the deadline, here and on the ranks that wait for this one.
@@ -42,7 +43,7 @@ class Channel {
   enum class Pace { prompt, relaxed };
   /// Polls `finished` until it is true.
   void wait_until(const std::function<bool()>& finished, Pace pace = Pace::prompt);
-  void wait(std::span<MPI_Request> requests);
+  void wait(std::span<Request> requests);
 
   /// A named barrier. If any rank brings a failure, all throw that of the lowest; if they differ in `name` or in
   /// `terms` (the arguments that must be equal), all throw that.
@@ -103,8 +104,6 @@ class Channel {
   /// Appends what this rank's children in the tree pass up to `bytes`, in the order of their ranks. A rank that `keeps`
   /// returns all of that, and any other passes it up.
   [[nodiscard]] wire::Message pass_up(wire::Message bytes, bool keeps);
-  /// The rank above `rank` in the tree, which is lower.
-  [[nodiscard]] static int parent_of(int rank) noexcept { return rank & (rank - 1); }
 
   /// As `together`, for work that makes messages. Each goes to the rank that is its key, and the result holds those
   /// sent here, by sender. Two ranks that have nothing for each other exchange nothing.
@@ -120,6 +119,8 @@ class Channel {
   [[nodiscard]] std::vector<std::int64_t> gather(std::int64_t number);
   /// The same on all.
   [[nodiscard]] std::vector<std::int64_t> all_gather(std::int64_t number);
+  /// On all, the bytes of every rank.
+  [[nodiscard]] std::vector<wire::Message> all_gather(std::string_view name, wire::Message bytes);
   /// Rank 0's message replaces the others'.
   void broadcast(wire::Message& message);
 
@@ -137,7 +138,7 @@ class Channel {
   [[nodiscard]] std::map<int, std::int64_t> announce(std::string_view name, const std::optional<Error>& failure,
                                                      const std::map<int, std::int64_t>& bytes_to);
   [[nodiscard]] wire::Message deal_messages(std::vector<wire::Message> messages);
-  void reduce(std::span<std::int64_t> numbers, MPI_Op operation);
+  void reduce(std::span<std::int64_t> numbers, Reduction reduction);
   void send(wire::Message message, int to);
   [[nodiscard]] wire::Message receive(int from);
   void reduce_to_root(const std::function<void(const wire::Message&)>& take,
@@ -145,7 +146,7 @@ class Channel {
 
   std::shared_ptr<Watchdog> watchdog_;
   Watchdog::Watch watch_;
-  Communicator comm_;
+  std::unique_ptr<Group> group_;
   Agreement agreement_;
   /// Flips at each agreement, so it is the same on all ranks.
   bool is_odd_agreement_ = false;

@@ -1,12 +1,17 @@
 #include "meshckpt/mesh.hpp"
 
 #include "comm/mesh_context.hpp"
+#include "group/mpi_group.hpp"
 
 namespace meshckpt {
 
 Mesh::Mesh(MPI_Comm comm, const std::vector<Axis>& axes, MeshOptions options)
-    : context_(internal::doing(
-          "make a mesh", [&] { return std::make_shared<internal::MeshContext>(comm, axes, std::move(options)); })) {}
+    : context_(internal::doing("make a mesh", [&] {
+        return std::make_shared<internal::MeshContext>(
+            internal::rank_in(comm), [&] { return internal::mpi_group(comm); }, axes, std::move(options));
+      })) {}
+
+Mesh::Mesh(std::shared_ptr<internal::MeshContext> context) : context_(std::move(context)) {}
 
 int Mesh::rank() const noexcept {
   return context_->rank();

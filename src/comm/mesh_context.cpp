@@ -3,20 +3,7 @@
 #include <array>
 
 namespace meshckpt::internal {
-namespace {
 
-int rank_in(MPI_Comm comm) {
-  require_running_mpi();
-  if (comm == MPI_COMM_NULL) fail(ErrorCode::invalid_argument, "the communicator is MPI_COMM_NULL");
-  int is_inter = 0;
-  call_mpi("MPI_Comm_test_inter", MPI_Comm_test_inter, comm, &is_inter);
-  if (is_inter != 0) fail(ErrorCode::invalid_argument, "an intercommunicator cannot be a mesh");
-  int rank = 0;
-  call_mpi("MPI_Comm_rank", MPI_Comm_rank, comm, &rank);
-  return rank;
-}
-
-/// Until the ranks have met, each can only go by its own environment. Only rank 0's is an error if it is bad.
 Seconds deadline_to_meet(Seconds given) {
   if (given.count() > 0 && given != MeshOptions().deadline) return given;
   std::optional<double> own;
@@ -24,16 +11,23 @@ Seconds deadline_to_meet(Seconds given) {
   return own ? Seconds(*own) : MeshOptions().deadline;
 }
 
-}  // namespace
+Mesh MeshContext::mesh_over(Group& parent, const std::vector<Axis>& axes, MeshOptions options) {
+  return doing("make a mesh", [&] {
+    parent.require_running();
+    return Mesh(std::make_shared<MeshContext>(
+        parent.rank(), [&] { return parent.duplicate(); }, axes, std::move(options)));
+  });
+}
 
-MeshContext::MeshContext(MPI_Comm comm, const std::vector<Axis>& axes, MeshOptions options)
+MeshContext::MeshContext(int rank, const std::function<std::unique_ptr<Group>()>& make_group,
+                         const std::vector<Axis>& axes, MeshOptions options)
     : options_(std::move(options)) {
   const bool has_deadline = options_.deadline.count() > 0;
-  watchdog_ = std::make_shared<Watchdog>(deadline_to_meet(options_.deadline), rank_in(comm));
+  watchdog_ = std::make_shared<Watchdog>(deadline_to_meet(options_.deadline), rank);
   Watchdog::Watch watch(*watchdog_);
   {
     const Phase phase(watch, "make a mesh");
-    channel_ = std::make_unique<Channel>(comm, watchdog_);
+    channel_ = std::make_unique<Channel>(make_group(), watchdog_);
   }
   FirstFailure failure;
   failure.attempt([&] {
@@ -65,25 +59,20 @@ Logger MeshContext::new_logger() const {
 }
 
 Channel& MeshContext::channel() {
-  require_running_mpi();
+  channel_->group().require_running();
   return *channel_;
 }
 
 std::unique_ptr<Channel> MeshContext::new_channel() {
   channel().agree("make a channel");
   const Phase phase(channel_->watch(), "make a channel");
-  return std::make_unique<Channel>(channel_->comm(), watchdog_);
+  return std::make_unique<Channel>(channel_->group().duplicate(), watchdog_);
 }
 
 const std::vector<int>& MeshContext::nodes() {
   if (!nodes_.empty()) return nodes_;
   const Phase phase(channel().watch(), "find the nodes");
-  MPI_Comm shared = MPI_COMM_NULL;
-  call_mpi("MPI_Comm_split_type", MPI_Comm_split_type, channel_->comm(), MPI_COMM_TYPE_SHARED, rank(), MPI_INFO_NULL,
-           &shared);
-  const Communicator node(shared);
-  int lowest = rank();
-  call_mpi("MPI_Bcast", MPI_Bcast, &lowest, 1, MPI_INT, 0, *node);
+  const int lowest = channel_->group().lowest_rank_on_host();
   for (const std::int64_t leader : channel_->all_gather(lowest)) nodes_.push_back(static_cast<int>(leader));
   return nodes_;
 }

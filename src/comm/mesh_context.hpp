@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -38,15 +39,22 @@ struct KeptWithMesh {
   std::uint64_t twin_comparisons = 0;
 };
 
+/// Until the ranks have met, each can only go by its own environment. Only rank 0's is an error if it is bad.
+[[nodiscard]] Seconds deadline_to_meet(Seconds given);
+
 /// What the copies of one `Mesh` share. For the caller's thread, but for the const functions and `watchdog`.
 class MeshContext {
  public:
-  /// Collective.
-  MeshContext(MPI_Comm comm, const std::vector<Axis>& axes, MeshOptions options);
+  /// Collective, as `make_group` may be.
+  MeshContext(int rank, const std::function<std::unique_ptr<Group>()>& make_group, const std::vector<Axis>& axes,
+              MeshOptions options);
 
+  /// Collective. What `Mesh`'s constructor does for a communicator.
+  [[nodiscard]] static Mesh mesh_over(Group& parent, const std::vector<Axis>& axes, MeshOptions options = {});
   [[nodiscard]] static MeshContext& of(const Mesh& mesh) { return *mesh.context_; }
 
   [[nodiscard]] int rank() const noexcept { return channel_->rank(); }
+  [[nodiscard]] const Group& group() const noexcept { return channel_->group(); }
   [[nodiscard]] const MeshShape& shape() const noexcept { return *shape_; }
   [[nodiscard]] const MeshOptions& options() const noexcept { return options_; }
   /// That of rank 0.
@@ -58,7 +66,7 @@ class MeshContext {
   [[nodiscard]] Logger new_logger() const;
   [[nodiscard]] Watchdog& watchdog() noexcept { return *watchdog_; }
 
-  /// The channel of the caller's thread. Throws if MPI has been finalised.
+  /// The channel of the caller's thread. Throws if its engine has ended.
   [[nodiscard]] Channel& channel();
   /// Collective. A channel whose calls need no order with those of any other.
   [[nodiscard]] std::unique_ptr<Channel> new_channel();

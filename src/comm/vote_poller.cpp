@@ -10,7 +10,7 @@
 namespace meshckpt::internal {
 
 VotePoller::VotePoller(BallotBox& box, bool wanted) : box_(box) {
-  if (!wanted || !mpi_allows_threads()) return;
+  if (!wanted || !box.group().allows_threads()) return;
   try {
     thread_ = start_thread("meshckpt-votes", [this] { poll(); });
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the owner's own calls still advance the votes

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -10,13 +11,13 @@
 
 namespace meshckpt::internal {
 
-/// Keeps the votes of a `BallotBox` moving while its owner makes no MPI call.
+/// Keeps the votes of a `BallotBox` moving while its owner polls nothing.
 ///
-/// Most MPI libraries advance an all-reduce only inside their calls. Without this, a rank that has cast its ballot and
+/// An engine advances a reduction only while it is polled. Without this, a rank that has cast its ballot and
 /// gone back to work would hold up every other rank's result until it returns.
 class VotePoller {
  public:
-  /// Local. It polls only if `wanted`, if MPI allows threads and if the system has one to give.
+  /// Local. It polls only if `wanted`, if the engine allows threads and if the system has one to give.
   VotePoller(BallotBox& box, bool wanted);
 
   /// The only way to use the box while this lives. Throws what a poll has failed with, since that vote has no result.
@@ -29,7 +30,7 @@ class VotePoller {
 
   /// Casts a ballot, and polls until it has its result.
   void cast(Ballot ballot);
-  /// Ends the thread for good, as the destructor and `MPI_Finalize` do.
+  /// Ends the thread for good, as the destructor and the engine's end do.
   void stop() noexcept;
 
  private:
@@ -44,7 +45,7 @@ class VotePoller {
   std::optional<Error> failure_;
   std::thread thread_;
   /// Last, so that the thread ends before all that it uses.
-  BeforeFinalize stop_{[this] { stop(); }};
+  std::unique_ptr<BeforeEnd> stop_ = box_.group().before_end([this] { stop(); });
 };
 
 }  // namespace meshckpt::internal

@@ -19,7 +19,7 @@ int choose_device(const DeviceOptions& options, int rank) {
   if (options.nccl_comm != nullptr) return Nccl::borrow(options.nccl_comm)->gpu().index();
   if (const std::optional<int> chosen = Gpu::chosen()) return *chosen;
   // The launcher counts all ranks of the node, as a mesh over part of the job could not.
-  return told_by_launcher(&Launcher::local_rank_variable).value_or(rank) % count;
+  return rank_on_node().value_or(rank) % count;
 }
 
 void GpuFinder::add(std::string_view name, const View& view) {

@@ -63,7 +63,7 @@ void Exchange::open_nccl() {
   NcclNeeds needs = NcclTransport::needs_of(rounds, RankDevice::of(setup_.mesh).gpus());
   needs.leaves_units_out = std::ranges::count(too_wide, 1) > 0;
   if (const std::optional<std::string> why_not = NcclLinks::of(setup_.mesh).open(needs)) {
-    setup_.report.settings["transport"] = {"mpi", *why_not};
+    setup_.report.settings["transport"] = {std::string(setup_.mesh.group().engine()), *why_not};
     return;
   }
   for (std::size_t unit = 0; unit < units.size(); ++unit)
@@ -73,8 +73,9 @@ void Exchange::open_nccl() {
 /// A background save has several exchanges and one report.
 void Exchange::name_transport() {
   std::string& name = setup_.report.transport;
-  if (!nccl_units_.empty()) name = std::ranges::count(nccl_units_, false) == 0 ? "nccl" : "mpi+nccl";
-  if (name.empty()) name = "mpi";
+  const std::string engine(setup_.mesh.group().engine());
+  if (!nccl_units_.empty()) name = std::ranges::count(nccl_units_, false) == 0 ? "nccl" : engine + "+nccl";
+  if (name.empty()) name = engine;
   if (!setup_.in_background) setup_.report.device_bytes = NcclLinks::device_bytes_of(setup_.mesh);
 }
 

@@ -164,7 +164,7 @@ class Manager : public std::enable_shared_from_this<Manager> {
   pid_t process_;
   int exceptions_at_birth_ = std::uncaught_exceptions();
   /// Last, so that it runs before the communicators above are freed.
-  std::optional<BeforeFinalize> hook_;
+  std::unique_ptr<BeforeEnd> hook_;
 };
 
 }  // namespace meshckpt::internal

@@ -79,7 +79,7 @@ Manager::Manager(const Mesh& mesh, const CheckpointerOptions& options, const std
       // HDF5 ends itself in `MPI_Finalize`, and if it has started first, only after the drain that may run there.
       H5open();
     }
-    hook_.emplace([this] { before_finalize(); });
+    hook_ = channel.group().before_end([this] { before_finalize(); });
   });
   restart_clock();
 }

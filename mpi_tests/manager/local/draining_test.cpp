@@ -59,7 +59,7 @@ TEST_F(LocalDraining, FewerRanksDrainWhatTheHostsThatAreLeftHave) {
   MPI_Comm left = MPI_COMM_NULL;
   MPI_Comm_split(MPI_COMM_WORLD, rank() > 0 ? 0 : MPI_UNDEFINED, 0, &left);
   if (left != MPI_COMM_NULL) {
-    const Mesh smaller(left, {{"x", -1}});
+    const Mesh smaller = mesh_of(left, {{"x", -1}});
     pretend_hosts(smaller, {1, 2, 3});
     Checkpointer(smaller, options()).close();
     MPI_Comm_free(&left);

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "comm/mesh_context.hpp"
+#include "group/mpi.hpp"
 #include "storage/local/held_blocks.hpp"
 
 namespace meshckpt::test {

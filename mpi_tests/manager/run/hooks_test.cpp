@@ -2,7 +2,7 @@
 #include <stdexcept>
 #include <thread>
 
-#include "comm/mpi.hpp"
+#include "group/mpi.hpp"
 #include "manager/run/hooks.hpp"
 #include "manager/support.hpp"
 

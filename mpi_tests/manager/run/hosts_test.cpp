@@ -43,7 +43,7 @@ TEST_P(RunOnHosts, AStepThatIsSavedAgainAfterItWasSetAsideRestores) {
 }
 
 TEST_P(RunOnHosts, AJobLearnsAtOnceThatOneOnAnotherHostHasTakenOver) {
-  const Mesh alone(MPI_COMM_SELF, {{"x", 1}});
+  const Mesh alone = mesh_of(MPI_COMM_SELF, {{"x", 1}});
   Checkpointer earlier(mesh, options());
   offer(earlier, {1});
   earlier.wait();

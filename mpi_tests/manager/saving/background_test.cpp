@@ -208,7 +208,8 @@ TEST_F(Background, TheNextWriterFinishesASaveThatAllRanksAbandoned) {
 
 TEST_F(Background, AnAbandonedSaveNoLongerCallsTheLog) {
   const auto messages = std::make_shared<std::atomic<int>>(0);
-  const Mesh logged(MPI_COMM_WORLD, {{"x", -1}}, {.log = [messages](LogLevel, std::string_view) { ++*messages; }});
+  const Mesh logged =
+      mesh_of(MPI_COMM_WORLD, {{"x", -1}}, {.log = [messages](LogLevel, std::string_view) { ++*messages; }});
   write_run({1});
   Checkpointer failing(logged, {.dir = dir, .keep_last_n = 1});
   failing.save(2, State(logged).add("counter", &counter));

@@ -8,13 +8,14 @@ import numpy as np
 
 from .. import _core
 from .._errors import Error
-from .._frameworks import Branch, Framework, HostArray
+from .._frameworks import Branch, Framework, HostArray, Job
 from .._objects.arrays import numpy_dtype
 from .._objects.containers import accessor_of
 from .._state.nodes import Node
 from .._state.parser import NodeMaker, Parser, Region
 from .._state.stored import Stored
 from . import _keys
+from ._job import whole_job
 from ._shards import JaxArrayNode, borrow_shard
 from ._ties import TiedNode
 
@@ -79,10 +80,8 @@ class Jax(Framework, NodeMaker):
         platform, _, number = name.partition(":")
         return {device.id: device for device in jax.devices(platform)}[int(number)]
 
-    def process_count(self) -> tuple[str, int, str] | None:
-        if not jax.distributed.is_initialized():  # asking for the count would start JAX's backends
-            return None
-        return "JAX", jax.process_count(), "start all its processes with one mpirun or srun"
+    def job(self) -> Job | None:
+        return whole_job() if jax.distributed.is_initialized() else None
 
 
 def _is_jax_array(obj: Any) -> bool:

@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from .. import _core
 from .._errors import Error
-from .._frameworks import Branch, Framework, HostArray, Span
+from .._frameworks import Branch, Framework, HostArray, Job, Span
 from .._objects.containers import Accessor, branch_of
 from .._objects.optimizer_layout import BARE
 from .._state.branches import BranchNode
@@ -21,6 +21,7 @@ from .._state.stored import Stored
 from . import _blanks, _local, _modules
 from ._dtensor import is_dtensor, local_part, memory_of
 from ._flat_optimizer import FlatOptimizerNode, is_flat_but_stored_nested
+from ._job import job_of
 from ._optimizer import OptimizerNode, blank_state, is_optimizer_state
 from ._slots import tensor_node
 from ._stages import Stages
@@ -89,11 +90,11 @@ class Torch(Framework, NodeMaker):
             return constant
         return torch.device(name) if what == "device" else _local.dtype_named(name)
 
-    def process_count(self) -> tuple[str, int, str] | None:
-        if not dist.is_available() or not dist.is_initialized():
-            return None
-        remedy = "start it with mpirun or srun in place of torchrun, and call meshckpt.torch.init_process_group()"
-        return "torch.distributed", dist.get_world_size(), remedy
+    def job(self) -> Job | None:
+        return job_of(dist.group.WORLD) if dist.is_available() and dist.is_initialized() else None
+
+    def job_of(self, comm: Any) -> Job | None:
+        return job_of(comm) if dist.is_available() and isinstance(comm, dist.ProcessGroup) else None
 
 
 def _not_distributed(tensor: torch.Tensor) -> torch.Tensor:

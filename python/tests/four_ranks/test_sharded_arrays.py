@@ -12,18 +12,13 @@ WHOLE = pattern(SHAPE)
 
 
 @pytest.fixture(scope="module")
-def mesh():
+def mesh(world):
     return Mesh({"data": -1, "model": 2}, deadline=300)
 
 
 @pytest.fixture(scope="module")
-def first_three(world):
-    """A mesh of an mpi4py communicator, and None on the rank that is not in it."""
-    from mpi4py import MPI
-
-    assert MPI.Query_thread() == MPI.THREAD_MULTIPLE
-    comm = MPI.COMM_WORLD.Split(world.rank // 3)
-    return Mesh(comm=comm, deadline=300) if world.rank < 3 else None
+def first_three(first):
+    return first[3]
 
 
 def test_the_mesh_is_row_major(mesh):

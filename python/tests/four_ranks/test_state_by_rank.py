@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
-from mpi4py import MPI
 from torch import nn
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torchdata.stateful_dataloader import StatefulDataLoader
@@ -168,7 +167,9 @@ def test_a_fixed_number_of_feeds_gives_each_sample_once_on_any_ranks(world, firs
                         checkpointer.save(leg, {"input": feeds})
                         break
         world.barrier(f"leg {leg}")
-    assert sorted(MPI.COMM_WORLD.allreduce(seen)) == list(range(SAMPLES))
+    by_rank = [None] * world.size
+    dist.all_gather_object(by_rank, seen)
+    assert sorted(sample for theirs in by_rank for sample in theirs) == list(range(SAMPLES))
 
 
 @pytest.mark.parametrize(("before", "after"), [(3, 4), (4, 3)])

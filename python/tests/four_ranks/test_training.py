@@ -26,14 +26,12 @@ def test_a_run_with_fsdp_and_tensor_parallelism_saves_in_the_background(world, w
 
 
 def test_two_pipeline_stages_save(world, workspace):
-    from mpi4py import MPI
-
-    group, comm = torch.distributed.new_group([0, 1]), MPI.COMM_WORLD.Split(world.rank // 2)
+    group = torch.distributed.new_group([0, 1])
     if world.rank < 2:
         job = PipelineJob(seed=0, layers_by_stage=[[0, 1], [2]], group=group)
         for step in range(3):
             job.step(step)
-        meshckpt.torch.save(job.state, workspace / "pipeline", mesh=meshckpt.Mesh(comm=comm))
+        meshckpt.torch.save(job.state, workspace / "pipeline", mesh=meshckpt.Mesh(comm=group))
         assert {"model/embed.weight", "model/head.weight"} <= set(meshckpt.open(workspace / "pipeline"))
         record = {"saved": snapshot(job.state["model"], job.state["optim"])}
         torch.save(

@@ -2,45 +2,16 @@
 
 import os
 import signal
-import subprocess
 import sys
-import textwrap
 import time
 from pathlib import Path
 
 import pytest
 
 import meshckpt
+from launchers import JOBS_USE_TORCHRUN
 
 PATIENCE = 120
-ON_TWO_RANKS = ("mpiexec", "-n", "2", sys.executable)
-START = """
-import os, signal, sys, threading, time
-import numpy as np
-import meshckpt
-"""
-
-
-@pytest.fixture
-def start(tmp_path):
-    """Starts a program in `tmp_path`. Its output goes to the file `log`."""
-    jobs = []
-
-    def start(program, launcher=ON_TWO_RANKS, **environment):
-        (tmp_path / "job.py").write_text(START + textwrap.dedent(program))
-        with (tmp_path / "log").open("w") as log:
-            jobs.append(
-                subprocess.Popen(
-                    [*launcher, "job.py"], cwd=tmp_path, stdout=log, stderr=log, env=os.environ | environment
-                )
-            )
-        return jobs[-1]
-
-    yield start
-    for job in jobs:
-        job.terminate()
-        job.wait()
-    print((tmp_path / "log").read_text())
 
 
 def test_the_loop_in_the_manual_runs(start, tmp_path):
@@ -79,7 +50,7 @@ def test_ctrl_c_ends_a_rank_that_waits_for_one_that_never_comes(start, tmp_path)
         threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
         meshckpt.save("c", {"w": np.ones(4)}, mesh=mesh)
     """)
-    assert job.wait(PATIENCE) == 128 + signal.SIGINT
+    assert job.wait(PATIENCE) == (1 if JOBS_USE_TORCHRUN else 128 + signal.SIGINT)
     assert "interrupted" in (tmp_path / "log").read_text()
 
 
@@ -175,38 +146,6 @@ def test_preemption_reaches_dataloader_workers_too_and_the_step_is_saved(start, 
     (folder,) = (tmp_path / "run").glob("step_*")
     stored = meshckpt.open(folder)
     assert stored["step"] == dict.fromkeys(range(2), stored.metadata.step)
-
-
-def test_under_torchrun_nothing_is_written_unless_a_process_says_that_it_is_alone(start, tmp_path):
-    program = """
-        import torch.distributed as dist
-
-        def refused(call):
-            try:
-                call()
-            except meshckpt.Error as error:
-                return "in place of torchrun" in str(error)
-
-        assert refused(lambda: meshckpt.Checkpointer("run"))
-        assert not meshckpt._core.mpi_is_started()
-        del os.environ["TORCHELASTIC_RUN_ID"]
-        assert refused(lambda: meshckpt.Checkpointer("run"))
-        dist.init_process_group("gloo")
-        del os.environ["WORLD_SIZE"]
-        assert refused(lambda: meshckpt.torch.save({"w": np.ones(2)}, "run"))
-        meshckpt.save(f"alone{dist.get_rank()}", {"w": np.ones(2)}, mesh=meshckpt.Mesh(comm="self"))
-        dist.destroy_process_group()
-    """
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=localhost",
-        "--nproc-per-node=2",
-    ]
-    assert start(program, torchrun).wait(PATIENCE) == 0
-    assert sorted(it.name for it in tmp_path.iterdir() if it.is_dir()) == ["alone0", "alone1"]
 
 
 @pytest.mark.parametrize("setup", ["", "import logging; logging.basicConfig()"])

@@ -38,10 +38,9 @@ def jax_mesh(world):
     import socket
 
     import jax
-    from mpi4py import MPI
 
     with socket.create_server(("localhost", 0)) as probe:
-        address = MPI.COMM_WORLD.bcast(f"localhost:{probe.getsockname()[1]}")
+        address = world._all_gather(f"localhost:{probe.getsockname()[1]}".encode())[0].decode()
     world.barrier("the port is free")
     jax.config.update("jax_num_cpu_devices", 2)
     jax.distributed.initialize(address, world.size, world.rank, coordinator_bind_address=address)

@@ -17,14 +17,12 @@ class LaunchedTeam : public Team {
   LaunchedTeam(const LaunchedTeam&) = delete;
   LaunchedTeam& operator=(const LaunchedTeam&) = delete;
 
-  /// Starts MPI if mpirun or srun started several processes.
-  void join_launched_ranks();
-  /// All of the team along one axis. A process that is alone starts MPI for it.
+  /// Starts MPI if mpirun or srun started several processes. Without `has_mpi`, that is an error.
+  void join_launched_ranks(bool has_mpi);
+  /// All of the team along one axis.
   [[nodiscard]] const Mesh& mesh();
 
  private:
-  void start_mpi();
-
   bool started_mpi_ = false;
   std::optional<Mesh> mesh_;
 };

@@ -74,8 +74,8 @@ void PendingCheckpoint::reserve(Channel& channel) {
         if (is_new(file)) (void)writer_->file(file);
       }
     }
-    writer_->write_through(std::make_unique<CollectiveWriter>(setup_.plan, !linked_, partial_, channel.comm(),
-                                                              settings.storage.mpi_hints));
+    writer_->write_through(std::make_unique<CollectiveWriter>(
+        setup_.plan, !linked_, partial_, channel.group().mpi_comm().value(), settings.storage.mpi_hints));
   });
 }
 

@@ -140,6 +140,7 @@ void SaveJob::choose_writer(bool in_background) {
     report_.writer = collective ? "collective" : "direct";
     report_.writer_reason = std::move(reason);
   };
+  if (!mesh_.group().mpi_comm()) return choose(false, "MPI-IO serves only a job that MPI has started");
   if (in_background) return choose(false, "MPI-IO cannot be used on a background thread");
   if (asked == Writer::direct) return choose(false, as_asked);
   if (cannot_open != 0) return choose(false, "MPI-IO cannot open a path that has a colon or is very long");

@@ -38,7 +38,7 @@ bool MpiTransport::has_room_for(const Round& round) const {
 
 bool MpiTransport::poll() {
   pass_on_arrivals();
-  // One test moves all of MPI's transfers.
+  // One test moves all of the engine's transfers.
   return std::ranges::any_of(slots_, [](Slot& slot) { return slot.relays_left > 0 || !have_finished(slot.requests); });
 }
 
@@ -106,10 +106,9 @@ void MpiTransport::receive(std::span<const Link> links, Side into, Slot& slot) {
     std::byte* message = as_message(link.fragments, into, slot.chunk);
     if (message == nullptr) message = slot.arrivals.emplace_back(&link, slot.take_scratch(link.bytes)).second;
     slot.relays_left += link.relays.empty() ? 0 : 1;
-    MPI_Request& request = link.relays.empty() ? slot.requests.emplace_back()
-                                               : relays_[link.hops].emplace_back(Relay{&slot, &link, message}).arrival;
-    call_mpi("MPI_Irecv", MPI_Irecv, message, narrow<int>(link.bytes), MPI_BYTE, link.peer,
-             first_fragment_tag + link.hops, channel_.comm(), &request);
+    Request& request = link.relays.empty() ? slot.requests.emplace_back()
+                                           : relays_[link.hops].emplace_back(Relay{&slot, &link, message}).arrival;
+    request = channel_.group().receive(std::span(message, link.bytes), link.peer, first_fragment_tag + link.hops);
   }
 }
 
@@ -133,14 +132,13 @@ void MpiTransport::send(std::span<const Link> links, Side from, Slot& slot) {
 }
 
 void MpiTransport::post_send(const std::byte* message, std::int64_t bytes, int peer, int hops, Slot& slot) {
-  call_mpi("MPI_Isend", MPI_Isend, message, narrow<int>(bytes), MPI_BYTE, peer, first_fragment_tag + hops,
-           channel_.comm(), &slot.requests.emplace_back());
+  slot.requests.push_back(channel_.group().send(std::span(message, bytes), peer, first_fragment_tag + hops));
 }
 
 // A message waits for earlier ones of as many hops, and those wait only for messages of fewer. So there is no cycle.
 void MpiTransport::pass_on_arrivals() {
   for (auto& [hops, queue] : relays_) {
-    for (; !queue.empty() && have_finished({&queue.front().arrival, 1}); queue.pop_front()) {
+    for (; !queue.empty() && queue.front().arrival.has_finished(); queue.pop_front()) {
       const Relay& relay = queue.front();
       for (const int twin : relay.link->relays)
         post_send(relay.message, relay.link->bytes, twin, hops + 1, *relay.slot);

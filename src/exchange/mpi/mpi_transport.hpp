@@ -14,7 +14,8 @@
 
 namespace meshckpt::internal {
 
-/// Through host memory and MPI. What is contiguous already is neither packed nor unpacked.
+/// Through host memory and the channel's group, whichever its engine. What is contiguous already is neither packed nor
+/// unpacked.
 class MpiTransport final : public Transport {
  public:
   /// Takes buffers for `rounds`.
@@ -38,7 +39,7 @@ class MpiTransport final : public Transport {
     const Round* round = nullptr;
     std::byte* chunk = nullptr;
     std::byte* free_scratch = nullptr;
-    std::vector<MPI_Request> requests = {};
+    std::vector<Request> requests = {};
     /// Messages that arrive in scratch memory, to be unpacked.
     std::vector<std::pair<const Link*, std::byte*>> arrivals = {};
     /// How many of its messages have yet to be passed on.
@@ -52,7 +53,7 @@ class MpiTransport final : public Transport {
     Slot* slot = nullptr;
     const Link* link = nullptr;
     const std::byte* message = nullptr;
-    MPI_Request arrival = MPI_REQUEST_NULL;
+    Request arrival = {};
   };
 
   Slot& begin_round(const Round& round, std::byte* chunk);

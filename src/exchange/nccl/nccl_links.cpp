@@ -46,7 +46,7 @@ std::int64_t gpu_identity(const Gpu& gpu, int node) {
 }  // namespace
 
 NcclLinks::NcclLinks(MeshContext& mesh) : mesh_(mesh), options_(mesh.options().device) {
-  release_.emplace([this] { release(); });
+  release_ = mesh.group().before_end([this] { release(); });
 }
 
 NcclLinks::~NcclLinks() {

@@ -85,7 +85,7 @@ class NcclLinks {
   std::optional<Error> failure_to_start_;
   std::set<Obstacle> reported_;
   std::thread::id thread_;
-  std::optional<BeforeFinalize> release_;
+  std::unique_ptr<BeforeEnd> release_;
 };
 
 }  // namespace meshckpt::internal

@@ -32,9 +32,9 @@ class PeerAlarm {
  private:
   Channel& channel_;
   std::vector<int> peers_;
-  std::vector<char> words_;
-  std::vector<MPI_Request> receives_;
-  std::vector<MPI_Request> sends_;
+  std::vector<std::byte> words_;
+  std::vector<Request> receives_;
+  std::vector<Request> sends_;
   std::size_t heard_ = 0;
   bool ringing_ = false;
 };

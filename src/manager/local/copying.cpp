@@ -1,7 +1,6 @@
 #include "manager/local/copying.hpp"
 
 #include <algorithm>
-#include <deque>
 
 #include "base/hash.hpp"
 #include "base/stopwatch.hpp"
@@ -92,23 +91,23 @@ class Copying {
   void transfer(const ChunksByRank& to_send, const ChunksByRank& to_receive) {
     const Stopwatch stopwatch(report_.phase_seconds["copy"]);
     const Phase phase(channel_.watch(), "copy to other hosts");
-    std::deque<MPI_Request> requests;
-    const auto post = [&](std::string_view name, auto function, const ChunksByRank& chunks) {
-      std::int64_t bytes = 0;
-      for (const auto& [rank, numbers] : chunks) {
-        for (const std::size_t number : numbers) {
-          const LocalPlan::KeptChunk& chunk = local_.chunks[number];
-          call_mpi(name, function, slot_ + chunk.offset, narrow<int>(chunk.bytes), MPI_BYTE, rank, copy_tag,
-                   channel_.comm(), &requests.emplace_back());
-          bytes += chunk.bytes;
-        }
-      }
-      return bytes;
+    const auto bytes_of = [&](std::size_t number) {
+      return std::span(slot_ + local_.chunks[number].offset, local_.chunks[number].bytes);
     };
-    post("MPI_Irecv", MPI_Irecv, to_receive);
-    report_.sent_bytes += post("MPI_Isend", MPI_Isend, to_send);
-    for (MPI_Request& request : requests) {
-      channel_.wait_until([&] { return have_finished({&request, 1}); }, Channel::Pace::relaxed);
+    std::vector<Request> requests;
+    for (const auto& [rank, numbers] : to_receive) {
+      for (const std::size_t number : numbers) {
+        requests.push_back(channel_.group().receive(bytes_of(number), rank, copy_tag));
+      }
+    }
+    for (const auto& [rank, numbers] : to_send) {
+      for (const std::size_t number : numbers) {
+        requests.push_back(channel_.group().send(bytes_of(number), rank, copy_tag));
+        report_.sent_bytes += local_.chunks[number].bytes;
+      }
+    }
+    for (Request& request : requests) {
+      channel_.wait_until([&] { return request.has_finished(); }, Channel::Pace::relaxed);
       channel_.note_progress();
     }
   }

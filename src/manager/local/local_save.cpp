@@ -13,7 +13,7 @@ namespace meshckpt::internal {
 LocalSave::LocalSave(Setup setup) : setup_(std::move(setup)), local_(*setup_.plan), live_(std::move(setup_.pieces)) {
   report_.step = setup_.options.step.value();
   report_.tier = local_tier;
-  report_.transport = "mpi";
+  report_.transport = setup_.mesh.group().engine();
   report_.bytes = local_.total_bytes;
   report_.storage_bytes = local_.slot_bytes;
   report_.phase_seconds["plan"] = Seconds(Clock::now() - setup_.began).count();

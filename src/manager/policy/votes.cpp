@@ -12,7 +12,7 @@ constexpr std::array vote_flags = {&Vote::preempted,       &Vote::clock_due,    
 
 BallotBox open_ballot_box(Channel& channel) {
   const Phase phase(channel.watch(), "open a Checkpointer");
-  return BallotBox(channel.comm());
+  return BallotBox(channel.group());
 }
 
 std::string_view call_name(std::int64_t call) {

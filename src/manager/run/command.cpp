@@ -32,13 +32,16 @@ std::filesystem::path find_program(const std::string& name) {
        printable(name));
 }
 
-/// With these, a program that uses MPI would take itself for this rank.
+/// With these, a program that uses MPI or torch would take itself for this rank.
 bool is_from_launcher(std::string_view entry) {
   const std::string_view name = entry.substr(0, entry.find('='));
-  constexpr std::array prefixes = {"OMPI_", "PMI_", "PMIX_", "PRTE_"};
+  constexpr std::array prefixes = {"OMPI_", "PMI_", "PMIX_", "PRTE_", "TORCHELASTIC_"};
+  constexpr std::array of_torchrun = {"RANK",       "LOCAL_RANK",  "LOCAL_WORLD_SIZE",
+                                      "GROUP_RANK", "MASTER_ADDR", "MASTER_PORT"};
   const auto is_named = [&](const char* variable) { return variable != nullptr && name == variable; };
   return (std::ranges::any_of(prefixes, [&](const char* prefix) { return name.starts_with(prefix); }) &&
           !name.starts_with("OMPI_ALLOW_")) ||
+         (is_under_torchrun() && std::ranges::any_of(of_torchrun, is_named)) ||
          std::ranges::any_of(launchers, [&](const Launcher& launcher) {
            return is_named(launcher.size_variable) || is_named(launcher.local_rank_variable);
          });

@@ -39,7 +39,7 @@ BackgroundSave::BackgroundSave(Setup setup, const SaveOptions& options)
             if (callback_) callback_(progress);
           },
           owned_bytes(setup_.job.rounds()), setup_.job.bytes_to_write()) {
-  setup_.job.report().transport = "mpi";
+  setup_.job.report().transport = setup_.mesh.group().engine();
   Channel& callers = setup_.mesh.channel();
   // All ranks must know that there is room before any writes, and a thread without MPI could not tell them.
   if (staging_.needs_gather_in_save() || needs_later_calls()) {

@@ -29,7 +29,7 @@ Saver::Saver(MeshContext& mesh, const CheckpointerOptions& options, Logger log, 
   }
   if (!options.background) return;
   mesh.channel().together("compare thread levels",
-                          [&] { series_.without_mpi = mesh.channel().on_any_rank(!mpi_allows_threads()); });
+                          [&] { series_.without_mpi = mesh.channel().on_any_rank(!mesh.group().allows_threads()); });
   if (!series_.without_mpi) background_channel_ = mesh.new_channel();
   series_.in_background = true;
 }

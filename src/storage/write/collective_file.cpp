@@ -5,20 +5,6 @@
 namespace meshckpt::internal {
 namespace {
 
-/// Collective over `members` alone.
-MPI_Comm communicator_of(std::span<const int> members, MPI_Comm comm, int tag) {
-  MPI_Group all = MPI_GROUP_NULL;
-  MPI_Group some = MPI_GROUP_NULL;
-  MPI_Comm made = MPI_COMM_NULL;
-  call_mpi("MPI_Comm_group", MPI_Comm_group, comm, &all);
-  call_mpi("MPI_Group_incl", MPI_Group_incl, all, static_cast<int>(members.size()), members.data(), &some);
-  const int result = MPI_Comm_create_group(comm, some, tag, &made);
-  MPI_Group_free(&some);
-  MPI_Group_free(&all);
-  check_mpi(result, "MPI_Comm_create_group");
-  return made;
-}
-
 hdf5::Handle mpi_access(const hdf5::Scope& scope, MPI_Comm comm, const std::map<std::string, std::string>& hints) {
   hdf5::Handle access = hdf5::unlocked_access(scope);
   hdf5::use_checksummed_metadata(scope, *access);

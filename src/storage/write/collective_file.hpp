@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "comm/mpi.hpp"
+#include "group/mpi.hpp"
 #include "plan/share.hpp"
 #include "storage/hdf5/hdf5.hpp"
 

@@ -1,4 +1,4 @@
-#include "comm/mpi.hpp"
+#include "group/mpi.hpp"
 
 #include <unistd.h>
 
@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "base/errors.hpp"
-#include "base/numbers.hpp"
 #include "base/thread.hpp"
 
 namespace meshckpt::internal {
@@ -79,10 +78,23 @@ int BeforeFinalize::run(MPI_Comm /*comm*/, int key, void* self, void* /*extra*/)
   return MPI_SUCCESS;
 }
 
+MPI_Comm communicator_of(std::span<const int> members, MPI_Comm comm, int tag) {
+  MPI_Group all = MPI_GROUP_NULL;
+  MPI_Group some = MPI_GROUP_NULL;
+  MPI_Comm made = MPI_COMM_NULL;
+  call_mpi("MPI_Comm_group", MPI_Comm_group, comm, &all);
+  call_mpi("MPI_Group_incl", MPI_Group_incl, all, static_cast<int>(members.size()), members.data(), &some);
+  const int result = MPI_Comm_create_group(comm, some, tag, &made);
+  MPI_Group_free(&some);
+  MPI_Group_free(&all);
+  check_mpi(result, "MPI_Comm_create_group");
+  return made;
+}
+
 Communicator::Communicator(MPI_Comm comm)
     : comm_(comm), free_([this] {
         const auto turn = turn_at_mpi();
-        if (!is_pending_) MPI_Comm_free(&comm_);
+        if (pending_ == 0) MPI_Comm_free(&comm_);
       }) {
   call_mpi("MPI_Comm_set_errhandler", MPI_Comm_set_errhandler, comm_, MPI_ERRORS_RETURN);
   call_mpi("MPI_Comm_rank", MPI_Comm_rank, comm_, &rank_);
@@ -93,13 +105,6 @@ Communicator Communicator::duplicate(MPI_Comm comm) {
   MPI_Comm copy = MPI_COMM_NULL;
   call_mpi("MPI_Comm_dup", MPI_Comm_dup, comm, &copy);
   return Communicator(copy);
-}
-
-bool have_finished(std::span<MPI_Request> requests) {
-  if (requests.empty()) return true;
-  int finished = 0;
-  call_mpi("MPI_Testall", MPI_Testall, narrow<int>(requests.size()), requests.data(), &finished, MPI_STATUSES_IGNORE);
-  return finished != 0;
 }
 
 }  // namespace meshckpt::internal

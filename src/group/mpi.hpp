@@ -8,6 +8,8 @@
 #include <span>
 #include <string_view>
 
+#include "group/group.hpp"
+
 namespace meshckpt::internal {
 
 /// Throws `communication` unless `result` is success.
@@ -24,21 +26,17 @@ void call_mpi(std::string_view name, Function function, Arguments... arguments) 
   check_mpi(function(arguments...), name);
 }
 
-/// Tests them all, without waiting.
-[[nodiscard]] bool have_finished(std::span<MPI_Request> requests);
-
 /// Throws `invalid_argument` before `MPI_Init` and after `MPI_Finalize`.
 void require_running_mpi();
 
 /// Whether threads of our own may call MPI.
 [[nodiscard]] bool mpi_allows_threads();
 
-/// Runs an action once: when `MPI_Finalize` begins, while MPI still works, or else when this object ends.
-/// At finalisation the newest runs first. In a forked child it never runs. The action must not throw.
-class BeforeFinalize {
+/// MPI's end is where `MPI_Finalize` begins.
+class BeforeFinalize final : public BeforeEnd {
  public:
   explicit BeforeFinalize(std::function<void()> action);
-  ~BeforeFinalize();
+  ~BeforeFinalize() override;
   BeforeFinalize(const BeforeFinalize&) = delete;
   BeforeFinalize& operator=(const BeforeFinalize&) = delete;
 
@@ -49,6 +47,9 @@ class BeforeFinalize {
   int key_ = MPI_KEYVAL_INVALID;
   pid_t process_;
 };
+
+/// Collective over `members` alone, which are ranks of `comm`.
+[[nodiscard]] MPI_Comm communicator_of(std::span<const int> members, MPI_Comm comm, int tag);
 
 /// Owns a communicator whose calls return their errors. It may outlive `MPI_Finalize`.
 class Communicator {
@@ -62,13 +63,13 @@ class Communicator {
   [[nodiscard]] int rank() const noexcept { return rank_; }
   [[nodiscard]] int size() const noexcept { return size_; }
   /// While a collective call is pending it is not freed: Open MPI would go on with that call in freed memory.
-  void set_pending(bool pending) noexcept { is_pending_ = pending; }
+  void count_pending(int change) noexcept { pending_ += change; }
 
  private:
   MPI_Comm comm_;
   int rank_ = 0;
   int size_ = 0;
-  bool is_pending_ = false;
+  int pending_ = 0;
   BeforeFinalize free_;
 };
 

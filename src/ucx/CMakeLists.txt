@@ -1,0 +1,20 @@
+# libmeshckpt_ucx.so, which the Python package loads in a job that MPI did not start.
+option(MESHCKPT_UCX "Serve jobs that MPI did not start, if UCX is found" ON)
+if(NOT MESHCKPT_UCX OR NOT (MESHCKPT_PYTHON OR MESHCKPT_TESTS))
+  return()
+endif()
+
+find_path(UCX_INCLUDE_DIR ucp/api/ucp.h HINTS ${UCX_ROOT} ENV UCX_ROOT PATH_SUFFIXES include)
+foreach(library ucp ucs)
+  find_library(UCX_${library}_LIBRARY ${library} HINTS ${UCX_ROOT} ENV UCX_ROOT PATH_SUFFIXES lib lib64)
+endforeach()
+if(NOT UCX_INCLUDE_DIR OR NOT UCX_ucp_LIBRARY OR NOT UCX_ucs_LIBRARY)
+  message(NOTICE "meshckpt: UCX was not found (libucx-dev, or -DUCX_ROOT=PREFIX), so jobs must be started by MPI")
+  return()
+endif()
+
+add_library(meshckpt_ucx MODULE ucx_carrier.cpp)
+target_include_directories(meshckpt_ucx PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(meshckpt_ucx SYSTEM PRIVATE ${UCX_INCLUDE_DIR})
+target_link_libraries(meshckpt_ucx PRIVATE ${UCX_ucp_LIBRARY} ${UCX_ucs_LIBRARY})
+meshckpt_set_warnings(meshckpt_ucx)
