@@ -5,12 +5,13 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
 
 import meshckpt
-from launchers import free_port, launch
+from launchers import free_port, launch, torchrun
 
 JOB = Path(__file__).with_name("transformers_job.py")
 EXAMPLE = Path(__file__).parents[3] / "examples/finetune"
@@ -202,6 +203,24 @@ def test_under_accelerate_launch_from_more_ranks_to_fewer_in_full(tmp_path):
     seen = kill_and_resume(accelerate(3), accelerate(2), tmp_path)
     for kind in KINDS:
         assert_resumed_as_undisturbed(seen, kind)
+
+
+def test_sigterm_to_torchrun_saves_a_last_step_in_full(tmp_path):
+    with subprocess.Popen(["timeout", "--foreground", "600", *torchrun(2), JOB, tmp_path, "endless"]) as job:
+        while job.poll() is None and not (tmp_path / "endless/is_training").exists():
+            time.sleep(0.1)
+        job.terminate()
+    run_folder = tmp_path / "endless/_checkpoints"
+    (step,) = run_folder.glob("step_*")
+    assert meshckpt.verify(step)
+    assert step.name in (run_folder / ".preempted").read_text()
+    assert not (tmp_path / "endless.json").exists(), "the program went on after train"
+
+
+def test_torchruns_own_restart_resumes_in_full(seen_in_full, tmp_path):
+    resumed = run(torchrun(2, "--max-restarts=1"), tmp_path, "restarted")["restarted"]
+    assert resumed["steps"][0] in (6, 7)
+    assert resumed["losses"] == seen_in_full["undisturbed"]["fsdp"]["losses"]
 
 
 def test_a_plain_process_trains_a_plain_module_in_full(tmp_path):

@@ -259,6 +259,8 @@ VARIANTS = {
     "compiled": {"torch_compile": True, "torch_compile_backend": "eager"},
     "split_batches": {"accelerator_config": {"split_batches": True}, "per_device_train_batch_size": BATCH_SIZE},
     "uneven_epochs": {"data": DATA[:41], "gradient_accumulation_steps": 2, "max_steps": -1, "num_train_epochs": 2.5},
+    "dispatched_stream": {"data": Stream()},
+    "stream_at_its_end": {"data": Stream(), "batch_size": 8},
     "scaler": {},
 }
 
@@ -285,6 +287,21 @@ def crossed(folder):
     to_fsdp = train(trainer_for(folder / "fsdp", llama(5), fsdp=True), folder / "ddp/_checkpoints/step_00000003")
     to_ddp = train(trainer_for(folder / "back", llama(5)), folder / "fsdp/_checkpoints/step_00000006")
     return {"to_fsdp": to_fsdp, "to_ddp": to_ddp}
+
+
+def endless(folder):
+    """For a signal from outside."""
+    trainer = trainer_for(folder, llama(), fsdp=True, max_steps=100_000, save_strategy="no", dataloader_num_workers=1)
+    trainer.add_callback(After(2, (folder / "is_training").touch))
+    trainer.train(resume_from_checkpoint=True)
+
+
+def restarted(folder):
+    """Rank 1 dies once, and torchrun starts all ranks again."""
+    trainer = trainer_of("fsdp", folder)
+    if RANK == 1 and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
+        trainer.add_callback(After(KILLED_AFTER, lambda: os.kill(os.getpid(), signal.SIGKILL)))
+    return train(trainer, True)
 
 
 def main():
