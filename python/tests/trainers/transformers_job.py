@@ -3,6 +3,7 @@
 A start of the Trainer takes many seconds, so one job trains many times. Undisturbed runs use transformers' own Trainer.
 """
 
+import gc
 import json
 import logging
 import logging.handlers
@@ -306,6 +307,7 @@ def restarted(folder):
 
 def main():
     root = Path(sys.argv[1])
+    gc.freeze()  # each call of `train` collects garbage, which would take longer than its steps
     transformers.logging.disable_progress_bar()
     logging.getLogger("meshckpt").addHandler(warnings)
     if "OMPI_COMM_WORLD_SIZE" in os.environ:

@@ -98,9 +98,6 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def _run_epoch(self, model: Any, epoch: int, train_dataloader: Any, **kwargs: Any) -> None:
         loop = self._loop
         loop.begin_epoch(epoch)
-        # The loader that skips batches hides the sampler from the Trainer's own call, which comes later.
-        if hasattr(train_dataloader, "set_epoch"):
-            train_dataloader.set_epoch(epoch)
         kwargs["resume_from_checkpoint"] = loop.restored_from or kwargs["resume_from_checkpoint"]
         super()._run_epoch(model=model, epoch=epoch, train_dataloader=train_dataloader, **kwargs)
         loop.offer_step()
