@@ -53,8 +53,8 @@ def timings(options: argparse.Namespace) -> Iterator[tuple[str, float]]:
 
     with meshckpt.Checkpointer(options.dir / "run", mesh=mesh, keep_last_n=1) as checkpointer:
         for step in range(options.repeats + 1):
-            whole = seconds_of(lambda: (checkpointer.save(step, state), checkpointer.wait()))
-            yield "background save, columns", whole
+            stall = seconds_of(lambda: checkpointer.save(step, state))
+            yield "background save, columns", stall + seconds_of(checkpointer.wait)
     with meshckpt.Checkpointer(options.dir / "idle", mesh=mesh, save_policy=meshckpt.at_steps([])) as checkpointer:
         for repeat in range(options.repeats + 1):
             steps = range(repeat * CALLS, (repeat + 1) * CALLS)
