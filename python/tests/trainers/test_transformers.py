@@ -218,7 +218,10 @@ def test_sigterm_to_torchrun_saves_a_last_step_in_full(tmp_path):
 
 
 def test_torchruns_own_restart_resumes_in_full(seen_in_full, tmp_path):
-    resumed = run(torchrun(2, "--max-restarts=1"), tmp_path, "restarted")["restarted"]
+    # A store for each attempt: in a shared one, gloo may find the addresses of the dead ranks, and fail to start.
+    meeting = ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}", "--local-addr=127.0.0.1"]
+    launcher = ["env", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1", *torchrun(2, "--max-restarts=1", *meeting)]
+    resumed = run(launcher, tmp_path, "restarted")["restarted"]
     assert resumed["steps"][0] in (6, 7)
     assert resumed["losses"] == seen_in_full["undisturbed"]["fsdp"]["losses"]
 
