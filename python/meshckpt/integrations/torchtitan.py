@@ -42,12 +42,20 @@ class _Position:
     def __init__(self, loader: Any) -> None:
         self.loader = loader
         self.batches = 0
+        self._batch_size = getattr(loader, "batch_size", None)
         self._stateful: Any = super(ParallelAwareDataloader, loader) if _pickles(loader) else loader
 
     def state_dict(self) -> dict[str, Any]:
-        return {"batches": self.batches, "loader": self._stateful.state_dict()}
+        return {"batches": self.batches, "batch_size": self._batch_size, "loader": self._stateful.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        # Workers give their state only at the checkpoint interval. From there a loader counts batches, not samples.
+        if state["loader"].get("_steps_since_snapshot") and state["batch_size"] != self._batch_size:
+            raise Error(
+                "mismatch",
+                f"its workers were stopped between two snapshots, so the loader needs its batch size of "
+                f"{state['batch_size']} to find its place, and has {self._batch_size}",
+            )
         self.batches = state["batches"]
         self._stateful.load_state_dict(state["loader"])
 

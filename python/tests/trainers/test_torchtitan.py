@@ -1,4 +1,4 @@
-"""Five jobs of torchtitan_job.py hold all the runs, since a job takes longer to start than to train."""
+"""A few jobs of torchtitan_job.py hold all the runs, since a job takes longer to start than to train."""
 
 import json
 import random
@@ -108,7 +108,8 @@ def runs(tmp_path_factory):
     runs.job(
         1,
         run("after_tensor", dump="tensor"),
-        run("after_pipeline", *WORKER, dump="pipeline"),
+        run("other_batches", *WORKER, dump="pipeline"),
+        run("after_pipeline", *WORKER, "--training.local_batch_size=1", dump="pipeline"),
         run("fewer_shares", dump="data"),
         run("new_data", "--checkpoint.exclude_from_loading=dataloader", dump="data"),
         run("switched"),
@@ -147,6 +148,10 @@ def test_the_stock_loader_refuses_another_data_parallel_degree_on_every_rank(run
     for result in (*(runs.result("other_degree", rank) for rank in range(3)), runs.result("fewer_shares")):
         assert result["code"] == "mismatch"
         assert "exclude_from_loading" in result["error"]
+
+
+def test_workers_between_two_snapshots_refuse_another_batch_size(runs):
+    assert "needs its batch size of 1" in runs.result("other_batches")["error"]
 
 
 def test_the_data_can_start_anew(runs):
