@@ -4,12 +4,14 @@ There is no forward pass on CPUs, so runs are compared by their weights and opti
 the job with an error.
 """
 
+import contextlib
 import json
 import os
 import signal
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -19,6 +21,8 @@ sys.modules.setdefault("tensorflow", None)  # TensorBoard would take the tests' 
 
 from megatron.core import dist_checkpointing, parallel_state  # noqa: E402
 from megatron.core.dist_checkpointing import LocalNonpersistentObject, ShardedObject, ShardedTensor  # noqa: E402
+from megatron.core.distributed import DistributedDataParallel, DistributedDataParallelConfig  # noqa: E402
+from megatron.core.optimizer import OptimizerConfig, get_megatron_optimizer  # noqa: E402
 
 import meshckpt  # noqa: E402
 from meshckpt.integrations.megatron import Checkpointer, load, load_common_state_dict, save  # noqa: E402
@@ -76,6 +80,50 @@ class Job:
         if dist.get_rank() == 0:
             torch.save(tensors, f"{name}.pt")
             Path(f"{name}.json").write_text(json.dumps([first, step]))
+
+
+class DataParallelJob:
+    """With the distributed optimizer. Adam's first moments are twice the weights, wherever the ranks cut them."""
+
+    FORMATS = ("fully_sharded_model_space",) if HAS_FLATTENED_RANGES else ("dp_reshardable", "fully_reshardable")
+
+    def __init__(self, seed):
+        self.model = Job(seed=seed).model
+        self.model.zero_grad()
+        wrapper = DistributedDataParallelConfig(use_distributed_optimizer=True)
+        wrapped = DistributedDataParallel(self.model.config, wrapper, self.model)
+        with pass_for_cuda_tensors():
+            self.optimizer = get_megatron_optimizer(OptimizerConfig(lr=0.0, use_distributed_optimizer=True), [wrapped])
+        self.adam = self.optimizer.chained_optimizers[0].optimizer
+        self.shards = [it for group in self.adam.param_groups for it in group["params"]]
+        for shard in self.shards:
+            shard.grad = torch.ones_like(shard)
+        self.adam.step()
+        for shard in self.shards:
+            self.adam.state[shard]["exp_avg"].copy_(2 * shard.detach())
+
+    def state(self, kind, is_loading=False):
+        metadata = {"distrib_optim_sharding_type": kind, "checkpoint_version": 3.1}
+        how = {"sharding_type": kind} if HAS_FLATTENED_RANGES else {"metadata": metadata}
+        state = {"model": self.model.sharded_state_dict()}
+        return state | {"optimizer": self.optimizer.sharded_state_dict(state, is_loading=is_loading, **how)}
+
+    def held(self):
+        return [(it.detach(), self.adam.state[it]["exp_avg"]) for it in self.shards]
+
+
+@contextlib.contextmanager
+def pass_for_cuda_tensors():
+    make, cast = torch.tensor, torch.Tensor.type
+
+    def on_cpu(*arguments, **options):
+        return make(*arguments, **options | {"device": "cpu"})
+
+    def type_of(tensor, *to):
+        return cast(tensor, *to) if to else cast(tensor).replace("torch.", "torch.cuda.")
+
+    with mock.patch("torch.tensor", on_cpu), mock.patch.object(torch.Tensor, "type", type_of):
+        yield
 
 
 def by_key(tree):
@@ -172,6 +220,19 @@ def check_objects_with_other_shards():
     assert loaded["args"] == load_common_state_dict("seed")["args"] == loop_state(0, job.scheduler)["args"]
 
 
+def check_the_distributed_optimizer_loads():
+    for kind in DataParallelJob.FORMATS:
+        job = DataParallelJob(seed=2)
+        loaded = load(job.state(kind, is_loading=True), kind)["optimizer"]
+        if HAS_FLATTENED_RANGES:  # then `load_state_dict` fails with torch's own Adam, for its `step` slots
+            for slots in job.adam.state.values():
+                del slots["step"]
+            job.optimizer.chained_optimizers[0].load_parameter_state_from_fs_model_space(loaded["param_state"])
+        else:
+            torch.no_grad()(job.optimizer.load_state_dict)(loaded)  # 0.16 writes into float32 parameters
+        assert_same_tree(job.held(), DataParallelJob(seed=1).held())
+
+
 def check_an_evaluator_follows_the_run():
     job = Job(tensor=3)
     with Checkpointer("undisturbed", read_only=True) as checkpointer:
@@ -185,6 +246,8 @@ def check_an_evaluator_follows_the_run():
 
 def on_two_ranks():
     save(Job(tensor=2, seed=0).state(0), "seed", step=0)
+    for kind in DataParallelJob.FORMATS:
+        save(DataParallelJob(seed=1).state(kind), kind)
     check_replicas_and_twins()
     if HAS_FLATTENED_RANGES:
         check_flattened_ranges()
@@ -199,6 +262,7 @@ def on_three_ranks():
     check_load_returns_what_megatron_does()  # its save starts a process, which would outlive a job that is killed
     check_a_padded_vocabulary_changes_its_size()
     check_objects_with_other_shards()
+    check_the_distributed_optimizer_loads()
     check_an_evaluator_follows_the_run()
     for run in ("killed", "damaged", "pipeline", "data"):
         Job(tensor=3).train(f"after_{run}", run)
@@ -209,6 +273,6 @@ if __name__ == "__main__":
         meshckpt.torch.init_process_group("gloo")
     else:
         dist.init_process_group("gloo")
-    with stand_in_for_cuda():
+    with stand_in_for_cuda(), mock.patch.object(torch.Tensor, "cuda", torch.Tensor.cpu):
         globals()[sys.argv[1]]()
     dist.destroy_process_group()
