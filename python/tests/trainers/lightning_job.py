@@ -13,7 +13,6 @@ from pathlib import Path
 
 import lightning
 import torch
-from lightning.fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
@@ -107,9 +106,7 @@ class Scene:
             strategy = strategies.ModelParallelStrategy(
                 **self.extra(), data_parallel_size=sizes[0], tensor_parallel_size=sizes[1]
             )
-        # Named, since Lightning's search for one would start MPI.
-        environment = TorchElasticEnvironment() if TorchElasticEnvironment.detect() else LightningEnvironment()
-        return {"devices": self.ranks, "strategy": strategy, "plugins": [environment]}
+        return {"devices": self.ranks, "strategy": strategy}
 
     def extra(self):
         return {"parallelize_fn": shard} if self.api == "fabric" else {}

@@ -12,7 +12,6 @@ import lightning
 import lightning_job as job
 import pytest
 import torch
-from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning_job import BATCHES, EPOCHS, STEPS, Model
 from torch.utils.data import DataLoader
@@ -26,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWa
 
 def trainer_with(*callbacks, **options):
     options = {"max_epochs": EPOCHS, "enable_checkpointing": bool(callbacks), **job.QUIET, **options}
-    return lightning.Trainer(callbacks=list(callbacks), devices=1, plugins=[LightningEnvironment()], **options)
+    return lightning.Trainer(callbacks=list(callbacks), devices=1, **options)
 
 
 def fit(model, *callbacks, ckpt_path=None, **options):
@@ -35,7 +34,7 @@ def fit(model, *callbacks, ckpt_path=None, **options):
 
 
 def one_fabric():
-    return lightning.Fabric(accelerator="cpu", devices=1, plugins=[LightningEnvironment()])
+    return lightning.Fabric(accelerator="cpu", devices=1)
 
 
 def names(folder):
@@ -143,10 +142,10 @@ def interrupt_and_resume(root, first, second, scenes, undisturbed):
 
 def test_jobs_that_were_preempted_or_killed_resume_on_other_ranks(tmp_path, undisturbed):
     scenes = ["fabric:ddp:preempt", "fabric:fsdp:preempt", "trainer:ddp:preempt", "trainer:fsdp:kill"]
-    launch("torchrun", 2, tmp_path, *scenes)
+    launch("torchrun", 2, tmp_path, "trainer:tp:preempt", "trainer:tp:finish", *scenes)
     shutil.copytree(tmp_path / "trainer-fsdp", tmp_path / "copy", symlinks=True)
-    launch("lightning", 3, tmp_path, *(f"{it.rpartition(':')[0]}:finish" for it in scenes))
-    for scene in scenes:
+    launch("lightning", 1, tmp_path, *(f"{it.rpartition(':')[0]}:finish" for it in scenes))
+    for scene in ["trainer:tp:preempt", *scenes]:
         check_resumed(tmp_path, scene, undisturbed)
 
     on_one_device = fit(Model(), ModelCheckpoint(tmp_path / "copy"), ckpt_path="last")
@@ -156,13 +155,14 @@ def test_jobs_that_were_preempted_or_killed_resume_on_other_ranks(tmp_path, undi
 @pytest.mark.parametrize(
     ("first", "second", "scenes"),
     [
+        (("torchrun", 2), ("lightning", 3), ["fabric:ddp:preempt", "fabric:fsdp:preempt", "trainer:fsdp:kill"]),
         (("lightning", 3), ("torchrun", 2), ["trainer:fsdp:preempt", "trainer:zero:preempt", "trainer:ddp:kill"]),
         (("lightning", 2), ("torchrun", 1), ["trainer:tp:preempt", "fabric:tp:preempt", "fabric:fsdp:kill"]),
         (("torchrun", 1), ("lightning", 2), ["trainer:tp:preempt", "fabric:zero:preempt", "fabric:ddp:kill"]),
         (("lightning", 2), ("torchrun", 1), ["trainer:ddp:fail"]),
         (("torchrun", 2), ("lightning", 1), ["trainer:fsdp:stop"]),
     ],
-    ids=["3-to-2", "2-to-1", "1-to-2", "one-rank-fails", "torchrun-gets-sigterm"],
+    ids=["2-to-3", "3-to-2", "2-to-1", "1-to-2", "one-rank-fails", "torchrun-gets-sigterm"],
 )
 def test_each_strategy_resumes_under_the_other_launcher_in_full(tmp_path, undisturbed, first, second, scenes):
     interrupt_and_resume(tmp_path, first, second, scenes, undisturbed)
@@ -178,6 +178,12 @@ def test_several_ranks_fall_back_and_change_their_strategy_in_full(tmp_path, und
     for folder in tmp_path.iterdir():
         assert dict(notes(folder, "losses")) == pytest.approx(after(9, undisturbed[0]), rel=1e-4)
         assert len(list(folder.glob("meshckpt/*.damaged-*"))) == 1
+
+
+def test_spawned_ranks_are_refused_in_full(tmp_path, monkeypatch):
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    with pytest.raises(torch.multiprocessing.ProcessRaisedException, match="use strategy='ddp'"):
+        fit(Model(), ModelCheckpoint(tmp_path), strategy="ddp_spawn")
 
 
 # The Trainer on one device
@@ -263,6 +269,45 @@ def test_a_preempted_run_has_the_very_losses_of_an_undisturbed_one(tmp_path, kin
     losses |= fit(kind(), ModelCheckpoint(tmp_path, save_top_k=0), ckpt_path="last", **options)
     assert losses == fit(kind(), **options)
     assert signal.getsignal(signal.SIGTERM) == handler
+
+
+def test_a_loader_with_a_state_gets_it_back_and_skips_nothing_more(tmp_path):
+    class Endless:
+        position = 0
+
+        def __iter__(self):
+            return self
+
+        def __len__(self):
+            return BATCHES
+
+        def __next__(self):
+            self.position += 1
+            return job.dataset()[self.position : self.position + 4]
+
+        def state_dict(self):
+            return {"position": self.position}
+
+        def load_state_dict(self, state):
+            self.position = state["position"]
+
+    class Streaming(Model):
+        def train_dataloader(self):
+            return Endless()
+
+    with pytest.raises(SIGTERMException):
+        fit(Streaming(), Signals(10), ModelCheckpoint(tmp_path))
+    assert fit(Streaming(), ModelCheckpoint(tmp_path), ckpt_path="last") == after(11, fit(Streaming()))
+
+
+def test_a_logger_hears_of_checkpoints_that_are_there(tmp_path):
+    class Listening(lightning.pytorch.loggers.CSVLogger):
+        def after_save_checkpoint(self, callback):
+            heard.append(names(Path(callback.dirpath)))
+
+    heard = []
+    fit(Model(), ModelCheckpoint(filename="{step}"), logger=Listening(tmp_path))
+    assert heard == [["step=8.ckpt"], ["step=16.ckpt"], ["step=24.ckpt"]]
 
 
 def test_a_preemption_that_meets_a_save_of_weights_saves_all(tmp_path, undisturbed):

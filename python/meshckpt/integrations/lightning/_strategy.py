@@ -62,6 +62,9 @@ class StrategyHooks:
         ):
             cause = "meshckpt serves a single device, DDPStrategy and ModelParallelStrategy"
             raise Error("unsupported", cause, action=f"work under {kind.__name__}")
+        if getattr(strategy, "_start_method", "popen") != "popen":
+            cause = "the Trainer that the program keeps is not the one that trains: use strategy='ddp'"
+            raise Error("unsupported", cause, action="work under ddp_spawn, ddp_fork or ddp_notebook")
         self.mesh = mesh_for(trainer.world_size)
         self.run: Run | None = None
         self._trainer = trainer
