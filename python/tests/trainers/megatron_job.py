@@ -19,7 +19,7 @@ import torch.distributed as dist
 
 sys.modules.setdefault("tensorflow", None)  # TensorBoard would take the tests' folder of that name for it
 
-from megatron.core import dist_checkpointing, parallel_state  # noqa: E402
+from megatron.core import dist_checkpointing, package_info, parallel_state  # noqa: E402
 from megatron.core.dist_checkpointing import LocalNonpersistentObject, ShardedObject, ShardedTensor  # noqa: E402
 from megatron.core.distributed import DistributedDataParallel, DistributedDataParallelConfig  # noqa: E402
 from megatron.core.optimizer import OptimizerConfig, get_megatron_optimizer  # noqa: E402
@@ -85,7 +85,9 @@ class Job:
 class DataParallelJob:
     """With the distributed optimizer. Adam's first moments are twice the weights, wherever the ranks cut them."""
 
-    FORMATS = ("fully_sharded_model_space",) if HAS_FLATTENED_RANGES else ("dp_reshardable", "fully_reshardable")
+    FORMATS = ("fully_sharded_model_space",) if HAS_FLATTENED_RANGES else ("dp_reshardable",)
+    if package_info.MINOR >= 21:  # 0.16 cannot put this one into torch's own Adam
+        FORMATS += ("fully_reshardable",)
 
     def __init__(self, seed):
         self.model = Job(seed=seed).model
