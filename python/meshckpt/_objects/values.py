@@ -16,6 +16,7 @@ import numpy as np
 
 from .. import _core
 from .._errors import concerning
+from .._whole import Feed, PerRank
 from .arrays import raw_bytes, to_host
 from .classes import class_name
 from .containers import (
@@ -47,14 +48,15 @@ class Packed:
     value: Any
 
 
-def is_plain(obj: Any, depth: int = 0, has_code: bool = False, by_key: bool = False) -> bool:
+def is_plain(obj: Any, depth: int = 0, has_code: bool = False, by_key: bool = False, with_blobs: bool = False) -> bool:
     """Whether `obj` is nothing but numbers, text and the like, in containers that are stored whole.
 
-    With `by_key`, it may have mutable mappings that are no dicts, which are always stored by key.
+    With `by_key`, it may have mutable mappings that are no dicts, which are always stored by key. With
+    `with_blobs`, a `PerRank` or a `Feed` counts as any other dataclass.
     """
     if type(obj) in SCALARS or isinstance(obj, np.generic):
         return True
-    if depth > MAX_DEPTH or accessor_of(obj):
+    if depth > MAX_DEPTH or accessor_of(obj) or (isinstance(obj, PerRank | Feed) and not with_blobs):
         return False
     if isinstance(obj, (dict, *_SEQUENCES)):
         items: Iterable[Any] = obj.values() if isinstance(obj, dict) else obj
@@ -64,7 +66,7 @@ def is_plain(obj: Any, depth: int = 0, has_code: bool = False, by_key: bool = Fa
         items, has_code = branch.children, has_code or branch.has_code
     else:
         return isinstance(obj, _SUBCLASSED) or is_leaf(obj) or (has_code and is_code(obj))
-    return all(is_plain(item, depth + 1, has_code, by_key) for item in items)
+    return all(is_plain(item, depth + 1, has_code, by_key, with_blobs) for item in items)
 
 
 def pack(obj: Any, name: str, depth: int = 0, has_code: bool = False) -> Any:

@@ -118,7 +118,9 @@ class Parser:
         try:
             if self.stored is None:
                 return self._node(obj, name, region)
-            if name in self.stored.structure.split and is_plain(obj, has_code=region.has_code, by_key=True):
+            if name in self.stored.structure.split and is_plain(
+                obj, has_code=region.has_code, by_key=True, with_blobs=True
+            ):
                 region = region.opened()
             node = self._node(obj, name, region)
             return self._fitted(node, obj, name, region, self.stored) if region.is_open else node
@@ -218,17 +220,26 @@ class Parser:
         branch = branch_of(obj)
         if branch is None and region.has_code and is_code(obj):
             return CodeNode(name, obj)
-        if ((name or branch is None) and is_plain(obj, has_code=region.has_code)) or isinstance(obj, deque):
+        with_blobs = self._was_stored_as_data(obj, name)
+        is_value = (name or branch is None) and is_plain(obj, has_code=region.has_code, with_blobs=with_blobs)
+        if is_value or isinstance(obj, deque):
             return self._plain(obj, branch, self.leaf_name(name), region)
         if branch is None:
             if not is_array(obj):
                 raise unstorable(obj, self.leaf_name(name))
             return self._array(obj, name, region)
-        if isinstance(obj, list | tuple) and all(isinstance(child, Feed) for child in obj):
+        if _is_list_of_feeds(obj):
             return BranchNode(name, branch, [self.parse(feed, name) for feed in obj])
         if name and not (self.stored or region.is_open) and is_plain(obj, has_code=region.has_code, by_key=True):
             return SplitNode(name, [self.parse_branch(obj, branch, name, region.opened())])
         return self.parse_branch(obj, branch, name, region)
+
+    def _was_stored_as_data(self, obj: Any, name: str) -> bool:
+        """Releases 0.4 and 0.5 took a container for plain data even if it held a `PerRank` or a `Feed` of such."""
+        stored = self.stored
+        return stored is not None and (
+            name in stored.values or (_is_list_of_feeds(obj) and stored.names.any_under(name))
+        )
 
     def _array(self, array: Any, name: str, region: Region) -> Node:
         node = ArrayNode(self.leaf_name(name), array)
@@ -280,6 +291,10 @@ class Parser:
         info = stored.tensors[name]
         array = np.zeros(info.shape, numpy_dtype(info.original_dtype_name))
         return bytearray(array.nbytes) if note[0] == "bytearray" else array
+
+
+def _is_list_of_feeds(obj: Any) -> bool:
+    return isinstance(obj, list | tuple) and all(isinstance(child, Feed) for child in obj)
 
 
 def _is_empty(plain: Any) -> bool:

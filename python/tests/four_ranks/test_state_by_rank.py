@@ -183,3 +183,31 @@ def test_a_feed_for_each_rank_is_refused_on_other_ranks_whatever_the_options(wor
             meshckpt.restore(path, state, mesh=mesh, may_be_missing=["input"], validation="contains_state")
         with fails("mismatch", "keep the number of feeds", on=mesh):
             meshckpt.restore(path, {"input": Feed(mesh.rank, None)}, mesh=mesh)
+
+
+def blobs_in_containers(feed, at):
+    return {"nested": {"own": meshckpt.PerRank(at)}, "input": [meshckpt.Feed(feed, {"at": at})]}
+
+
+def test_plain_data_by_rank_or_by_feed_is_that_within_a_container_too(world, first, path):
+    meshckpt.save(path, blobs_in_containers(world.rank, 7), mesh=world)
+    stored = meshckpt.open(path)
+    assert (stored.per_rank_names, stored.feed_names, stored.value_names) == (["nested/own"], ["input"], [])
+    if mesh := first[2]:
+        state = {"input": [meshckpt.Feed(it, {"at": 0}) for it in (mesh.rank, mesh.rank + 2)]}
+        meshckpt.restore(path, state, mesh=mesh, validation="contains_state")
+        assert [feed.value for feed in state["input"]] == [{"at": 7}] * 2
+    world.barrier("restored")
+
+
+@pytest.mark.parametrize("ranks", [1, 4])
+def test_what_earlier_releases_stored_of_such_a_container_still_restores(world, first, path, monkeypatch, ranks):
+    if mesh := first[ranks]:
+        with monkeypatch.context() as as_in_release_0_5:
+            as_in_release_0_5.setattr(meshckpt._state.parser.Parser, "_was_stored_as_data", lambda *_: True)
+            meshckpt.save(path, blobs_in_containers(0, 7), mesh=mesh)
+        assert "nested" in meshckpt.open(path).value_names
+        state = blobs_in_containers(0, 0)
+        meshckpt.restore(path, state, mesh=mesh)
+        assert (state["nested"]["own"].value, state["input"][0].value) == (7, {"at": 7})
+    world.barrier("restored")

@@ -15,7 +15,6 @@ from ..._errors import Error
 from ..._objects.values import is_plain
 from ..._options import CheckpointerOptions, RestoreOptions
 from ..._reader import PathLike
-from ..._whole import Feed, PerRank
 from ._links import steps_in
 from ._reading import from_rank_0, is_lightnings, mesh_for, open_together, read_whole, top_key
 from ._run import Run, check_options, load_named, load_newest, run_folder
@@ -137,7 +136,7 @@ class FabricCheckpoints:
         may_lack = not strict or options.get("may_be_missing") or options.get("adapters")
         if (missing := sorted(state.keys() - stored)) and not may_lack:
             raise Error("mismatch", f"it has no {', '.join(missing)}", action=f"restore {path}")
-        live = {key: it for key, it in _unwrapped(state).items() if isinstance(it, PerRank | Feed) or not is_plain(it)}
+        live = {key: it for key, it in _unwrapped(state).items() if not is_plain(it)}
         whole = stored - live.keys() if with_rest else state.keys() - live.keys()
         if state and isinstance(self._fabric.strategy, ModelParallelStrategy):  # those may not fit in one process
             whole -= set(map(top_key, reader.tensors)) - state.keys()
