@@ -23,4 +23,4 @@ done
 grep -q 'dying after step 7' first.log || die "the first job failed: $(<first.log)"
 on-host node1 "rm -r /dev/shm/meshckpt-*"
 torchrun_on node2,node3 --resumes 6 local --last 9
-MASTER_ADDR=node4 on_hosts node4,node1,node3 python "$job" --resumes 9 shared --last 10
+OMPI_MCA_btl_tcp_if_include=eth0 on_hosts node1,node3,node4 python "$job" --resumes 9 shared --last 10

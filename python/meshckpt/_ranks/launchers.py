@@ -28,11 +28,12 @@ def mpi_has_launched(job: Job) -> bool:
     """It does not start MPI to find out: the children of one rank inherit its variables, and would all claim it."""
     if not HAS_MPI:
         return False
-    if _core.mpi_is_started() and _core.start_mpi() == job.size:
-        return True
+    if _core.mpi_is_started():
+        return _core.start_mpi() >= job.size
     if _core.is_under_torchrun() or not any(variable in os.environ for variable in _MPI_RANK_VARIABLES):
         return False
-    return (_core.launched_ranks() or job.size) >= job.size
+    # A process that starts MPI by itself sets a rank's variable too, but no count.
+    return (_core.launched_ranks() or 1) >= job.size
 
 
 def refuse_torchrun() -> None:
