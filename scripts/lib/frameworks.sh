@@ -69,6 +69,18 @@ install_package_to_test() {
   install_package
 }
 
+install_with_torch() { uv pip install --quiet --system-certs "${frameworks[0]}" triton "$@"; }
+
+# The environment "trainers", with the package and the trainers whose needs would not fit the environment "python".
+install_all_trainers() {
+  install_build_tools python3-dev
+  use_venv trainers uv
+  install_with_torch "${tools[@]}" 'accelerate==1.*' 'lightning==2.6.*' 'torchtitan==0.3.*' 'transformers==5.*'
+  # This Megatron still has common.pt and flattened ranges. It asks for a NumPy that is too old for the others.
+  install_with_torch --no-deps 'megatron-core==0.13.*'
+  install_package
+}
+
 # Goes to a new MESHCKPT_TEST_DIR outside the checkout, which ends with the script, and sets up jobs on this machine.
 enter_test_folder() {
   local settings
