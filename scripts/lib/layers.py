@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-FIRST_LAYER_WITH_IO = "comm"
+FIRST_LAYER_WITH_IO = "group"
 IO_HEADERS = {"mpi.h", "hdf5.h", "fcntl.h", "fstream", "meshckpt/mesh.hpp"}
 
 
