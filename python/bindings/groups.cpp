@@ -31,10 +31,14 @@ struct Endpoint {
   std::unique_ptr<internal::Carrier> carrier;
 };
 
+/// Each member is its address, and the other fields of a `Member`.
 GroupHandle join(Endpoint& self, int rank, int size, std::uint64_t secret,
-                 const std::map<int, std::pair<nb::bytes, int>>& members, double deadline) {
+                 const std::map<int, std::pair<nb::bytes, std::vector<int>>>& members, double deadline) {
   internal::Roster roster{rank, size, secret, {}};
-  for (const auto& [other, it] : members) roster.members[other] = {{it.first.c_str(), it.first.size()}, it.second};
+  for (const auto& [other, it] : members) {
+    const auto& [address, place] = it;
+    roster.members[other] = {{address.c_str(), address.size()}, place.at(0), place.at(1), place.at(2)};
+  }
   const internal::Seconds seconds = internal::deadline_to_meet(internal::Seconds(deadline));
   return {blocking(size, [&] { return internal::join(std::move(self.carrier), roster, seconds); })};
 }

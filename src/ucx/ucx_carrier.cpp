@@ -92,7 +92,9 @@ class UcxCarrier final : public Carrier {
     ucp_ep_h& known = endpoints_[rank];
     if (known != nullptr) return known;
     ucp_ep_params_t peer{};
-    peer.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
+    peer.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLER;
+    // Without a handler, UCX aborts the process when the peer has died. With one, the transfers fail.
+    peer.err_handler.cb = [](void*, ucp_ep_h, ucs_status_t) {};
     peer.address = reinterpret_cast<const ucp_address_t*>(address.data());
     check_ucx(ucp_ep_create(worker_.get(), &peer, &known), "reach rank " + std::to_string(rank));
     return known;

@@ -43,8 +43,9 @@ def ranks_of(comm: Any, deadline: float) -> Ranks:
     if job := next((job for it in frameworks() if (job := it.job_of(comm))), None):
         return _part(job, deadline)
     if not hasattr(comm, "py2f"):
-        kinds = '"world", "self", an mpi4py communicator or a torch ProcessGroup'
-        raise Error("invalid_argument", f"comm is {kinds}, not {comm!r}")
+        kinds = '"world", "self", an mpi4py communicator or a torch ProcessGroup that this rank is a member of'
+        hint = "  (give its get_group())" if hasattr(comm, "get_group") else ""
+        raise Error("invalid_argument", f"comm is {kinds}, not {comm!r}{hint}")
     if not _core.mpi_is_started():
         raise Error("invalid_argument", "mpi4py has not started MPI, or uses another MPI library than meshckpt does")
     size = _core.start_mpi()  # refuses after MPI_Finalize

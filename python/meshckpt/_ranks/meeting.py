@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from .. import _core
+from .. import _core, _log
 from .._errors import Error, as_error
 from .._frameworks import Job
 
 _ACTION = "make a mesh"
+_SECONDS_BEFORE_WARNING = 60.0
 _INVITATION = "meshckpt/invitation"
 
 
@@ -52,7 +53,7 @@ class Meeting:
         for rank in range(1, self._job.size):
             self._deadline.enter(f"{_ACTION}: wait for rank {rank} to come")
             key = self._key(self._own_word, rank)
-            heard.append(json.loads(next(text for _ in _polls() if (text := self._job.get(key)))))
+            heard.append(json.loads(next(text for _ in _polls(f"rank {rank}") if (text := self._job.get(key)))))
         failed = next((it for it in heard if "error" in it), None)
         replies = [failed] * len(heard) if failed else [{"answer": it} for it in answer([it["told"] for it in heard])]
         for theirs, reply in zip(heard[1:], replies[1:], strict=True):
@@ -61,7 +62,7 @@ class Meeting:
 
     def _ask(self, mine: dict[str, Any]) -> dict[str, Any]:
         answered = None
-        polls = _polls()
+        polls = _polls("rank 0 or another rank")
         while True:
             next(polls)
             # In this order, since rank 0 may put up the next meeting's invitation as soon as it has replied.
@@ -88,9 +89,14 @@ def meeting(job: Job, seconds: float) -> Iterator[Meeting]:
         deadline.enter("")
 
 
-def _polls() -> Iterator[None]:
+def _polls(awaited: str) -> Iterator[None]:
     """Ever slower, since all ranks that wait ask one server."""
-    began = time.monotonic()
+    began, has_warned = time.monotonic(), False
     while True:
         yield
-        time.sleep(min(0.001 + (time.monotonic() - began) / 8, 1.0))
+        waited = time.monotonic() - began
+        if waited > _SECONDS_BEFORE_WARNING and not has_warned:
+            has_warned = True
+            advice = 'All ranks must make the call. A process that is meant to work alone takes Mesh(comm="self")'
+            _log.emit("warning", f"still waiting for {awaited}. {advice}", {})
+        time.sleep(min(0.001 + waited / 8, 1.0))

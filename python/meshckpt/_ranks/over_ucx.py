@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import secrets
 import socket
 from pathlib import Path
@@ -20,15 +21,19 @@ def connect(job: Job, deadline: float) -> _core.Group:
         return _core.lone_group()
     endpoints: list[_core.Endpoint] = []
 
-    def listen() -> tuple[str, int]:
+    def listen() -> tuple[str, list[int]]:
         devices = devices_for(address_towards(plan["route_to"])) if plan["needs_network"] else ""
         endpoints.append(_core.Endpoint(UCX_LIBRARY, devices))
-        return endpoints[0].address().hex(), plan["lowest_rank_on_host"]
+        return endpoints[0].address().hex(), [
+            plan["lowest_rank_on_host"],
+            plan["lowest_rank_in_container"],
+            os.getpid(),
+        ]
 
     with meeting(job, deadline) as ranks:
         plan = ranks.exchange(lambda: _whereabouts(job), _plans)
         known = ranks.exchange(listen, _introductions)
-    members = {rank: (bytes.fromhex(address), lowest) for rank, (address, lowest) in known}
+    members = {rank: (bytes.fromhex(address), place) for rank, (address, place) in known}
     return endpoints[0].join(job.rank, job.size, plan["secret"], members, deadline)
 
 
@@ -47,7 +52,10 @@ def _plans(everyone: list[dict[str, Any]]) -> list[dict[str, Any]]:
     for rank, it in enumerate(everyone):
         # The store's own host may reach it by loopback, which leads to no other host.
         route_to = outward[0] if outward and (not it["address"] or is_loopback(it["address"])) else it["address"]
-        plans.append({**shared, "route_to": route_to, "lowest_rank_on_host": lowest.setdefault(it["host"], rank)})
+        on_host, in_container = (lowest.setdefault(it[place], rank) for place in ("host", "memory"))
+        plans.append(
+            {**shared, "route_to": route_to, "lowest_rank_on_host": on_host, "lowest_rank_in_container": in_container}
+        )
     return plans
 
 

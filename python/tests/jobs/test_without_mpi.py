@@ -123,6 +123,23 @@ def test_a_rank_that_never_comes_is_named_at_the_deadline(start, tmp_path):
     assert re.search(r"wait for rank 1 to come.*exitcode: 124", (tmp_path / "log").read_text(), re.DOTALL)
 
 
+def test_a_rank_does_not_wait_for_one_that_has_died_though_no_launcher_ends_it(start, tmp_path):
+    program = """
+        import torch.distributed as dist
+
+        dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=int(os.environ["PROCESS"]), world_size=2)
+        state = {"w": meshckpt.Tensor.sharded(np.ones((4096, 2048), "f4"), (4096, 4096), "-, ranks")}
+        with meshckpt.Checkpointer("run") as checkpointer:
+            checkpointer.save(1, state)
+            checkpointer.wait()
+            checkpointer.save(2, state, progress=lambda done, total: dist.get_rank() and done and os._exit(9))
+    """
+    processes = [start(program, [sys.executable], PROCESS=number, GLOO_SOCKET_IFNAME="lo") for number in "01"]
+    assert [it.wait(PATIENCE) for it in processes] == [1, 9]
+    assert re.search(r"meshckpt.Error: .*(rank 1 has exited|with another rank)", (tmp_path / "log").read_text())
+    assert [it.name for it in (tmp_path / "run").glob("step_????????")] == ["step_00000001"]
+
+
 def test_the_processes_of_jax_need_no_launcher(start, tmp_path):
     program = """
         import jax

@@ -39,6 +39,12 @@ def test_all_ranks_raise_the_error_of_the_lowest_that_fails():
     assert on_all({}, lambda rank: [0, 1, 2][rank]) == [expected] * RANKS
 
 
+def test_a_long_wait_says_for_whom(monkeypatch, caplog):
+    monkeypatch.setattr(meshckpt._ranks.meeting, "_SECONDS_BEFORE_WARNING", 0)
+    on_all({}, lambda rank: rank, late=[3])
+    assert "still waiting for rank 3" in caplog.text
+
+
 def test_a_store_that_fails_is_named():
     def put(key, text):
         raise RuntimeError("connection reset")

@@ -33,7 +33,13 @@ class Network::Transfer final : public Request::Pending {
   void begin(Carrier::Ticket ticket) noexcept { ticket_ = ticket; }
 
   bool test() override {
-    return network_.use([this] { return has_arrived() || (network_.poll(), has_arrived()); });
+    return network_.use([this] {
+      if (has_arrived()) return true;
+      network_.poll();
+      if (has_arrived()) return true;
+      network_.require_all_ranks();
+      return false;
+    });
   }
 
  private:
@@ -51,7 +57,13 @@ Network::Network(std::unique_ptr<Carrier> carrier, int rank, int size)
 
 void Network::learn(std::map<int, Member> members) {
   const std::scoped_lock lock(mutex_);
-  members_.merge(members);
+  members_.insert(members.extract(rank_));
+  const int container = members_.at(rank_).lowest_rank_in_container;
+  for (auto& [rank, member] : members) {
+    if (members_.contains(rank)) continue;
+    if (member.process != 0 && member.lowest_rank_in_container == container) exits_.add(rank, member.process);
+    members_.emplace(rank, std::move(member));
+  }
 }
 
 int Network::lowest_rank_on_host() {
@@ -101,6 +113,15 @@ void Network::poll() {
     is_in_routines_ = true;
     routines_.remove_if([](const std::shared_ptr<Routine>& routine) { return routine->advance(); });
     is_in_routines_ = false;
+    return true;
+  });
+}
+
+void Network::require_all_ranks() {
+  use([&] {
+    // A routine may be one that nobody waits for.
+    const std::optional<int> gone = is_in_routines_ ? std::nullopt : exits_.long_gone();
+    if (gone) fail(ErrorCode::communication, "rank {} has exited, but this call needs all ranks", *gone);
     return true;
   });
 }

@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "group/carried/carrier.hpp"
+#include "group/carried/exit_watch.hpp"
 #include "group/group.hpp"
 #include "meshckpt/error.hpp"
 
@@ -19,8 +20,14 @@ namespace meshckpt::internal {
 struct Member {
   std::string address;
   int lowest_rank_on_host = 0;
+  /// Ranks for which this is equal see each other's processes.
+  int lowest_rank_in_container = 0;
+  /// Zero if it is not to be watched.
+  int process = 0;
 
-  static auto fields(auto& s) { return std::tie(s.address, s.lowest_rank_on_host); }
+  static auto fields(auto& s) {
+    return std::tie(s.address, s.lowest_rank_on_host, s.lowest_rank_in_container, s.process);
+  }
 };
 
 /// The ranks that have met, and the carrier between them, for all of their groups and for any thread.
@@ -47,7 +54,7 @@ class Network {
   [[nodiscard]] int rank() const noexcept { return rank_; }
   [[nodiscard]] int size() const noexcept { return size_; }
 
-  /// A rank can send only to those that it has learnt of.
+  /// A rank can send only to those that it has learnt of. It must learn of itself no later than of any other.
   void learn(std::map<int, Member> members);
   [[nodiscard]] int lowest_rank_on_host();
 
@@ -57,6 +64,8 @@ class Network {
   /// The network keeps the routine until it is done.
   void start(std::shared_ptr<Routine> routine);
   void poll();
+  /// For a request that a poll has not finished. Throws if it waits in vain.
+  void require_all_ranks();
 
   /// For the end of the process. From now on no request finishes, and none fails.
   void close();
@@ -76,6 +85,7 @@ class Network {
   int size_;
   std::recursive_mutex mutex_;
   std::map<int, Member> members_;
+  ExitWatch exits_;
   std::list<std::shared_ptr<Routine>> routines_;
   /// A routine's own polls must not come back to it.
   bool is_in_routines_ = false;

@@ -93,7 +93,10 @@ class TreeCallResult final : public Request::Pending {
 
   bool test() override {
     if (!call_->is_done()) network_.poll();
-    if (!call_->is_done()) return false;
+    if (!call_->is_done()) {
+      network_.require_all_ranks();
+      return false;
+    }
     std::ranges::copy(call_->bytes().first(result_.size()), result_.begin());
     return true;
   }
