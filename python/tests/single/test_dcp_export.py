@@ -31,7 +31,7 @@ def export(tmp_path, capfd):
     def run(source, *flags):
         words = ["meshckpt", "export", source, tmp_path / "dcp", "--format", "dcp", "--json", *flags]
         capfd.readouterr()
-        _core.run_command([str(it).encode() for it in words])
+        _core.run_command([str(it).encode() for it in words], True)
         return json.loads(capfd.readouterr().out)
 
     handlers = {it: signal.getsignal(it) for it in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
