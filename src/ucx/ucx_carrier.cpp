@@ -4,6 +4,7 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 #include "group/carried/carrier.hpp"
 
@@ -12,8 +13,8 @@ namespace {
 
 constexpr ucp_tag_t whole_tag = ~ucp_tag_t{0};
 
-void check_ucx(ucs_status_t status, const std::string& what) {
-  if (status != UCS_OK) throw std::runtime_error("UCX cannot " + what + ": " + ucs_status_string(status));
+void check_ucx(ucs_status_t status, std::string_view what) {
+  if (status != UCS_OK) throw std::runtime_error("UCX cannot " + std::string(what) + ": " + ucs_status_string(status));
 }
 
 Carrier::Ticket ticket_of(ucs_status_ptr_t result, const char* what) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/hash.hpp"
+#include "base/numbers.hpp"
 #include "group/tree.hpp"
 
 namespace meshckpt::internal {
@@ -25,7 +26,7 @@ class TreeCall final : public Network::Routine {
         tags_(tags),
         reduction_(reduction),
         children_(tree::children_of(network.rank(), network.size())),
-        numbers_((data.size() + sizeof(std::int64_t) - 1) / sizeof(std::int64_t)),
+        numbers_(ceil_div(std::ssize(data), sizeof(std::int64_t))),
         next_stage_(reduction ? 0 : first_stage_down) {
     std::ranges::copy(data, bytes().begin());
   }

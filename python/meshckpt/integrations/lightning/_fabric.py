@@ -5,7 +5,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from lightning.fabric.strategies import DDPStrategy, ModelParallelStrategy, SingleDeviceStrategy, Strategy
+from lightning.fabric import strategies
 from lightning.fabric.utilities.types import _Stateful
 from lightning.fabric.wrappers import _FabricDataLoader, _FabricModule, _FabricOptimizer, _unwrap_objects
 from torch.nn.parallel import DistributedDataParallel
@@ -15,9 +15,11 @@ from ..._errors import Error
 from ..._objects.values import is_plain
 from ..._options import CheckpointerOptions, RestoreOptions
 from ..._reader import PathLike
+from .._rank_0 import from_rank_0
 from ._links import steps_in
-from ._reading import from_rank_0, is_lightnings, mesh_for, open_together, read_whole, top_key
+from ._reading import is_lightnings, mesh_for, open_together, read_whole, top_key
 from ._run import Run, check_options, load_named, load_newest, run_folder
+from ._support import require_served
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -35,14 +37,7 @@ class FabricCheckpoints:
 
     def __init__(self, fabric: Any, dir: PathLike, **options: Unpack[CheckpointerOptions]) -> None:
         """Make it after `fabric.launch()`, and before a `DataLoader` forks its workers."""
-        strategy, kind = fabric.strategy, type(fabric.strategy)
-        is_known = isinstance(strategy, DDPStrategy | ModelParallelStrategy | SingleDeviceStrategy)
-        if not is_known or kind.save_checkpoint not in (
-            Strategy.save_checkpoint,
-            ModelParallelStrategy.save_checkpoint,
-        ):
-            cause = "meshckpt serves a single device, DDPStrategy and ModelParallelStrategy"
-            raise Error("unsupported", cause, action=f"work under {kind.__name__}")
+        require_served(fabric.strategy, strategies)
         if "save" in vars(fabric):
             raise Error("invalid_argument", "this Fabric has FabricCheckpoints already: close them first")
         fabric._validate_launched()
@@ -138,7 +133,9 @@ class FabricCheckpoints:
             raise Error("mismatch", f"it has no {', '.join(missing)}", action=f"restore {path}")
         live = {key: it for key, it in _unwrapped(state).items() if not is_plain(it)}
         whole = stored - live.keys() if with_rest else state.keys() - live.keys()
-        if state and isinstance(self._fabric.strategy, ModelParallelStrategy):  # those may not fit in one process
+        if state and isinstance(
+            self._fabric.strategy, strategies.ModelParallelStrategy
+        ):  # those may not fit in one process
             whole -= set(map(top_key, reader.tensors)) - state.keys()
         rest = read_whole(self._mesh, path, reader, lambda name: top_key(name) in whole)
         if live:

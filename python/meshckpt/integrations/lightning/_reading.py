@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,6 +17,7 @@ from ..._state.structure import Structure
 from ..._tree import as_tree
 from ..._verify import verify
 from ...torch._local import dtype_named
+from .._rank_0 import from_rank_0
 
 T = TypeVar("T")
 
@@ -28,12 +28,6 @@ def mesh_for(world_size: int) -> Mesh:
     if mesh.size != world_size:
         raise Error("invalid_argument", f"Lightning has {world_size} processes, but meshckpt finds {mesh.size} ranks")
     return mesh
-
-
-def from_rank_0(mesh: Mesh, action: str, work: Callable[[], Any]) -> Any:
-    """Collective. What `work` returns there, which must be JSON's data."""
-    mine = mesh.together(action, lambda: json.dumps(work()).encode() if mesh.rank == 0 else b"")
-    return json.loads(mesh._all_gather(mine)[0])
 
 
 def warn(mesh: Mesh, message: str) -> None:

@@ -18,9 +18,10 @@ from ..._mesh import Mesh
 from ..._options import CheckpointerOptions
 from ..._policies import at_steps, keep_all
 from ..._reader import PathLike, open
+from .._rank_0 import from_rank_0
 from . import _links
 from ._links import Names
-from ._reading import first_good, from_rank_0, warn
+from ._reading import first_good, warn
 
 T = TypeVar("T")
 

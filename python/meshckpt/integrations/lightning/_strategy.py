@@ -10,17 +10,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from lightning.pytorch import strategies
 from lightning.pytorch.core.optimizer import LightningOptimizer
 from lightning.pytorch.core.saving import _load_state
-from lightning.pytorch.strategies import DDPStrategy, ModelParallelStrategy, SingleDeviceStrategy, Strategy
 from lightning.pytorch.trainer.states import TrainerFn
 
 from ..._engine import restore, save
 from ..._errors import Error
 from ..._reader import PathLike
+from .._rank_0 import from_rank_0
 from ._links import target_of
-from ._reading import from_rank_0, is_lightnings, mesh_for, open_together, require_sound, top_key
+from ._reading import is_lightnings, mesh_for, open_together, require_sound, top_key
 from ._run import Run, load_named
+from ._support import require_served
 from ._trainer_state import (
     OPTIMIZERS,
     WEIGHTS,
@@ -54,14 +56,7 @@ class StrategyHooks:
 
     def __init__(self, trainer: Any) -> None:
         strategy = trainer.strategy
-        kind = type(strategy)
-        is_known = isinstance(strategy, DDPStrategy | ModelParallelStrategy | SingleDeviceStrategy)
-        if not is_known or kind.save_checkpoint not in (
-            Strategy.save_checkpoint,
-            ModelParallelStrategy.save_checkpoint,
-        ):
-            cause = "meshckpt serves a single device, DDPStrategy and ModelParallelStrategy"
-            raise Error("unsupported", cause, action=f"work under {kind.__name__}")
+        require_served(strategy, strategies)
         if getattr(strategy, "_start_method", "popen") != "popen":
             cause = "the Trainer that the program keeps is not the one that trains: use strategy='ddp'"
             raise Error("unsupported", cause, action="work under ddp_spawn, ddp_fork or ddp_notebook")
@@ -69,7 +64,7 @@ class StrategyHooks:
         self.run: Run | None = None
         self._trainer = trainer
         self._strategy = strategy
-        self._is_sharded = isinstance(strategy, ModelParallelStrategy)
+        self._is_sharded = isinstance(strategy, strategies.ModelParallelStrategy)
         for name in _REPLACED:
             setattr(strategy, name, getattr(self, name))
 

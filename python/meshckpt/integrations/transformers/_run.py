@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from ..._mesh import Mesh
 from ..._options import CheckpointerOptions
 from ..._policies import KeepBest, at_steps, keep_all
 from ..._reader import PathLike
+from .._rank_0 import from_rank_0
 
 RUN_FOLDER = "_checkpoints"
 """Within `output_dir`. `push_to_hub` uploads all of that but the names that start with an underscore."""
@@ -34,8 +34,7 @@ class Run:
         self._args, self._mesh, self._resume = args, mesh, resume
         self._folder = Path(args.output_dir, RUN_FOLDER)
         # Rank 0 looks for all, since their views of the file system may differ.
-        found = mesh.together("look for a checkpoint", lambda: self._look() if mesh.rank == 0 else ("", ""))
-        self._source, self._by_transformers = (os.fsdecode(mesh._all_gather(os.fsencode(it))[0]) for it in found)
+        self._source, self._by_transformers = from_rank_0(mesh, "look for a checkpoint", self._look)
 
     def open(self, given: CheckpointerOptions) -> Checkpointer:
         args = self._args
