@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <thread>
 
+#include "base/numbers.hpp"
 #include "bench/io/results.hpp"
 #include "bench/io/scratch.hpp"
 #include "bench/local/plain_moves.hpp"

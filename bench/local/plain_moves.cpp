@@ -5,6 +5,7 @@
 #include <numeric>
 #include <thread>
 
+#include "base/numbers.hpp"
 #include "bench/meters/world.hpp"
 #include "comm/mesh_context.hpp"
 #include "geometry/region.hpp"

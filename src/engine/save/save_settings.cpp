@@ -1,5 +1,6 @@
 #include "engine/save/save_settings.hpp"
 
+#include "base/errors.hpp"
 #include "base/spelling.hpp"
 #include "base/text.hpp"
 #include "storage/format/format.hpp"
