@@ -5,6 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "base/numbers.hpp"
 #include "harness/harness.hpp"
 
@@ -95,6 +97,15 @@ TEST_F(ColdFile, ThatEndsEarlyIsCorrupt) {
   const File file = File::open_to_read(path);
   const auto read = [&] { reader.read(file, 8 * mib, {memory.data(), 2 * mib}, [](std::int64_t /*filled*/) {}); };
   EXPECT_TRUE(fails(ErrorCode::corrupt, read, {"truncated"}));
+}
+
+TEST(BuffersForDirectIo, StartOnAHugePageWhateverTheirSize) {
+  for (const std::int64_t bytes : {2 * mib, 4 * mib + 4 * kib, 7 * mib - 1}) {
+    const HostBuffer buffer(bytes);
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(buffer.data()) % (2 * mib), 0U);
+    EXPECT_EQ(buffer.size(), bytes);
+    std::fill_n(buffer.data(), bytes, std::byte{1});
+  }
 }
 
 }  // namespace
