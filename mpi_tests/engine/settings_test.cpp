@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 
 #include "base/host_name.hpp"
 #include "engine/engine_test.hpp"
@@ -30,6 +31,16 @@ class Settings : public EngineTest {
     return gather_all(::testing::internal::GetCapturedStderr()).front();
   }
 };
+
+TEST_F(Settings, SuitTheRealFileSystemOfTheTestCluster) {
+  const std::map<std::string, std::string> names = {
+      {"glusterfs", "GlusterFS"}, {"moosefs", "MooseFS"}, {"cephfs", "CephFS"}};
+  const char* const mounted = std::getenv("CLUSTER_FILE_SYSTEM");  // NOLINT(concurrency-mt-unsafe): no thread sets it
+  const std::string reason = save_with({}).writer_reason;
+  for (const auto& [kind, name] : names) {
+    EXPECT_EQ(reason.find(name) != std::string::npos, mounted != nullptr && mounted == kind) << reason;
+  }
+}
 
 TEST_F(Settings, ComeFromTheEnvironmentOfRankZero) {
   const SaveReport report = save_with({{"MESHCKPT_WRITER", "collective"},

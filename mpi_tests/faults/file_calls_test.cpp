@@ -142,6 +142,7 @@ TEST_F(FileCalls, OfTheCollectiveWriterOpenAnotherRanksFileOnlyOnceItHasItsHeade
 TEST_F(FileCalls, SuitTheFileSystemAndTheReportSaysWhy) {
   const std::vector<std::tuple<long, std::string, std::string>> cases = {{EXT4_SUPER_MAGIC, "direct", "a local disk"},
                                                                          {NFS_SUPER_MAGIC, "direct", "locks"},
+                                                                         {CEPH_SUPER_MAGIC, "direct", "CephFS"},
                                                                          {lustre_magic, "collective", "Lustre"},
                                                                          {0x1234, "collective", "this file system"}};
   for (const auto& [magic, writer, reason] : cases) {

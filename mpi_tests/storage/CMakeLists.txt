@@ -1,4 +1,4 @@
-meshckpt_sources(sources format sources)
+meshckpt_sources(sources format posix sources)
 # Direct I/O needs a disk, and /tmp may be in memory.
 meshckpt_add_mpi_test(storage SOURCES ${sources} read/bulk_reader_test.cpp
                       ENVIRONMENT TMPDIR=${CMAKE_CURRENT_BINARY_DIR})

@@ -60,12 +60,6 @@ FileSystemKind kind_of_magic(const struct statfs& system) {
   }
 }
 
-FileSystemKind kind_of_mount(std::string_view type, std::string_view source) {
-  if (type == "fuse.ceph-fuse") return FileSystemKind::cephfs;
-  if (type == "fuse.glusterfs") return FileSystemKind::glusterfs;
-  return type == "fuse.mfs" || source.starts_with("mfs#") ? FileSystemKind::moosefs : FileSystemKind::unknown;
-}
-
 /// All FUSE clients have one magic number. A later mount hides the earlier ones above and at its place.
 FileSystemKind kind_of_fuse_client(const std::filesystem::path& path) {
   std::error_code unresolved;
@@ -81,6 +75,14 @@ FileSystemKind kind_of_fuse_client(const std::filesystem::path& path) {
 }
 
 }  // namespace
+
+FileSystemKind kind_of_mount(std::string_view type, std::string_view source) {
+  if (type == "fuse.ceph-fuse") return FileSystemKind::cephfs;
+  if (type == "fuse.glusterfs") return FileSystemKind::glusterfs;
+  // Newer kernels escape the '#', and glibc does not undo that.
+  const bool is_moosefs = type == "fuse.mfs" || source.starts_with("mfs#") || source.starts_with(R"(mfs\043)");
+  return is_moosefs ? FileSystemKind::moosefs : FileSystemKind::unknown;
+}
 
 FileSystem file_system_of(const std::filesystem::path& path) {
   const std::optional<struct statfs> system = describe_nearest(path);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string_view>
 
 namespace meshckpt::internal {
 
@@ -26,6 +27,9 @@ struct FileSystem {
   /// What it calls its block size.
   std::int64_t block_bytes = 0;
 };
+
+/// Of a FUSE client, by its entry in the table of mounts.
+[[nodiscard]] FileSystemKind kind_of_mount(std::string_view type, std::string_view source);
 
 /// The one that `path` is on, or would be.
 [[nodiscard]] FileSystem file_system_of(const std::filesystem::path& path);

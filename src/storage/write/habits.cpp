@@ -27,11 +27,11 @@ Habits habits_of(const FileSystem& system) {
     case FileSystemKind::beegfs:
       return {.name = "BeeGFS"};
     case FileSystemKind::cephfs:
-      return {.name = "CephFS", .rivals = Rivals::hosts, .syncs_by_host = true};
+      return {.name = "CephFS", .against_mpi_io = slower, .rivals = Rivals::hosts, .syncs_by_host = true};
     case FileSystemKind::glusterfs:
       return {.name = "GlusterFS", .against_mpi_io = slower};
     case FileSystemKind::moosefs:
-      return {.name = "MooseFS", .against_mpi_io = slower, .syncs_by_host = true};
+      return {.name = "MooseFS", .against_mpi_io = slower, .bypasses_cache = true, .syncs_by_host = true};
     case FileSystemKind::unknown:
       break;
   }
