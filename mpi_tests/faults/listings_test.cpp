@@ -45,6 +45,12 @@ class Listings : public FaultTest {
   }
 };
 
+TEST_F(Listings, OfAPlainSaveAreFewWhereNothingIsLeftOver) {
+  const int listings = count_during(folder, [&] { save(path, model.at(1), {.storage = Model::storage()}); });
+  // Before it writes and as it commits: once for a checkpoint that was moved aside, and once for leftovers.
+  EXPECT_EQ(listings, rank() == 0 ? 4 : 0);
+}
+
 TEST_F(Listings, OfRetentionDoNotGrowWithTheStepsThatItDeletes) {
   const auto save_another = [&](Checkpointer& run) {
     run.save(100, model.at(100));

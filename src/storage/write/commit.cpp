@@ -1,5 +1,6 @@
 #include "storage/write/commit.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <vector>
@@ -32,14 +33,26 @@ fs::path with_marked_id(fs::path path, std::string_view marker, std::string_view
   return path += fmt::format("{}{}", marker, id);
 }
 
+fs::path folder_of(const fs::path& target) {
+  return target.has_parent_path() ? target.parent_path() : ".";
+}
+
 /// The entries beside `target` that are named `stem`, `marker` and an ID.
 std::vector<fs::path> marked_siblings(const fs::path& target, std::string_view stem, std::string_view marker) {
   std::vector<fs::path> found;
-  const fs::path parent = target.has_parent_path() ? target.parent_path() : ".";
+  const fs::path parent = folder_of(target);
   for (const std::string& name : list_names(parent)) {
     if (strip_marked_id(name, marker) == stem) found.push_back(parent / name);
   }
   return found;
+}
+
+/// There are seldom any, and one listing tells.
+bool has_leftovers(const fs::path& target) {
+  const std::string stem = target.filename();
+  return std::ranges::any_of(list_names(folder_of(target)), [&](const std::string& name) {
+    return target_of_partial(name) == stem || strip_marked_id(name, old_marker) == stem || is_trash(name);
+  });
 }
 
 bool holds_files(const fs::path& target) {
@@ -208,6 +221,7 @@ void publish(const fs::path& partial, const fs::path& target, Claim claim, const
 }
 
 void clear_leftovers(const fs::path& target, const fs::path& spared) {
+  if (!has_leftovers(target)) return;
   for (const fs::path& partial : marked_siblings(target, target.filename().native(), partial_marker)) {
     if (partial != spared) delete_directory(partial);
   }
