@@ -81,6 +81,35 @@ Cost create_datasets(const Settled& settled, const StorageOptions& storage, cons
   return cost;
 }
 
+/// Each rank has a random generator and a feed.
+Manifest manifest_of(const ParallelJob& job) {
+  constexpr std::int64_t bytes = 5000;
+  Manifest manifest{.metadata = {.ranks = job.ranks()}, .part_bytes = {}, .blobs = {}};
+  for (const auto& [name, kind] : {std::pair("data", BlobKind::feed), std::pair("rng", BlobKind::per_rank)}) {
+    for (int rank = 0; rank < job.ranks(); ++rank) {
+      manifest.blobs.push_back({name, kind, rank, bytes * std::ssize(manifest.blobs), bytes});
+    }
+  }
+  return manifest;
+}
+
+/// On rank 0, which receives the records and puts their text into the image of state.h5.
+Cost list_blobs(const ParallelJob& job) {
+  const Manifest sent = manifest_of(job);
+  const wire::Message records = wire::encode(sent.blobs);
+  return cost_of([&] {
+    const Manifest received{sent.metadata, {}, wire::decode<std::vector<StoredBlob>>(wire::Message(records))};
+    const std::string text = seal(write_manifest(received));
+    FileImage().put(0, std::as_bytes(std::span(text)));
+  });
+}
+
+/// On rank 0.
+Cost read_manifest(const ParallelJob& job) {
+  const std::string stored = seal(write_manifest(manifest_of(job)));
+  return cost_of([&] { (void)parse_manifest(unseal(stored)); });
+}
+
 /// Every rank gets it from rank 0, without the checksums.
 Cost receive_inventory(const Settled& settled, const StorageOptions& storage, Inventory& received) {
   Inventory inventory;
@@ -143,6 +172,7 @@ Rehearsal rehearse_save(const ParallelJob& job, const Settled& settled, const St
   Plan plan = settled.plan;
   rehearse_rounds(job, settled, plan, rules, sampled_ranks, begun);
   begun.phases.emplace_back("create datasets", create_datasets(settled, storage, begun.storage_bytes));
+  begun.phases.emplace_back("list blobs", list_blobs(job));
   return begun;
 }
 
@@ -151,6 +181,7 @@ Rehearsal rehearse_restore(const ParallelJob& job, const Settled& settled, const
   Rehearsal rehearsal;
   Inventory inventory;
   Plan plan;
+  rehearsal.phases.emplace_back("read manifest", read_manifest(job));
   rehearsal.phases.emplace_back("receive inventory", receive_inventory(settled, storage, inventory));
   rehearsal.phases.emplace_back("list units", cost_of([&] { plan = units_to_read(inventory); }));
   const StoredTensor& last = inventory.tensors.back();

@@ -53,6 +53,40 @@ TEST(Manifest, KeepsMetricsThatJsonHasNoNumberFor) {
   EXPECT_EQ(metrics.at("third"), 1.0 / 3);
 }
 
+TEST(Manifest, KeepsEveryFieldOfItsBlobs) {
+  Manifest manifest;
+  manifest.metadata.ranks = 2;
+  manifest.blobs = {{"a \"b\"\\\n{é}", BlobKind::value, 0, 0, 1, 0},
+                    {"blobs", BlobKind::feed, std::numeric_limits<std::int64_t>::min(), 1, 0, ~std::uint64_t{0}},
+                    {"blobs", BlobKind::feed, 7, std::int64_t{1} << 60, 3, 0xab},
+                    {"rng", BlobKind::per_rank, 1, 4, 5, 6}};
+  const std::vector<StoredBlob> parsed = parse_manifest(write_manifest(manifest)).blobs;
+  ASSERT_EQ(parsed.size(), manifest.blobs.size());
+  for (std::size_t i = 0; i < parsed.size(); ++i) {
+    EXPECT_TRUE(StoredBlob::fields(parsed[i]) == StoredBlob::fields(manifest.blobs[i])) << i;
+  }
+}
+
+TEST(Manifest, SkipsKeysThatThisReleaseDoesNotKnowAndRefusesBlobsThatAreNoRecords) {
+  const auto with_blobs = [](const std::string& blobs) {
+    return R"({"later": {"blobs": [1]}, "blobs": )" + blobs + R"(, "part_bytes": [8, 9], "step": null, "time_ns": 0,
+        "ranks": 1, "metrics": {"blobs": 1.5}, "attributes": {}})";
+  };
+  const std::string record = R"({"name": "a", "later": [{"key": 5}, []], "kind": "value", "key": 0, "offset": 2,
+      "bytes": 3, "checksum": "00000000000000ff"})";
+  const Manifest manifest = parse_manifest(with_blobs("[" + record + "]"));
+  ASSERT_EQ(manifest.blobs.size(), 1U);
+  EXPECT_EQ(manifest.blobs[0].checksum, 255U);
+  EXPECT_EQ(manifest.part_bytes, (std::vector<std::int64_t>{8, 9}));
+  EXPECT_EQ(manifest.metadata.metrics.at("blobs"), 1.5);
+
+  const std::vector<std::string> unsound = {
+      "null", "[1]", "[[]]", "[{}]", "[" + record, R"({"a": )" + record + "}", "[" + record + "," + record + "]"};
+  for (const std::string& blobs : unsound) {
+    EXPECT_TRUE(fails(ErrorCode::corrupt, [&] { (void)parse_manifest(with_blobs(blobs)); })) << blobs;
+  }
+}
+
 TEST(Index, ListsADtypeAndSkipsKeysThatThisReleaseDoesNotKnow) {
   const Index index = parse_index(R"({"block_bytes": 64, "later": 1, "datasets": {}, "annotations": {},
       "types": [{"dtype": "posit16", "element_bytes": 2, "shape": [33], "later": []}],

@@ -58,6 +58,8 @@ RestoreReport restore_state(const std::filesystem::path& path, const State& stat
     RestoreWork work;
     read_as_listed(channel, path, *listing.inventory,
                    [&] { work = match_state(mesh, listing, StateEntries::of(state), options); });
+    // Rank 0 has less to hold while it plans.
+    listing.all_blobs = std::vector<StoredBlob>();
     RestoreReport& report = work.report;
     report.phase_seconds["metadata"] = Seconds(Clock::now() - began).count();
 

@@ -93,6 +93,7 @@ std::vector<BlobOrders> place_offers(std::vector<BlobOffer> offers, int ranks, s
   }
   const Bundles bundles = place_bundles(bytes, alignment, true);
   for (int rank = 0; rank < ranks; ++rank) orders[rank].place = bundles.places[rank];
+  layout.manifest.blobs.reserve(offers.size());
   for (auto& [blob, rank, number] : offers) {
     blob.offset += bundles.places[rank].offset;
     layout.manifest.blobs.push_back(std::move(blob));

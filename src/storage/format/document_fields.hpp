@@ -45,12 +45,11 @@ inline const Json::object_t& object_at(const Json& object, const char* key) {
   return object.at(key).get_ref<const Json::object_t&>();
 }
 
-/// Runs `read` on the parsed text, and turns every kind of complaint into `corrupt`.
+/// Runs `read` on the text, and turns every kind of complaint into `corrupt`.
 template <class Read>
 auto parse(std::string_view what, std::string_view text, Read read) {
   try {
-    Json root = Json::parse(text);
-    return read(root);
+    return read(text);
   } catch (const Json::exception& error) {
     fail(ErrorCode::corrupt, "the {} is malformed: {}", what, printable(error.what()));
   } catch (const Error& error) {

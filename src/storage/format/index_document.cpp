@@ -92,7 +92,8 @@ StoredTensor& tensor_named(Index& index, const std::string& name) {
   return *found;
 }
 
-Index index_from_json(Json& root) {
+Index index_from_json(std::string_view text) {
+  Json root = Json::parse(text);
   Index index;
   index.block_bytes = integer_in(root.at("block_bytes"), format::min_block_bytes, format::max_block_bytes);
   require(std::has_single_bit(static_cast<std::uint64_t>(index.block_bytes)), "the block size is not a power of two");

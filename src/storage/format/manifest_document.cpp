@@ -6,6 +6,7 @@
 
 #include "storage/format/document_fields.hpp"
 #include "storage/format/documents.hpp"
+#include "storage/format/sifting_parser.hpp"
 
 namespace meshckpt::internal {
 namespace document {
@@ -26,15 +27,22 @@ double metric_from_json(const Json& value) {
   return value.get<double>();
 }
 
-Json blob_to_json(const StoredBlob& blob) {
-  Json entry = Json::object();
-  entry["name"] = blob.name;
-  entry["kind"] = blob_kind_names.at(static_cast<std::size_t>(blob.kind));
-  entry["key"] = blob.key;
-  entry["offset"] = blob.offset;
-  entry["bytes"] = blob.bytes;
-  entry["checksum"] = fmt::format("{:016x}", blob.checksum);
-  return entry;
+/// As text and not as a tree, since a job has some blobs for each rank and every save lists them.
+void append_blobs(const std::vector<StoredBlob>& blobs, std::string& text) {
+  constexpr std::size_t usual_bytes_beside_name = 112;
+  std::size_t bytes = text.size() + usual_bytes_beside_name;
+  for (const StoredBlob& blob : blobs) bytes += blob.name.size() + usual_bytes_beside_name;
+  text.reserve(bytes);
+  const StoredBlob* before = nullptr;
+  std::string quoted_name;
+  for (const StoredBlob& blob : blobs) {
+    if (before == nullptr || before->name != blob.name) quoted_name = Json(blob.name).dump();
+    text +=
+        fmt::format(R"({}{{"name":{},"kind":"{}","key":{},"offset":{},"bytes":{},"checksum":"{:016x}"}})",
+                    before == nullptr ? "" : ",", quoted_name, blob_kind_names.at(static_cast<std::size_t>(blob.kind)),
+                    blob.key, blob.offset, blob.bytes, blob.checksum);
+    before = &blob;
+  }
 }
 
 StoredBlob blob_from_json(const Json& entry) {
@@ -59,7 +67,7 @@ bool may_follow(const StoredBlob& before, const StoredBlob& blob) {
   return before.name < blob.name || (before.name == blob.name && before.kind == blob.kind && before.key < blob.key);
 }
 
-Json manifest_to_json(const Manifest& manifest) {
+std::string manifest_to_json(const Manifest& manifest) {
   const Metadata& metadata = manifest.metadata;
   Json root = Json::object();
   root["step"] = metadata.step ? Json(*metadata.step) : Json();
@@ -69,13 +77,22 @@ Json manifest_to_json(const Manifest& manifest) {
   for (const auto& [name, value] : metadata.metrics) root["metrics"][name] = metric_to_json(value);
   root["attributes"] = metadata.attributes;
   root["part_bytes"] = manifest.part_bytes;
-  Json& blobs = root["blobs"] = Json::array();
-  for (const StoredBlob& blob : manifest.blobs) blobs.push_back(blob_to_json(blob));
-  return root;
+  std::string text = root.dump();
+  text.pop_back();
+  text += R"(,"blobs":[)";
+  append_blobs(manifest.blobs, text);
+  text += "]}";
+  return text;
 }
 
-Manifest manifest_from_json(Json& root) {
+Manifest manifest_from_json(std::string_view text) {
   Manifest manifest;
+  Json root = SiftingParser::parse(text, "blobs", [&](const Json& entry) {
+    StoredBlob blob = blob_from_json(entry);
+    require(manifest.blobs.empty() || may_follow(manifest.blobs.back(), blob), "the entries are not sorted");
+    manifest.blobs.push_back(std::move(blob));
+  });
+  require(root.at("blobs").is_array(), "the entries are not a list");
   Metadata& metadata = manifest.metadata;
   if (!root.at("step").is_null()) metadata.step = any_integer(root["step"]);
   metadata.time += std::chrono::duration_cast<std::chrono::system_clock::duration>(
@@ -86,11 +103,6 @@ Manifest manifest_from_json(Json& root) {
   }
   root.at("attributes").get_to(metadata.attributes);
   for (const Json& bytes : array_at(root, "part_bytes")) manifest.part_bytes.push_back(offset_or_size(bytes));
-  for (const Json& entry : array_at(root, "blobs")) {
-    StoredBlob blob = blob_from_json(entry);
-    require(manifest.blobs.empty() || may_follow(manifest.blobs.back(), blob), "the entries are not sorted");
-    manifest.blobs.push_back(std::move(blob));
-  }
   return manifest;
 }
 
@@ -98,7 +110,7 @@ Manifest manifest_from_json(Json& root) {
 }  // namespace document
 
 std::string write_manifest(const Manifest& manifest) {
-  return document::manifest_to_json(manifest).dump();
+  return document::manifest_to_json(manifest);
 }
 
 Manifest parse_manifest(std::string_view json) {
