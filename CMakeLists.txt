@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(meshckpt VERSION 0.6.0 DESCRIPTION "Sharded checkpoints for MPI training jobs" LANGUAGES C CXX)
+project(meshckpt VERSION 0.6.1 DESCRIPTION "Sharded checkpoints for MPI training jobs" LANGUAGES C CXX)
 
 option(MESHCKPT_TESTS "Build the tests" OFF)
 option(MESHCKPT_EXAMPLES "Build the examples and the benchmark" ${PROJECT_IS_TOP_LEVEL})
@@ -8,6 +8,10 @@ option(MESHCKPT_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+endif()
+# So that a plain build is the one that is tested.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
 endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

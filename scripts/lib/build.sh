@@ -9,7 +9,6 @@ configure() {
   local folder=$1 defaults=() extra
   shift
   if [[ ! -f $folder/CMakeCache.txt ]]; then
-    defaults=(-DCMAKE_UNITY_BUILD=ON)
     command -v ninja >/dev/null && defaults+=(-G Ninja)
     command -v ccache >/dev/null && defaults+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
   elif [[ ! -f $folder/build.ninja && ! -f $folder/Makefile ]]; then
