@@ -63,6 +63,17 @@ kill_the_trainer() { scancel --signal=KILL "$(squeue --noheader --steps --jobs "
 # train_undisturbed RANKS LAST_STEP
 train_undisturbed() { mpirun -n "$1" "${trainer[@]}" --dir undisturbed --steps "$2" </dev/null >/dev/null; }
 
+# left_after_the_drain HOST STEP: but for the next step, if the trainer was stopped while it saved that. A drain frees
+# nothing newer than what it has made durable.
+left_after_the_drain() {
+  local next=$(($2 + 1))
+  if logged "local step $next is not whole"; then
+    on-host "$1" find /dev/shm/ -path "'*/meshckpt-*/*/*'" -not -name "'$next.*'"
+  else
+    on-host "$1" find /dev/shm/ -path "'*/meshckpt-*/*'"
+  fi
+}
+
 goes_on_without() {
   begin_case "goes on without $1"
   # shellcheck disable=SC2016  # each rank's shell expands these
@@ -89,7 +100,7 @@ goes_on_without() {
   train_undisturbed 8 "$resumed"
   train_undisturbed 6 "$drained"
   expect meshckpt diff run undisturbed
-  for host in "${hosts[@]}"; do expect test -z "$(on-host "$host" find /dev/shm/ -path "'*/meshckpt-*/*'")"; done
+  for host in "${hosts[@]}"; do expect test -z "$(left_after_the_drain "$host" "$drained")"; done
   bring_back "$1"
   echo "ok      $case_name: it had reached step $reached, resumed at $resumed and drained $drained, at $SECONDS s"
 }
