@@ -2,6 +2,8 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS layers.txt)
 file(STRINGS layers.txt layers REGEX "^[a-z]")
 list(FILTER layers EXCLUDE REGEX "^(ucx|c_api|cli)")
 meshckpt_sources(sources ${layers})
+# Its way to include xxHash would reach the files after it.
+set_source_files_properties(base/running_checksum.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # All of the library, for our own programs that include headers under src/. It is not installed, and a program links
 # either this or the shared library, never both.

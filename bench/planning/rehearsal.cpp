@@ -8,6 +8,7 @@
 #include "base/wire.hpp"
 #include "bench/meters/peak_memory.hpp"
 #include "comm/bundles.hpp"
+#include "comm/mesh_context.hpp"
 #include "engine/save/save_settings.hpp"
 #include "plan/duties.hpp"
 #include "storage/format/checksum_table.hpp"
@@ -82,31 +83,34 @@ Cost create_datasets(const Settled& settled, const StorageOptions& storage, cons
 }
 
 /// Each rank has a random generator and a feed.
-Manifest manifest_of(const ParallelJob& job) {
+Manifest manifest_of(int ranks) {
   constexpr std::int64_t bytes = 5000;
-  Manifest manifest{.metadata = {.ranks = job.ranks()}, .part_bytes = {}, .blobs = {}};
+  Manifest manifest{.metadata = {.ranks = ranks}, .part_bytes = {}, .blobs = {}};
   for (const auto& [name, kind] : {std::pair("data", BlobKind::feed), std::pair("rng", BlobKind::per_rank)}) {
-    for (int rank = 0; rank < job.ranks(); ++rank) {
+    for (int rank = 0; rank < ranks; ++rank) {
       manifest.blobs.push_back({name, kind, rank, bytes * std::ssize(manifest.blobs), bytes});
     }
   }
   return manifest;
 }
 
-/// On rank 0, which receives the records and puts their text into the image of state.h5.
+/// On a lister. It receives the records of its ranks, and among several listers three times as many again.
 Cost list_blobs(const ParallelJob& job) {
-  const Manifest sent = manifest_of(job);
-  const wire::Message records = wire::encode(sent.blobs);
+  const int ranks = std::min(job.ranks(), default_ranks_per_lister);
+  const wire::Message sent = wire::encode(manifest_of(ranks).blobs);
   return cost_of([&] {
-    const Manifest received{sent.metadata, {}, wire::decode<std::vector<StoredBlob>>(wire::Message(records))};
-    const std::string text = seal(write_manifest(received));
+    auto records = wire::decode<std::vector<StoredBlob>>(wire::Message(sent));
+    for (int round = 0; round < 3 && ranks < job.ranks(); ++round) {
+      records = wire::decode<std::vector<StoredBlob>>(wire::encode(records));
+    }
+    const std::string text = seal(manifest_records(records, false));
     FileImage().put(0, std::as_bytes(std::span(text)));
   });
 }
 
 /// On rank 0.
 Cost read_manifest(const ParallelJob& job) {
-  const std::string stored = seal(write_manifest(manifest_of(job)));
+  const std::string stored = seal(write_manifest(manifest_of(job.ranks())));
   return cost_of([&] { (void)parse_manifest(unseal(stored)); });
 }
 

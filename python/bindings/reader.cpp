@@ -2,6 +2,7 @@
 
 #include "blocking.hpp"
 #include "handles.hpp"
+#include "storage/read/reader_access.hpp"
 
 namespace meshckpt::python {
 namespace {
@@ -47,10 +48,13 @@ void bind_reader(nb::module_& module) {
   using Path = std::filesystem::path;
   nb::class_<Reader>(module, "Reader")
       .def_static("open", [](const Path& path) { return blocking(1, [&] { return Reader(path); }); })
-      .def_static("open_together",
-                  [](const MeshHandle& mesh, const Path& path) {
-                    return blocking(mesh.mesh->size(), [&] { return Reader(*mesh.mesh, path); });
-                  })
+      .def_static(
+          "open_together",
+          [](const MeshHandle& mesh, const Path& path, bool reads_all_blobs) {
+            return blocking(mesh.mesh->size(),
+                            [&] { return internal::ReaderAccess::together(*mesh.mesh, path, reads_all_blobs); });
+          },
+          nb::arg(), nb::arg(), nb::arg("reads_all_blobs") = true)
       .def("metadata", &metadata_fields)
       .def("tensors", &tensor_fields)
       .def("read", &read_box)
@@ -65,6 +69,11 @@ void bind_reader(nb::module_& module) {
       .def("feed_names", &Reader::feed_names)
       .def("feeds", [](const Reader& self,
                        const std::string& name) { return blobs_by_key(blocking(1, [&] { return self.feeds(name); })); })
+      .def("first_feed",
+           [](const Reader& self, const std::string& name) {
+             const Bytes bytes = blocking(1, [&] { return internal::ReaderAccess::first_feed(self, name); });
+             return nb::bytes(bytes.data(), bytes.size());
+           })
       .def("skipped", &Reader::skipped);
 }
 

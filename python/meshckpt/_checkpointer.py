@@ -303,7 +303,8 @@ class Checkpointer:
 
         def make_state(path: Path) -> _core.State:
             attempt.clear()
-            reader = Reader(_core.Reader.open_together(self._mesh._native, path))
+            for_adapters = bool(options.get("adapters"))
+            reader = Reader(_core.Reader.open_together(self._mesh._native, path, reads_all_blobs=for_adapters))
             attempt.append(Walk.for_restore(self._mesh, action_on("restore", path), state, reader, options))
             return attempt[0].native
 

@@ -204,8 +204,8 @@ wire::Message Channel::pass_up(wire::Message bytes, bool keeps) {
 }
 
 // A rank holds the messages of itself and of the ranks just above it, and hands the upper half on until one is left.
-wire::Message Channel::deal_messages(std::vector<wire::Message> messages) {
-  if (!is_root()) messages = wire::decode<std::vector<wire::Message>>(receive(tree::parent_of(rank())));
+wire::Message Channel::deal_messages(std::vector<wire::Message> messages, bool deals) {
+  if (!deals) messages = wire::decode<std::vector<wire::Message>>(receive(tree::parent_of(rank())));
   while (messages.size() > 1) {
     const std::size_t distance = std::bit_floor(messages.size() - 1);
     send(wire::encode(std::span(messages).subspan(distance)), rank() + static_cast<int>(distance));

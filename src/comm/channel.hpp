@@ -86,19 +86,44 @@ class Channel {
   /// The first half of that, for use within `together`. Only rank 0's item is of use afterwards.
   template <class T, class Merge>
   void merge_to_root(T& item, Merge&& merge) {
+    merge_up(item, merge, is_root());
+  }
+
+  /// The same, but a rank that `keeps` passes only an empty item on.
+  template <class T, class Merge>
+  void merge_up(T& item, Merge&& merge, bool keeps) {
     FirstFailure failure;
     reduce_to_root([&](const wire::Message& higher) { failure.attempt([&] { merge(item, wire::decode<T>(higher)); }); },
-                   [&] { return wire::encode(failure.error() ? T{} : item); });
+                   [&] { return keeps || failure.error() ? wire::encode(T{}) : wire::encode(item); });
     if (failure.error()) throw Error(*failure.error());
+  }
+
+  /// Rank 0's `item` goes through every `stride`th rank and back to it. Each calls `visit`, which must not throw.
+  template <class T, class Visit>
+  void relay(T& item, int stride, Visit&& visit) {
+    if (rank() % stride != 0) return;
+    const int last = (size() - 1) / stride * stride;
+    if (!is_root()) item = wire::decode<T>(receive(rank() - stride));
+    visit();
+    if (last == 0) return;
+    send(wire::encode(item), rank() == last ? 0 : rank() + stride);
+    if (is_root()) item = wire::decode<T>(receive(last));
   }
 
   /// Rank 0 brings an item for every rank, and each gets its own, down the tree.
   template <class T>
   [[nodiscard]] T deal(const std::vector<T>& items) {
+    return deal_down(items, is_root());
+  }
+
+  /// The same from several ranks. One that `deals` brings the items of itself and of the ranks below it in the tree, up
+  /// to the next that deals.
+  template <class T>
+  [[nodiscard]] T deal_down(const std::vector<T>& items, bool deals) {
     std::vector<wire::Message> messages;
     messages.reserve(items.size());
     for (const T& item : items) messages.push_back(wire::encode(item));
-    return wire::decode<T>(deal_messages(std::move(messages)));
+    return wire::decode<T>(deal_messages(std::move(messages), deals));
   }
 
   /// Appends what this rank's children in the tree pass up to `bytes`, in the order of their ranks. A rank that `keeps`
@@ -137,7 +162,7 @@ class Channel {
   /// An agreement, in which each rank learns who has how many bytes for it.
   [[nodiscard]] std::map<int, std::int64_t> announce(std::string_view name, const std::optional<Error>& failure,
                                                      const std::map<int, std::int64_t>& bytes_to);
-  [[nodiscard]] wire::Message deal_messages(std::vector<wire::Message> messages);
+  [[nodiscard]] wire::Message deal_messages(std::vector<wire::Message> messages, bool deals);
   void reduce(std::span<std::int64_t> numbers, Reduction reduction);
   void send(wire::Message message, int to);
   [[nodiscard]] wire::Message receive(int from);

@@ -22,6 +22,9 @@ class RankDevice;
 struct Listing;
 struct SavePlan;
 
+/// For how many ranks one rank lists the blobs of a save. A power of two.
+inline constexpr int default_ranks_per_lister = 4096;
+
 /// What later layers keep from one call on a mesh to the next. Each is null until its layer first needs it.
 struct KeptWithMesh {
   /// Streams and pinned buffers.
@@ -76,6 +79,10 @@ class MeshContext {
   /// For tests, which so spread the ranks of one machine over hosts.
   void pretend_nodes(std::vector<int> nodes) { nodes_ = std::move(nodes); }
 
+  [[nodiscard]] int ranks_per_lister() const noexcept { return ranks_per_lister_; }
+  /// For tests, which so act as a large job.
+  void set_ranks_per_lister(int ranks) noexcept { ranks_per_lister_ = ranks; }
+
   /// From now on the ranks may let go of this mesh at different times, so its end must wait for none of them.
   void expect_uneven_end() noexcept { ends_unevenly_ = true; }
   [[nodiscard]] bool ends_unevenly() const noexcept { return ends_unevenly_; }
@@ -93,6 +100,7 @@ class MeshContext {
   std::unique_ptr<Channel> channel_;
   std::optional<MeshShape> shape_;
   std::vector<int> nodes_;
+  int ranks_per_lister_ = default_ranks_per_lister;
   bool ends_unevenly_ = false;
   /// Last, so that it ends while the channel still works.
   KeptWithMesh kept_;

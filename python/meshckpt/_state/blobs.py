@@ -54,7 +54,7 @@ class BlobNode(Node):
     def _require_same_shares(self, stored: Stored) -> None:
         if self.name not in stored.reader.feed_names or not stored.wanted(self.name):
             return
-        match unpack_bytes(stored.reader._locked.native.feeds(self.name).get(0, b"")):
+        match unpack_bytes(stored.reader._locked.native.first_feed(self.name)):
             case (tag, "object", _, int(shares)) if tag == TAG and shares != self._shares:
                 raise Error(
                     "mismatch",

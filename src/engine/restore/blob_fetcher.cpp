@@ -1,48 +1,74 @@
 #include "engine/restore/blob_fetcher.hpp"
 
 #include <algorithm>
+#include <iterator>
+
+#include "storage/format/stored_elsewhere.hpp"
 
 namespace meshckpt::internal {
 
 void BlobFetcher::fetch(Channel& channel) {
   if (listing_.inventory->blobs.empty()) return;
   for (Want& want : wants_.single) want.rank = channel.rank();
+  std::vector<Records> records_by_rank;
   channel.together("ask for the values", [&] {
     channel.merge_to_root(wants_, [](Wants& lower, const Wants& higher) {
       lower.single.insert(lower.single.end(), higher.single.begin(), higher.single.end());
       for (const auto& [entry, is_wanted] : higher.whole) lower.whole[entry] |= is_wanted;
     });
+    if (channel.is_root()) records_by_rank = answer_singles(channel.size());
   });
-  std::vector<Records> records_by_rank;
-  shared_ = channel.from_root("read the values", [&] { return answer(channel, records_by_rank); });
+  const Phase phase(channel.watch(), "fetch the values");
   own_records_ = channel.deal(records_by_rank);
+  if (const auto& elsewhere = listing_.inventory->elsewhere)
+    elsewhere->bring(channel, records_to_read(channel.is_root()));
+  shared_ = channel.from_root("read the values", [&] {
+    read_wholes(channel);
+    return std::move(shared_);
+  });
 }
 
-BlobFetcher::Shared BlobFetcher::answer(Channel& channel, std::vector<Records>& records_by_rank) {
+std::span<const StoredBlob> BlobFetcher::all_records_of(std::uint32_t entry) const {
+  return blobs_named(listing_.inventory->blobs[entry].name, listing_.all_blobs);
+}
+
+std::vector<BlobFetcher::Records> BlobFetcher::answer_singles(int ranks) {
   const std::vector<StoredBlob>& all = listing_.all_blobs;
-  const auto blobs_of = [&](std::uint32_t entry) { return blobs_named(listing_.inventory->blobs[entry].name, all); };
-  records_by_rank.resize(channel.size());
+  std::vector<Records> records_by_rank(ranks);
   std::vector<bool> is_claimed(all.size());
   for (const auto& [rank, entry, key] : wants_.single) {
-    const std::span<const StoredBlob> blobs = blobs_of(entry);
+    const std::span<const StoredBlob> blobs = all_records_of(entry);
     const auto blob = std::ranges::lower_bound(blobs, key, {}, &StoredBlob::key);
     if (blob == blobs.end() || blob->key != key) continue;
     records_by_rank[rank].emplace(std::pair(entry, key), *blob);
     is_claimed[&*blob - all.data()] = true;
   }
-  Shared shared;
   for (std::uint32_t entry = 0; entry < listing_.inventory->blobs.size(); ++entry) {
-    const auto whole = wants_.whole.find(entry);
-    for (const StoredBlob& blob : blobs_of(entry)) {
-      if (whole == wants_.whole.end()) {
-        if (!is_claimed[&blob - all.data()]) shared.unclaimed.emplace(entry, blob.key);
-      } else if (whole->second) {
-        shared.whole[entry].emplace(blob.key, reader_.read(blob));
-        channel.note_progress();
-      }
+    if (wants_.whole.contains(entry)) continue;
+    for (const StoredBlob& blob : all_records_of(entry)) {
+      if (!is_claimed[&blob - all.data()]) shared_.unclaimed.emplace(entry, blob.key);
     }
   }
-  return shared;
+  return records_by_rank;
+}
+
+void BlobFetcher::read_wholes(Channel& channel) {
+  for (const auto& [entry, is_wanted] : wants_.whole) {
+    if (!is_wanted) continue;
+    for (const StoredBlob& blob : all_records_of(entry)) {
+      shared_.whole[entry].emplace(blob.key, reader_.read(blob));
+      channel.note_progress();
+    }
+  }
+}
+
+std::vector<StoredBlob> BlobFetcher::records_to_read(bool is_root) const {
+  std::vector<StoredBlob> records;
+  for (const auto& [place, record] : own_records_) records.push_back(record);
+  for (const auto& [entry, is_wanted] : wants_.whole) {
+    if (is_root && is_wanted) std::ranges::copy(all_records_of(entry), std::back_inserter(records));
+  }
+  return records;
 }
 
 std::optional<Bytes> BlobFetcher::read(const StoredBlob& entry, std::int64_t key) {

@@ -64,7 +64,12 @@ class BlobFetcher {
   [[nodiscard]] std::uint32_t number_of(const StoredBlob& entry) const {
     return static_cast<std::uint32_t>(&entry - listing_.inventory->blobs.data());
   }
-  [[nodiscard]] Shared answer(Channel& channel, std::vector<Records>& records_by_rank);
+  [[nodiscard]] std::span<const StoredBlob> all_records_of(std::uint32_t entry) const;
+  /// These two are for rank 0. The first also notes what no rank claims.
+  [[nodiscard]] std::vector<Records> answer_singles(int ranks);
+  void read_wholes(Channel& channel);
+  /// Of all that this rank reads.
+  [[nodiscard]] std::vector<StoredBlob> records_to_read(bool is_root) const;
 
   const Listing& listing_;
   SourceReader reader_;

@@ -289,6 +289,8 @@ class Matcher {
 
 RestoreWork match_state(MeshContext& mesh, const Listing& listing, const StateEntries& state,
                         const RestoreOptions& options) {
+  // An adapter gets a `Reader`.
+  if (!options.adapters.empty()) make_all_blobs_readable(mesh.channel(), listing);
   const AdaptedSource source = adapt_source(mesh.channel(), listing.inventory, options.adapters);
   return Matcher(mesh, listing, source, options).match(state);
 }

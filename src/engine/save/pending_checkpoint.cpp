@@ -26,11 +26,12 @@ void PendingCheckpoint::with_room(Work work) const {
 
 void PendingCheckpoint::create(Channel& channel, const ChooseFrozenCopy& choose_frozen_copy) {
   is_root_ = channel.is_root();
+  const SavePlan& plan = setup_.plan;
+  const ByteRange blobs{plan.blobs_offset, setup_.blobs.total_bytes};
+  manifest_ = share_manifest(channel, setup_.blobs, std::span(plan.file_bytes).subspan(1), blobs.offset + blobs.bytes,
+                             plan.layout.alignment);
   const auto [id, linked] = channel.from_root("create the files", [&] {
-    const SavePlan& plan = setup_.plan;
-    Manifest& manifest = setup_.blobs.manifest;
-    manifest.part_bytes.assign(plan.file_bytes.begin() + 1, plan.file_bytes.end());
-    main_file_ = complete_main_file(plan.skeletons.at(0), manifest, plan.blobs_offset, setup_.blobs.total_bytes);
+    main_file_ = complete_main_file(plan.skeletons.at(0), blobs, std::move(manifest_.end));
     const std::string new_one = new_id();
     partial_ = partial_path(setup_.target, new_one);
     make_folder(choose_frozen_copy ? choose_frozen_copy(metadata()) : std::nullopt);
@@ -128,6 +129,7 @@ void PendingCheckpoint::end_writing() {
   writer_->end_chunks();
   const Stopwatch stopwatch(setup_.report.phase_seconds["write"]);
   write_to_main_file(setup_.plan.blobs_offset + setup_.blobs.own_offset, setup_.blobs.own_bytes);
+  write_to_main_file(manifest_.offset, std::as_bytes(std::span(manifest_.text)));
   // Only MPI-IO needs them first. Here they cost a background save no stall.
   for (const auto& [file, image] : setup_.plan.skeletons) {
     if (!setup_.settings.collective && is_new(file)) write_image(file, writer_->file(file));

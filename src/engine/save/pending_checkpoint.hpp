@@ -7,6 +7,7 @@
 
 #include "base/logger.hpp"
 #include "engine/save/destination.hpp"
+#include "engine/save/manifest_share.hpp"
 #include "engine/save/save_plan.hpp"
 #include "engine/save/saved_blobs.hpp"
 #include "storage/posix/space.hpp"
@@ -40,7 +41,7 @@ class PendingCheckpoint final : public Destination {
 
   [[nodiscard]] const std::filesystem::path& directory() const noexcept { return partial_; }
   /// On rank 0.
-  [[nodiscard]] const Metadata& metadata() const noexcept { return setup_.blobs.manifest.metadata; }
+  [[nodiscard]] const Metadata& metadata() const noexcept { return setup_.blobs.metadata; }
   [[nodiscard]] bool has_linked_frozen_files() const noexcept { return linked_; }
 
   void reserve(Channel& channel) override;
@@ -68,6 +69,7 @@ class PendingCheckpoint final : public Destination {
   Setup setup_;
   bool is_root_ = false;
   std::filesystem::path partial_;
+  ManifestShare manifest_;
   FileImage main_file_;
   bool linked_ = false;
   std::optional<CheckpointWriter> writer_;

@@ -40,8 +40,8 @@ std::unique_ptr<SaveJob> SaveJob::begin(MeshContext& mesh, const std::filesystem
   job->plan_for(loan.state, &series);
   BlobLayout blobs = job->place_blobs(loan.blobs, options);
   if (loan.origin) {
-    blobs.manifest.metadata.time = loan.origin->time;
-    blobs.manifest.metadata.ranks = loan.origin->ranks;
+    blobs.metadata.time = loan.origin->time;
+    blobs.metadata.ranks = loan.origin->ranks;
   }
   job->create_checkpoint(std::move(blobs), std::move(log), &series);
   job->choose_rounds();
@@ -151,8 +151,9 @@ void SaveJob::choose_writer(bool in_background) {
 }
 
 BlobLayout SaveJob::place_blobs(std::vector<CapturedBlob> captured, const SaveOptions& options) const {
-  BlobLayout blobs = lay_out_blobs(mesh_.channel(), std::move(captured), options, save_->plan, save_->layout.alignment);
-  blobs.manifest.metadata.time = began_;
+  BlobLayout blobs = lay_out_blobs(mesh_.channel(), std::move(captured),
+                                   {options, save_->plan, save_->layout.alignment, mesh_.ranks_per_lister()});
+  blobs.metadata.time = began_;
   return blobs;
 }
 

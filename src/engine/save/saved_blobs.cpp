@@ -4,22 +4,13 @@
 #include <unordered_map>
 
 #include "base/hash.hpp"
-#include "base/merge_sorted.hpp"
 #include "comm/bundles.hpp"
+#include "engine/save/listers.hpp"
 
 namespace meshckpt::internal {
 namespace {
 
-struct BlobOffer {
-  StoredBlob record;
-  int rank = 0;
-  /// Counts that rank's blobs.
-  std::uint32_t number = 0;
-
-  static auto fields(auto& s) { return std::tie(s.record, s.rank, s.number); }
-};
-
-/// What rank 0 tells a rank.
+/// What a lister tells each of its ranks.
 struct BlobOrders {
   std::vector<std::uint32_t> wanted;
   BundlePlace place;
@@ -35,70 +26,51 @@ struct BlobOffers {
   static auto fields(auto& s) { return std::tie(s.blobs, s.metrics, s.attributes); }
 };
 
-auto blob_order(const StoredBlob& blob) {
-  return std::tie(blob.name, blob.kind, blob.key);
-}
-
-std::string_view kind_in_words(BlobKind kind) {
-  if (kind == BlobKind::value) return "a value";
-  return kind == BlobKind::per_rank ? "per-rank state" : "a feed";
-}
-
-void require_equal_blobs(const BlobOffer& lower, const BlobOffer& higher) {
-  const StoredBlob& blob = lower.record;
-  if (blob.checksum == higher.record.checksum && blob.bytes == higher.record.bytes) return;
-  if (blob.kind == BlobKind::feed) {
-    fail_on(blob.name, ErrorCode::invalid_argument,
-            "the ranks disagree: rank {} and rank {} share feed {}, but are at different places in it", lower.rank,
-            higher.rank, blob.key);
-  }
-  fail_on(blob.name, ErrorCode::invalid_argument,
-          "the ranks disagree: rank {} and rank {} have different values; if each rank has its own, "
-          "use add_per_rank (in Python, PerRank)",
-          lower.rank, higher.rank);
-}
-
-void merge_offers(BlobOffers& lower, BlobOffers higher) {
-  merge_sorted(
-      lower.blobs, std::move(higher.blobs), [](const BlobOffer& offer) { return blob_order(offer.record); },
-      require_equal_blobs);
+void merge_all_offers(BlobOffers& lower, BlobOffers higher) {
+  merge_offers(lower.blobs, std::move(higher.blobs));
   lower.metrics.merge(higher.metrics);
   lower.attributes.merge(higher.attributes);
 }
 
-void require_one_kind_per_name(const std::vector<BlobOffer>& offers, const Plan& plan) {
-  for (std::size_t i = 0; i < offers.size(); ++i) {
-    const auto& [blob, rank, number] = offers[i];
-    if (i > 0 && offers[i - 1].record.name == blob.name && offers[i - 1].record.kind != blob.kind) {
-      fail_on(blob.name, ErrorCode::invalid_argument, "the ranks disagree: it is {} on rank {}, but {} on rank {}",
-              kind_in_words(offers[i - 1].record.kind), offers[i - 1].rank, kind_in_words(blob.kind), rank);
+/// Collective. A lister gets the offers of its ranks, and rank 0 the metrics and attributes of all.
+BlobOffers compare_offers(Channel& channel, const Listers& listers, const std::vector<CapturedBlob>& captured,
+                          const SaveOptions& options, const Plan& plan) {
+  BlobOffers offers{{}, options.metrics, options.attributes};
+  channel.together("compare the ranks' values", [&] {
+    for (std::uint32_t number = 0; number < captured.size(); ++number) {
+      offers.blobs.push_back({captured[number].record, channel.rank(), number});
     }
-    const auto tensor = std::lower_bound(plan.tensors.begin(), plan.tensors.end(), blob.name,
-                                         [](const PlanTensor& t, const std::string& name) { return t.name < name; });
-    if (tensor != plan.tensors.end() && tensor->name == blob.name) {
-      fail_on(blob.name, ErrorCode::invalid_argument,
-              "the ranks disagree: it is {} on rank {}, but a tensor on another", kind_in_words(blob.kind), rank);
-    }
-  }
+    channel.merge_up(offers, merge_all_offers, listers.include_this_rank());
+    if (!listers.include_this_rank()) offers = {};
+    require_one_kind_per_name(offers.blobs, plan);
+  });
+  if (!listers.are_several()) return offers;
+  std::vector<BlobOffer> own = std::exchange(offers.blobs, firsts_of(offers.blobs));
+  channel.together("compare the listers' names", [&] {
+    channel.merge_to_root(offers, merge_all_offers);
+    if (channel.is_root()) require_one_kind_per_name(offers.blobs, plan);
+  });
+  offers.blobs = std::move(own);
+  return offers;
 }
 
-/// Fills in the records and the size of `layout`, and returns the orders by rank.
-std::vector<BlobOrders> place_offers(std::vector<BlobOffer> offers, int ranks, std::int64_t alignment,
-                                     BlobLayout& layout) {
+/// On a lister, with the others. Sets the offsets of `offers` and the size of `layout`, and returns its ranks' orders.
+std::vector<BlobOrders> place_offers(Channel& channel, int ranks, std::int64_t alignment,
+                                     std::vector<BlobOffer>& offers, BlobLayout& layout) {
   std::vector<BlobOrders> orders(ranks);
   std::vector<std::int64_t> bytes(ranks);
   for (auto& [blob, rank, number] : offers) {
-    orders[rank].wanted.push_back(number);
-    blob.offset = std::exchange(bytes[rank], bytes[rank] + blob.bytes);
+    const int own = rank - channel.rank();
+    orders[own].wanted.push_back(number);
+    blob.offset = std::exchange(bytes[own], bytes[own] + blob.bytes);
   }
   const Bundles bundles = place_bundles(bytes, alignment, true);
-  for (int rank = 0; rank < ranks; ++rank) orders[rank].place = bundles.places[rank];
-  layout.manifest.blobs.reserve(offers.size());
-  for (auto& [blob, rank, number] : offers) {
-    blob.offset += bundles.places[rank].offset;
-    layout.manifest.blobs.push_back(std::move(blob));
-  }
-  layout.total_bytes = bundles.bytes;
+  std::int64_t start = 0;
+  channel.relay(layout.total_bytes, layout.ranks_per_lister,
+                [&] { start = std::exchange(layout.total_bytes, layout.total_bytes + bundles.bytes); });
+  for (int own = 0; own < ranks; ++own)
+    orders[own].place = {bundles.places[own].keeps, start + bundles.places[own].offset};
+  for (auto& [blob, rank, number] : offers) blob.offset += orders[rank - channel.rank()].place.offset;
   return orders;
 }
 
@@ -132,27 +104,21 @@ std::vector<CapturedBlob> capture_blobs(const StateEntries& state, Channel& chan
   return blobs;
 }
 
-BlobLayout lay_out_blobs(Channel& channel, std::vector<CapturedBlob> captured, const SaveOptions& options,
-                         const Plan& plan, std::int64_t alignment) {
-  BlobLayout layout;
-  std::vector<BlobOrders> all_orders;
-  channel.together("compare the ranks' values", [&] {
-    BlobOffers offers{{}, options.metrics, options.attributes};
-    for (std::uint32_t number = 0; number < captured.size(); ++number) {
-      offers.blobs.push_back({captured[number].record, channel.rank(), number});
-    }
-    channel.merge_to_root(offers, merge_offers);
-    if (!channel.is_root()) return;
-    require_one_kind_per_name(offers.blobs, plan);
-    all_orders = place_offers(std::move(offers.blobs), channel.size(), alignment, layout);
-    layout.manifest.metadata = {.step = options.step,
-                                .ranks = channel.size(),
-                                .metrics = std::move(offers.metrics),
-                                .attributes = std::move(offers.attributes)};
-  });
-
+BlobLayout lay_out_blobs(Channel& channel, std::vector<CapturedBlob> captured, const BlobRules& rules) {
   const Phase phase(channel.watch(), "pool the ranks' values");
-  const BlobOrders orders = channel.deal(all_orders);
+  Listers listers(channel, rules.ranks_per_lister);
+  BlobOffers offers = compare_offers(channel, listers, captured, rules.options, rules.plan);
+  BlobLayout layout{.metadata = {.step = rules.options.step,
+                                 .ranks = channel.size(),
+                                 .metrics = std::move(offers.metrics),
+                                 .attributes = std::move(offers.attributes)},
+                    .ranks_per_lister = rules.ranks_per_lister};
+  std::vector<BlobOffer> kept = listers.drop_repeats(std::move(offers.blobs));
+  std::vector<BlobOrders> all_orders;
+  if (listers.include_this_rank())
+    all_orders = place_offers(channel, listers.own_ranks(), rules.alignment, kept, layout);
+
+  const BlobOrders orders = channel.deal_down(all_orders, listers.include_this_rank());
   Bytes own;
   for (const std::uint32_t number : orders.wanted) {
     const Bytes bytes = std::move(captured[number].bytes);
@@ -160,6 +126,7 @@ BlobLayout lay_out_blobs(Channel& channel, std::vector<CapturedBlob> captured, c
   }
   layout.own_offset = orders.place.offset;
   layout.own_bytes = channel.pass_up(std::move(own), orders.place.keeps);
+  for (BlobOffer& offer : listers.sort(std::move(kept))) layout.records.push_back(std::move(offer.record));
   return layout;
 }
 

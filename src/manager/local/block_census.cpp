@@ -2,15 +2,32 @@
 
 #include <algorithm>
 
-#include "base/hash.hpp"
 #include "storage/format/documents.hpp"
 
 namespace meshckpt::internal {
+namespace {
+
+std::string join_manifest(const StepDescription& description, const std::map<std::int64_t, std::string>& start) {
+  std::string text;
+  for (const auto& [offset, stretch] : start) {
+    if (offset == std::ssize(text)) text += stretch;
+  }
+  if (std::ssize(text) != description.manifest_offset) fail(ErrorCode::corrupt, "they lack a part of its manifest");
+  return text + description.manifest;
+}
+
+}  // namespace
+
+int BlobHolders::of(const StoredBlob& blob) const {
+  const auto after = ranks.upper_bound(blob.offset);
+  return after == ranks.begin() ? 0 : std::prev(after)->second;
+}
 
 void Findings::merge(Findings higher) {
   std::ranges::move(higher.files, std::back_inserter(files));
   std::ranges::move(higher.troubles, std::back_inserter(troubles));
   notes.merge(std::move(higher.notes));
+  holders.ranks.merge(higher.holders.ranks);
 }
 
 /// `visit` gets the file, the block as an extent, its number in the step, and its position in the file's lists.
@@ -32,10 +49,10 @@ void BlockCensus::for_each_found_block(Visit visit) const {
   }
 }
 
-BlockCensus::BlockCensus(Findings findings) : files_(std::move(findings.files)) {
+BlockCensus::BlockCensus(Findings findings) : files_(std::move(findings.files)), holders_(std::move(findings.holders)) {
   if (!findings.notes.description) fail(ErrorCode::corrupt, "none of them has its index");
   Index index = parse_index(findings.notes.description->index);
-  Manifest manifest = parse_manifest(findings.notes.description->manifest);
+  Manifest manifest = parse_manifest(join_manifest(*findings.notes.description, findings.notes.manifest_start));
   inventory_.kind = SourceKind::local_step;
   inventory_.metadata = std::move(manifest.metadata);
   inventory_.blobs = std::move(manifest.blobs);
@@ -53,19 +70,12 @@ BlockCensus::BlockCensus(Findings findings) : files_(std::move(findings.files)) 
         is_known_[block] = true;
         if (file.is_sound[at] != 0) is_present_[block] = true;
       });
-  take_blobs(findings.notes.blobs);
 }
 
-void BlockCensus::take_blobs(const std::map<std::int64_t, Bytes>& stretches) {
-  for (const auto& [offset, bytes] : stretches) {
-    if (offset == std::ssize(blob_bytes_)) blob_bytes_.insert(blob_bytes_.end(), bytes.begin(), bytes.end());
-  }
-  for (const StoredBlob& blob : inventory_.blobs) {
-    if (blob.offset + blob.bytes > std::ssize(blob_bytes_) ||
-        checksum(std::span(blob_bytes_).subspan(blob.offset, blob.bytes)) != blob.checksum) {
-      fail(ErrorCode::corrupt, "none of them has all of {}", blob.name);
-    }
-  }
+std::vector<std::vector<StoredBlob>> BlockCensus::blobs_by_holder(int ranks) const {
+  std::vector<std::vector<StoredBlob>> blobs(ranks);
+  for (const StoredBlob& blob : inventory_.blobs) blobs[holders_.of(blob)].push_back(blob);
+  return blobs;
 }
 
 void BlockCensus::require_all_blocks() const {

@@ -25,14 +25,26 @@ struct FoundFile {
   static auto fields(auto& s) { return std::tie(s.rank, s.file, s.extents, s.checksums, s.is_sound); }
 };
 
+/// For each stretch of the blobs' bytes, a rank that has it.
+struct BlobHolders {
+  /// By the stretch's offset.
+  std::map<std::int64_t, int> ranks;
+
+  /// The only one that may have the blob, or else rank 0.
+  [[nodiscard]] int of(const StoredBlob& blob) const;
+  static auto fields(auto& s) { return std::tie(s.ranks); }
+};
+
 /// What some ranks have found of a local step.
 struct Findings {
   std::vector<FoundFile> files;
+  /// Without the blobs, which stay with their holders.
   StepNotes notes;
+  BlobHolders holders;
   std::vector<std::string> troubles;
 
   void merge(Findings higher);
-  static auto fields(auto& s) { return std::tie(s.files, s.notes, s.troubles); }
+  static auto fields(auto& s) { return std::tie(s.files, s.notes, s.holders, s.troubles); }
 };
 
 /// Local, on rank 0. Where each block of a local step has a sound copy.
@@ -47,12 +59,14 @@ class BlockCensus {
     static auto fields(auto& s) { return std::tie(s.file, s.extent, s.checksums); }
   };
 
-  /// Throws `corrupt` if the description or a blob is missing, or if the files do not fit the description.
+  /// Throws `corrupt` if the description is not whole, or if the files do not fit it.
   explicit BlockCensus(Findings findings);
 
-  /// With all blobs, whose offsets are in `blob_bytes`, and all checksums.
+  /// With all blobs and all checksums.
   [[nodiscard]] const Inventory& inventory() const noexcept { return inventory_; }
-  [[nodiscard]] const Bytes& blob_bytes() const noexcept { return blob_bytes_; }
+  [[nodiscard]] const BlobHolders& holders() const noexcept { return holders_; }
+  /// By rank.
+  [[nodiscard]] std::vector<std::vector<StoredBlob>> blobs_by_holder(int ranks) const;
 
   /// Throws `corrupt` unless every block has a sound copy.
   void require_all_blocks() const;
@@ -68,11 +82,10 @@ class BlockCensus {
  private:
   template <class Visit>
   void for_each_found_block(Visit visit) const;
-  void take_blobs(const std::map<std::int64_t, Bytes>& stretches);
 
   std::vector<FoundFile> files_;
+  BlobHolders holders_;
   Inventory inventory_;
-  Bytes blob_bytes_;
   /// By block: whether some record has its checksum, and whether some copy is sound.
   std::vector<bool> is_known_;
   std::vector<bool> is_present_;

@@ -1,5 +1,7 @@
 #include "manager/local/local_bytes.hpp"
 
+#include "comm/channel.hpp"
+#include "plan/mail.hpp"
 #include "storage/read/source_reader.hpp"
 
 namespace meshckpt::internal {
@@ -38,9 +40,53 @@ void LocalBytes::read_block(const Span& block, std::span<const std::uint64_t> ex
   }
 }
 
+std::optional<Bytes> LocalBytes::find(const StoredBlob& blob) const {
+  // An empty blob has the offset of the next.
+  const auto brought = blob.bytes == 0 ? brought_.end() : brought_.find(blob.offset);
+  return brought == brought_.end() ? held_->find(blob) : brought->second;
+}
+
 Bytes LocalBytes::read(const StoredBlob& blob) const {
-  const auto first = common_.blob_bytes.begin() + blob.offset;
-  return {first, first + blob.bytes};
+  std::optional<Bytes> bytes = find(blob);
+  if (!bytes) fail_on(blob.name, ErrorCode::internal, "it has not been brought to this rank");
+  return std::move(*bytes);
+}
+
+LocalBytes::ByOffset LocalBytes::read_each(std::span<const StoredBlob> blobs) const {
+  ByOffset all;
+  for (const StoredBlob& blob : blobs) {
+    if (blob.bytes > 0) all.emplace(blob.offset, read(blob));
+  }
+  return all;
+}
+
+void LocalBytes::bring(Channel& channel, std::span<const StoredBlob> blobs) {
+  const Mail requests = channel.deliver("ask for local values", [&] {
+    std::map<int, std::vector<StoredBlob>> by_holder;
+    for (const StoredBlob& blob : blobs) {
+      if (!find(blob)) by_holder[common_.holders.of(blob)].push_back(blob);
+    }
+    return encode_each(std::move(by_holder));
+  });
+  const Mail answers = channel.deliver("send local values", [&] {
+    Mail mail;
+    for (const auto& [rank, request] : requests) {
+      mail[rank] = wire::encode(read_each(wire::decode<std::vector<StoredBlob>>(request)));
+    }
+    return mail;
+  });
+  for (const auto& [holder, answer] : answers) brought_.merge(wire::decode<ByOffset>(answer));
+}
+
+void LocalBytes::share(Channel& channel, std::span<const StoredBlob> blobs) {
+  bring(channel, channel.is_root() ? blobs : std::span<const StoredBlob>());
+  brought_.merge(channel.from_root("share the values", [&] { return read_each(blobs); }));
+}
+
+void LocalBytes::bring_all(Channel& channel, std::span<const StoredBlob> all) {
+  if (all_blobs_) return;
+  share(channel, all);
+  all_blobs_ = channel.from_root("list the values", [&] { return std::vector(all.begin(), all.end()); });
 }
 
 }  // namespace meshckpt::internal

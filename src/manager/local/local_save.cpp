@@ -5,6 +5,7 @@
 #include "base/stopwatch.hpp"
 #include "comm/slowest.hpp"
 #include "engine/save/fingerprint.hpp"
+#include "engine/save/manifest_share.hpp"
 #include "manager/local/copying.hpp"
 #include "manager/local/on_this_host.hpp"
 
@@ -128,13 +129,16 @@ void LocalSave::gather(Channel& channel) {
 }
 
 StepNotes LocalSave::take_notes(Channel& channel) {
-  BlobLayout blobs = lay_out_blobs(channel, std::move(setup_.blobs), setup_.options, local_.plan, 1);
-  blobs.manifest.metadata.time = time_;
+  BlobLayout blobs =
+      lay_out_blobs(channel, std::move(setup_.blobs), {setup_.options, local_.plan, 1, setup_.mesh.ranks_per_lister()});
+  blobs.metadata.time = time_;
+  ManifestShare manifest = share_manifest(channel, blobs, {}, 0, 1);
   StepNotes notes;
   if (!blobs.own_bytes.empty()) notes.blobs[blobs.own_offset] = std::move(blobs.own_bytes);
-  channel.together("describe the step", [&] {
-    if (channel.is_root()) notes.description = {local_.index, write_manifest(blobs.manifest), setup_.shared};
-  });
+  if (!manifest.text.empty()) notes.manifest_start[manifest.offset] = std::move(manifest.text);
+  if (channel.is_root()) {
+    notes.description = {local_.index, std::move(manifest.end.text), manifest.end.start.bytes(), setup_.shared};
+  }
   return notes;
 }
 

@@ -18,6 +18,25 @@ LocalStep::LocalStep(Setup setup) : setup_(std::move(setup)) {
     channel.merge_to_root(findings, [](Findings& lower, Findings higher) { lower.merge(std::move(higher)); });
   });
   verdict_ = channel.from_root("judge a local step", [&] { return judge(std::move(findings)); });
+  if (verdict_.is_whole) check_blobs();
+}
+
+void LocalStep::check_blobs() {
+  Channel& channel = setup_.channel;
+  const Phase phase(channel.watch(), "look for the local values");
+  own_blobs_ =
+      channel.deal(census_ ? census_->blobs_by_holder(channel.size()) : std::vector<std::vector<StoredBlob>>());
+  try {
+    channel.together("check the local values", [&] {
+      for (const StoredBlob& blob : own_blobs_) {
+        if (!held_->find(blob)) fail(ErrorCode::corrupt, "none of them has all of {}", blob.name);
+      }
+    });
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::corrupt) throw;
+    verdict_.is_whole = false;
+    verdict_.lack = error.cause();
+  }
 }
 
 // Every rank opens all files of its folder, since it may be asked for any block. They take turns at checking them.
@@ -38,7 +57,8 @@ Findings LocalStep::look_at_own_share() {
                                                        ? held_->check(file, [&] { channel.note_progress(); })
                                                        : std::vector<std::uint8_t>(record.checksums.size(), 1);
         findings.files.push_back({channel.rank(), file, record.extents, record.checksums, is_sound});
-        findings.notes.merge(record.notes);
+        findings.notes.merge({record.notes.description, {}, record.notes.manifest_start});
+        for (const auto& [offset, bytes] : record.notes.blobs) findings.holders.ranks.emplace(offset, channel.rank());
         HeldBlocks::require_sound(setup_.files[turn], is_sound);
       });
     } catch (const Error& error) {
@@ -82,16 +102,16 @@ std::shared_ptr<const Listing> LocalStep::listing() {
     listed.first.metadata.format_version = format::version;
     return listed;
   });
-  LocalBytes::Common common = channel.from_root("share the values", [&] {
+  LocalBytes::Common common = channel.from_root("say where the values are", [&] {
     std::optional<Inventory> shared_step = shared_step_;
     if (shared_step) {
       shared_step->checksums.clear();
       shared_step->blobs.clear();
     }
-    const Inventory& whole = census_->inventory();
-    return LocalBytes::Common{whole.block_bytes, whole.blobs, census_->blob_bytes(), std::move(shared_step)};
+    return LocalBytes::Common{census_->inventory().block_bytes, census_->holders(), std::move(shared_step)};
   });
-  inventory.elsewhere = bytes_ = std::make_shared<const LocalBytes>(held_, std::move(common));
+  inventory.elsewhere = bytes_ = std::make_shared<LocalBytes>(held_, std::move(common));
+  bytes_->share(channel, inventory.blobs);
   listing->inventory = std::make_shared<const Inventory>(std::move(inventory));
   listing->reader_sets = std::move(reader_sets);
   return listing;
@@ -112,11 +132,7 @@ Loan LocalStep::lend() {
     by_rank = census_->share_out(channel.size());
     Inventory tensors = census_->inventory();
     tensors.checksums.clear();
-    for (StoredBlob& blob : std::exchange(tensors.blobs, {})) {
-      const auto first = census_->blob_bytes().begin() + blob.offset;
-      Bytes bytes(first, first + blob.bytes);
-      loan.blobs.push_back({std::move(blob), std::move(bytes)});
-    }
+    tensors.blobs.clear();
     return tensors;
   });
   loan.origin = inventory.metadata;
@@ -124,6 +140,7 @@ Loan LocalStep::lend() {
   const std::vector<BlockCensus::Share> shares = channel.deal(by_rank);
   const auto mappings = std::make_shared<std::map<std::size_t, HostBuffer>>();
   channel.together("mapped", [&] {
+    for (const StoredBlob& blob : own_blobs_) loan.blobs.push_back({blob, held_->find(blob).value()});
     for (const StoredTensor& tensor : inventory.tensors) loan.add(tensor.info);
     for (const auto& [file, extent, checksums] : shares) {
       const File& source = held_->files()[file].file;

@@ -63,14 +63,17 @@ class LocalStep {
  private:
   [[nodiscard]] Findings look_at_own_share();
   [[nodiscard]] Verdict judge(Findings findings);
+  void check_blobs();
 
   Setup setup_;
   std::shared_ptr<HeldBlocks> held_ = std::make_shared<HeldBlocks>();
   Verdict verdict_;
+  /// Those that this rank is the holder of.
+  std::vector<StoredBlob> own_blobs_;
   /// On rank 0.
   std::optional<BlockCensus> census_;
   std::optional<Inventory> shared_step_;
-  std::shared_ptr<const LocalBytes> bytes_;
+  std::shared_ptr<LocalBytes> bytes_;
 };
 
 }  // namespace meshckpt::internal

@@ -10,10 +10,12 @@
 
 namespace meshckpt::internal {
 
-std::string seal(std::string document) {
-  const auto trailer = std::bit_cast<std::array<char, sizeof(std::uint64_t)>>(checksum(document));
+std::string seal(std::string document, RunningChecksum start) {
+  RunningChecksum whole = std::move(start);
+  whole.add(std::as_bytes(std::span(document)));
+  const auto trailer = std::bit_cast<std::array<char, sizeof(std::uint64_t)>>(whole.value());
   document.append(trailer.data(), trailer.size());
-  if (std::ssize(document) > format::max_document_bytes) {
+  if (whole.bytes() + std::ssize(trailer) > format::max_document_bytes) {
     fail(ErrorCode::invalid_argument, "the names, notes and attributes take more than the limit of 1 GiB");
   }
   return document;

@@ -1,14 +1,11 @@
 #include "storage/format/envelope.hpp"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <array>
-#include <memory>
-#include <new>
 
 #include "base/hash.hpp"
 #include "base/numbers.hpp"
+#include "base/running_checksum.hpp"
 
 namespace meshckpt::internal {
 namespace {
@@ -57,16 +54,14 @@ Envelope read_envelope(const File& file) {
 }
 
 std::uint64_t checksum_of_range(const File& file, std::int64_t offset, std::int64_t bytes) {
-  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(), XXH3_freeState);
-  if (!state) throw std::bad_alloc();
-  XXH3_64bits_reset(state.get());
+  RunningChecksum sum;
   std::vector<std::byte> buffer(std::min(bytes, mib));
   for (std::int64_t done = 0; done < bytes; done += mib) {
     const std::span<std::byte> piece = std::span(buffer).first(std::min(mib, bytes - done));
     file.read(offset + done, piece);
-    XXH3_64bits_update(state.get(), piece.data(), piece.size());
+    sum.add(piece);
   }
-  return XXH3_64bits_digest(state.get());
+  return sum.value();
 }
 
 }  // namespace meshckpt::internal

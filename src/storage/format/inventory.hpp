@@ -100,7 +100,7 @@ struct Inventory {
   /// Where it was made.
   std::string host = host_name();
   /// For a local step, which has no `files`. Each rank sets its own.
-  std::shared_ptr<const StoredElsewhere> elsewhere;
+  std::shared_ptr<StoredElsewhere> elsewhere;
 
   [[nodiscard]] std::optional<std::uint32_t> find_tensor(std::string_view name) const;
   /// All blobs of one name.

@@ -27,24 +27,6 @@ double metric_from_json(const Json& value) {
   return value.get<double>();
 }
 
-/// As text and not as a tree, since a job has some blobs for each rank and every save lists them.
-void append_blobs(const std::vector<StoredBlob>& blobs, std::string& text) {
-  constexpr std::size_t usual_bytes_beside_name = 112;
-  std::size_t bytes = text.size() + usual_bytes_beside_name;
-  for (const StoredBlob& blob : blobs) bytes += blob.name.size() + usual_bytes_beside_name;
-  text.reserve(bytes);
-  const StoredBlob* before = nullptr;
-  std::string quoted_name;
-  for (const StoredBlob& blob : blobs) {
-    if (before == nullptr || before->name != blob.name) quoted_name = Json(blob.name).dump();
-    text +=
-        fmt::format(R"({}{{"name":{},"kind":"{}","key":{},"offset":{},"bytes":{},"checksum":"{:016x}"}})",
-                    before == nullptr ? "" : ",", quoted_name, blob_kind_names.at(static_cast<std::size_t>(blob.kind)),
-                    blob.key, blob.offset, blob.bytes, blob.checksum);
-    before = &blob;
-  }
-}
-
 StoredBlob blob_from_json(const Json& entry) {
   StoredBlob blob;
   entry.at("name").get_to(blob.name);
@@ -67,24 +49,6 @@ bool may_follow(const StoredBlob& before, const StoredBlob& blob) {
   return before.name < blob.name || (before.name == blob.name && before.kind == blob.kind && before.key < blob.key);
 }
 
-std::string manifest_to_json(const Manifest& manifest) {
-  const Metadata& metadata = manifest.metadata;
-  Json root = Json::object();
-  root["step"] = metadata.step ? Json(*metadata.step) : Json();
-  root["time_ns"] = std::chrono::nanoseconds(metadata.time.time_since_epoch()).count();
-  root["ranks"] = metadata.ranks;
-  root["metrics"] = Json::object();
-  for (const auto& [name, value] : metadata.metrics) root["metrics"][name] = metric_to_json(value);
-  root["attributes"] = metadata.attributes;
-  root["part_bytes"] = manifest.part_bytes;
-  std::string text = root.dump();
-  text.pop_back();
-  text += R"(,"blobs":[)";
-  append_blobs(manifest.blobs, text);
-  text += "]}";
-  return text;
-}
-
 Manifest manifest_from_json(std::string_view text) {
   Manifest manifest;
   Json root = SiftingParser::parse(text, "blobs", [&](const Json& entry) {
@@ -92,7 +56,7 @@ Manifest manifest_from_json(std::string_view text) {
     require(manifest.blobs.empty() || may_follow(manifest.blobs.back(), blob), "the entries are not sorted");
     manifest.blobs.push_back(std::move(blob));
   });
-  require(root.at("blobs").is_array(), "the entries are not a list");
+  (void)array_at(root, "blobs");
   Metadata& metadata = manifest.metadata;
   if (!root.at("step").is_null()) metadata.step = any_integer(root["step"]);
   metadata.time += std::chrono::duration_cast<std::chrono::system_clock::duration>(
@@ -109,8 +73,44 @@ Manifest manifest_from_json(std::string_view text) {
 }  // namespace
 }  // namespace document
 
+std::string manifest_opening(const Metadata& metadata, std::span<const std::int64_t> part_bytes) {
+  using document::Json;
+  Json root;
+  root["step"] = metadata.step ? Json(*metadata.step) : Json();
+  root["time_ns"] = std::chrono::nanoseconds(metadata.time.time_since_epoch()).count();
+  root["ranks"] = metadata.ranks;
+  root["metrics"] = Json::object();
+  for (const auto& [name, value] : metadata.metrics) root["metrics"][name] = document::metric_to_json(value);
+  root["attributes"] = metadata.attributes;
+  root["part_bytes"] = Json::array_t(part_bytes.begin(), part_bytes.end());
+  std::string text = root.dump();
+  text.pop_back();
+  return text + R"(,"blobs":[)";
+}
+
+// As text and not as a tree, since a job has some blobs for each rank and every save lists them.
+std::string manifest_records(std::span<const StoredBlob> blobs, bool follow_others) {
+  constexpr std::size_t usual_bytes_beside_name = 112;
+  std::size_t bytes = 0;
+  for (const StoredBlob& blob : blobs) bytes += blob.name.size() + usual_bytes_beside_name;
+  std::string text;
+  text.reserve(bytes);
+  const StoredBlob* before = nullptr;
+  std::string quoted_name;
+  for (const StoredBlob& blob : blobs) {
+    if (before != nullptr || follow_others) text += ',';
+    if (before == nullptr || before->name != blob.name) quoted_name = document::Json(blob.name).dump();
+    text += fmt::format(R"({{"name":{},"kind":"{}","key":{},"offset":{},"bytes":{},"checksum":"{:016x}"}})",
+                        quoted_name, document::blob_kind_names.at(static_cast<std::size_t>(blob.kind)), blob.key,
+                        blob.offset, blob.bytes, blob.checksum);
+    before = &blob;
+  }
+  return text;
+}
+
 std::string write_manifest(const Manifest& manifest) {
-  return document::manifest_to_json(manifest);
+  return fmt::format("{}{}{}", manifest_opening(manifest.metadata, manifest.part_bytes),
+                     manifest_records(manifest.blobs, false), manifest_closing);
 }
 
 Manifest parse_manifest(std::string_view json) {

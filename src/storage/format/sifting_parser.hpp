@@ -13,7 +13,8 @@
 namespace meshckpt::internal::document {
 
 /// Builds a tree as `Json::parse` does, but hands over the items of one list under the root and keeps none of them.
-/// A tree takes seven times the memory of its text. The library's own filter takes quadratic time on hostile input.
+/// A tree takes several times the memory of its text. The library's own filter searches a list after each object in
+/// it, which hostile input can make quadratic.
 class SiftingParser {
  public:
   using Take = std::function<void(const Json& item)>;

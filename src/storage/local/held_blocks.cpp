@@ -36,6 +36,18 @@ bool HeldBlocks::read(std::uint32_t tensor, std::int64_t begin, std::optional<st
   });
 }
 
+std::optional<Bytes> HeldBlocks::find(const StoredBlob& blob) const {
+  if (blob.bytes == 0) return Bytes();
+  for (const Held& held : files_) {
+    for (const auto& [offset, stretch] : held.record.notes.blobs) {
+      if (!ByteRange{blob.offset - offset, blob.bytes}.fits_in(std::ssize(stretch))) continue;
+      const std::span<const std::byte> bytes = std::span(stretch).subspan(blob.offset - offset, blob.bytes);
+      if (checksum(bytes) == blob.checksum) return Bytes(bytes.begin(), bytes.end());
+    }
+  }
+  return std::nullopt;
+}
+
 std::vector<std::uint8_t> HeldBlocks::check(std::size_t file, const std::function<void()>& on_progress) const {
   const Held& held = files_[file];
   std::vector<std::pair<LocalExtent, std::uint64_t>> blocks;

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "storage/format/inventory.hpp"
 #include "storage/local/local_record.hpp"
 
 namespace meshckpt::internal {
@@ -30,6 +31,9 @@ class HeldBlocks {
   /// one that its record gives. False if there is none.
   [[nodiscard]] bool read(std::uint32_t tensor, std::int64_t begin, std::optional<std::uint64_t> expected,
                           std::span<std::byte> out) const;
+
+  /// The bytes of a blob, if a record here has them with its checksum.
+  [[nodiscard]] std::optional<Bytes> find(const StoredBlob& blob) const;
 
   /// Reads all blocks of a file, and says for each whether it is sound.
   [[nodiscard]] std::vector<std::uint8_t> check(std::size_t file, const std::function<void()>& on_progress) const;

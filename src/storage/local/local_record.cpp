@@ -35,10 +35,12 @@ Json local_record_to_json(const std::string& name, const LocalRecord& record) {
                {"block_bytes", record.block_bytes},
                {"extents", as_binary(extents)},
                {"checksums", as_binary(record.checksums)},
-               {"blobs", Json::array()}};
+               {"blobs", Json::array()},
+               {"manifest_start", record.notes.manifest_start}};
   for (const auto& [offset, bytes] : record.notes.blobs) root["blobs"].push_back({offset, as_binary(bytes)});
   if (const auto& step = record.notes.description) {
     root["description"] = {step->index, step->manifest, step->shared.durable, step->shared.begun};
+    root["manifest_offset"] = step->manifest_offset;
   }
   return root;
 }
@@ -63,9 +65,14 @@ LocalRecord local_record_from_json(Json& root, const std::string& name, std::int
   for (const Json& blob : array_at(root, "blobs")) {
     record.notes.blobs[offset_or_size(blob.at(0))] = from_binary<std::byte>(blob.at(1));
   }
+  // Files of releases before 0.7 lack this key and `manifest_offset`.
+  root.value("manifest_start", Json::array()).get_to(record.notes.manifest_start);
   if (root.contains("description")) {
     const Json& step = root["description"];
-    record.notes.description = {step.at(0), step.at(1), {any_integer(step.at(2)), any_integer(step.at(3))}};
+    record.notes.description = {step.at(0),
+                                step.at(1),
+                                offset_or_size(root.value("manifest_offset", Json(0))),
+                                {any_integer(step.at(2)), any_integer(step.at(3))}};
   }
   return record;
 }
@@ -76,6 +83,7 @@ LocalRecord local_record_from_json(Json& root, const std::string& name, std::int
 void StepNotes::merge(StepNotes other) {
   if (!description) description = std::move(other.description);
   blobs.merge(other.blobs);
+  manifest_start.merge(other.manifest_start);
 }
 
 void write_local_record(const File& file, std::int64_t offset, const std::string& name, const LocalRecord& record) {

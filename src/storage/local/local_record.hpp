@@ -44,10 +44,12 @@ struct SharedMarks {
 /// The documents of a checkpoint. Rank 0 has them.
 struct StepDescription {
   std::string index;
+  /// Its end, and where that starts. In a small job it is the whole.
   std::string manifest;
+  std::int64_t manifest_offset = 0;
   SharedMarks shared;
 
-  static auto fields(auto& s) { return std::tie(s.index, s.manifest, s.shared); }
+  static auto fields(auto& s) { return std::tie(s.index, s.manifest, s.manifest_offset, s.shared); }
 };
 
 /// All of a step but its tensors, as far as some ranks have it.
@@ -55,9 +57,11 @@ struct StepNotes {
   std::optional<StepDescription> description;
   /// Stretches of the bytes that the manifest's blobs lie in, by their offsets.
   std::map<std::int64_t, Bytes> blobs;
+  /// Stretches of the manifest before the description's, likewise.
+  std::map<std::int64_t, std::string> manifest_start;
 
   void merge(StepNotes other);
-  static auto fields(auto& s) { return std::tie(s.description, s.blobs); }
+  static auto fields(auto& s) { return std::tie(s.description, s.blobs, s.manifest_start); }
 };
 
 struct LocalRecord {

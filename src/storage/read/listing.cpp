@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "storage/format/format.hpp"
+#include "storage/format/stored_elsewhere.hpp"
 #include "storage/posix/file_system.hpp"
 #include "storage/read/source_reader.hpp"
 #include "storage/sources/checkpoint_source.hpp"
@@ -103,6 +104,10 @@ std::shared_ptr<const Listing> list_for_readers(MeshContext& mesh, const std::fi
   listing->values = std::move(values);
   mesh.kept().listing = listing;
   return listing;
+}
+
+void make_all_blobs_readable(Channel& channel, const Listing& listing) {
+  if (listing.inventory->elsewhere) listing.inventory->elsewhere->bring_all(channel, listing.all_blobs);
 }
 
 Listing list_to_restore(MeshContext& mesh, const std::filesystem::path& path) {

@@ -49,6 +49,9 @@ class ListingOffer {
 /// Collective. Without the checksums. While it lives, it can serve the next `list_to_restore` on this mesh.
 [[nodiscard]] std::shared_ptr<const Listing> list_for_readers(MeshContext& mesh, const std::filesystem::path& path);
 
+/// Collective. Lets each rank read any blob by itself, as it can anyway unless the source is a local step.
+void make_all_blobs_readable(Channel& channel, const Listing& listing);
+
 /// Collective.
 [[nodiscard]] Listing list_to_restore(MeshContext& mesh, const std::filesystem::path& path);
 

@@ -46,16 +46,23 @@ struct ReaderContents {
     return names;
   }
 
+  [[nodiscard]] std::span<const StoredBlob> listed_blobs(BlobKind kind, std::string_view what,
+                                                         std::string_view name) const {
+    const std::span<const StoredBlob> found = inventory->find_blobs(name);
+    if (found.empty() || found[0].kind != kind) missing(what, name, names_of(kind));
+    return found;
+  }
+
+  [[nodiscard]] std::span<const StoredBlob> all_blobs() {
+    if (inventory->elsewhere) return inventory->elsewhere->all_blobs();
+    if (!with_all_blobs) with_all_blobs = reread(Detail::summary);
+    return with_all_blobs->blobs;
+  }
+
   template <class Key>
   [[nodiscard]] std::map<Key, Bytes> read_blobs(BlobKind kind, std::string_view what, std::string_view name) {
-    std::span<const StoredBlob> found = inventory->find_blobs(name);
-    if (found.empty() || found[0].kind != kind) missing(what, name, names_of(kind));
-    if (inventory->elsewhere) {
-      found = blobs_named(name, inventory->elsewhere->blobs());
-    } else if (kind != BlobKind::value && inventory->is_abridged) {
-      if (!with_all_blobs) with_all_blobs = reread(Detail::summary);
-      found = with_all_blobs->find_blobs(name);
-    }
+    std::span<const StoredBlob> found = listed_blobs(kind, what, name);
+    if (kind != BlobKind::value && inventory->is_abridged) found = blobs_named(name, all_blobs());
     std::map<Key, Bytes> all;
     for (const StoredBlob& blob : found) all.emplace(narrow<Key>(blob.key), blobs.read(blob));
     return all;
@@ -102,6 +109,24 @@ const internal::Inventory& internal::ReaderAccess::inventory_of(const Reader& re
   return *reader.contents_->inventory;
 }
 
+Reader internal::ReaderAccess::together(const Mesh& mesh, const std::filesystem::path& path, bool reads_all_blobs) {
+  return doing("read " + path.string(), [&] {
+    Channel& channel = MeshContext::of(mesh).channel();
+    auto listing = list_for_readers(MeshContext::of(mesh), path);
+    if (listing->inventory->elsewhere) {
+      channel.together("open a local step", [&] { reads_all_blobs = channel.on_any_rank(reads_all_blobs); });
+      if (reads_all_blobs) make_all_blobs_readable(channel, *listing);
+    }
+    Reader reader = over(listing->inventory);
+    reader.contents_->listing = std::move(listing);
+    return reader;
+  });
+}
+
+Bytes internal::ReaderAccess::first_feed(const Reader& reader, std::string_view name) {
+  return reader.contents_->blobs.read(reader.contents_->listed_blobs(BlobKind::feed, "feed state", name).front());
+}
+
 Reader::Reader(const std::filesystem::path& path) {
   using namespace internal;
   doing("read " + path.string(), [&] {
@@ -110,13 +135,8 @@ Reader::Reader(const std::filesystem::path& path) {
   });
 }
 
-Reader::Reader(const Mesh& mesh, const std::filesystem::path& path) {
-  internal::doing("read " + path.string(), [&] {
-    auto listing = internal::list_for_readers(internal::MeshContext::of(mesh), path);
-    contents_ = std::make_shared<internal::ReaderContents>(listing->inventory);
-    contents_->listing = std::move(listing);
-  });
-}
+Reader::Reader(const Mesh& mesh, const std::filesystem::path& path)
+    : Reader(internal::ReaderAccess::together(mesh, path, true)) {}
 
 const Metadata& Reader::metadata() const noexcept {
   return contents_->inventory->metadata;

@@ -37,23 +37,20 @@ fs::path folder_of(const fs::path& target) {
   return target.has_parent_path() ? target.parent_path() : ".";
 }
 
-/// The entries beside `target` that are named `stem`, `marker` and an ID.
-std::vector<fs::path> marked_siblings(const fs::path& target, std::string_view stem, std::string_view marker) {
-  std::vector<fs::path> found;
-  const fs::path parent = folder_of(target);
-  for (const std::string& name : list_names(parent)) {
-    if (strip_marked_id(name, marker) == stem) found.push_back(parent / name);
-  }
-  return found;
-}
+/// One listing of a folder.
+struct Siblings {
+  fs::path parent;
+  std::vector<std::string> names = list_names(parent);
 
-/// There are seldom any, and one listing tells.
-bool has_leftovers(const fs::path& target) {
-  const std::string stem = target.filename();
-  return std::ranges::any_of(list_names(folder_of(target)), [&](const std::string& name) {
-    return target_of_partial(name) == stem || strip_marked_id(name, old_marker) == stem || is_trash(name);
-  });
-}
+  /// Those that are named `stem`, `marker` and an ID.
+  [[nodiscard]] std::vector<fs::path> marked(const fs::path& stem, std::string_view marker) const {
+    std::vector<fs::path> found;
+    for (const std::string& name : names) {
+      if (strip_marked_id(name, marker) == stem.native()) found.push_back(parent / name);
+    }
+    return found;
+  }
+};
 
 bool holds_files(const fs::path& target) {
   const std::optional<PathStatus> status = examine(target);
@@ -64,8 +61,8 @@ bool holds_files(const fs::path& target) {
 }
 
 /// Deletes each NAME.old-ID that a later checkpoint has made needless.
-void clear_moved_aside(const fs::path& target) {
-  const std::vector<fs::path> found = marked_siblings(target, target.filename().native(), old_marker);
+void clear_moved_aside(const fs::path& target, const Siblings& siblings) {
+  const std::vector<fs::path> found = siblings.marked(target.filename(), old_marker);
   // Asked after the listing: another job may be between its two renames, with the only checkpoint moved aside.
   if (found.empty() || !holds_files(target)) return;
   sync_directory(target.parent_path());
@@ -87,6 +84,14 @@ int remove_trash(const fs::path& trash) {
   const int reason = until_uninterrupted([&](std::error_code& error) { fs::remove_all(trash, error); }).value();
   // Another process may be emptying the same trash.
   return reason == ENOENT ? 0 : reason;
+}
+
+void remove_all_trash(const Siblings& siblings) {
+  const std::vector<fs::path> all_trash = siblings.marked("", trash_marker);
+  if (all_trash.empty()) return;
+  // After the listing, so that it covers the renames that others made as well.
+  sync_names_of_trash(siblings.parent);
+  for (const fs::path& trash : all_trash) remove_trash(trash);
 }
 
 /// Makes the renames so far durable. If that fails the save fails, so `undo` takes them back as far as it can.
@@ -116,7 +121,7 @@ void replace_durably(const fs::path& partial, const fs::path& target) {
     throw system_error(reason, "replace it", target);
   }
   // While NAME is missing there must be one NAME.old-ID, or a reader could pick an older checkpoint.
-  clear_moved_aside(target);
+  clear_moved_aside(target, {folder_of(target)});
   const fs::path aside = with_marked_id(target, old_marker, new_id());
   rename_or_fail(target, aside);
   try {
@@ -221,16 +226,16 @@ void publish(const fs::path& partial, const fs::path& target, Claim claim, const
 }
 
 void clear_leftovers(const fs::path& target, const fs::path& spared) {
-  if (!has_leftovers(target)) return;
-  for (const fs::path& partial : marked_siblings(target, target.filename().native(), partial_marker)) {
+  const Siblings siblings{folder_of(target)};
+  for (const fs::path& partial : siblings.marked(target.filename(), partial_marker)) {
     if (partial != spared) delete_directory(partial);
   }
-  clear_moved_aside(target);
-  empty_trash(target.parent_path());
+  clear_moved_aside(target, siblings);
+  remove_all_trash(siblings);
 }
 
 std::optional<fs::path> find_moved_aside(const fs::path& target) {
-  const std::vector<fs::path> found = marked_siblings(target, target.filename().native(), old_marker);
+  const std::vector<fs::path> found = Siblings{folder_of(target)}.marked(target.filename(), old_marker);
   if (found.empty()) return std::nullopt;
   return found.front();
 }
@@ -250,11 +255,7 @@ void delete_directory(const fs::path& directory) {
 }
 
 void empty_trash(const fs::path& parent) {
-  const std::vector<fs::path> all_trash = marked_siblings(parent / "any", "", trash_marker);
-  if (all_trash.empty()) return;
-  // After the listing, so that it covers the renames that others made as well.
-  sync_names_of_trash(parent);
-  for (const fs::path& trash : all_trash) remove_trash(trash);
+  remove_all_trash({folder_of(parent / "any")});
 }
 
 }  // namespace meshckpt::internal

@@ -5,7 +5,6 @@
 #include <new>
 
 #include "base/hash.hpp"
-#include "storage/format/envelope.hpp"
 #include "storage/hdf5/driver.hpp"
 
 namespace meshckpt::internal {
@@ -40,7 +39,7 @@ struct FileImage::Driver {
 
   static haddr_t get_eoa(const H5FD_t* file, H5FD_mem_t /*kind*/) {
     const Driver& driver = of(file);
-    return std::max<haddr_t>(driver.allocated, driver.image->stretches_.back().offset);
+    return std::max<haddr_t>(driver.allocated, driver.image->free_from_);
   }
 
   static herr_t set_eoa(H5FD_t* file, H5FD_mem_t /*kind*/, haddr_t end) {
@@ -103,8 +102,9 @@ hdf5::Handle FileImage::open(const hdf5::Scope& scope) {
   return hdf5::Handle(scope.check(H5Fcreate("image", H5F_ACC_TRUNC, *creation, *access), "create its image"));
 }
 
-void FileImage::leave_gap_until(std::int64_t offset) {
-  stretches_.push_back({offset, {}});
+void FileImage::leave_gap_until(std::int64_t offset, std::span<const std::byte> followed_by) {
+  stretches_.push_back({offset, {followed_by.begin(), followed_by.end()}});
+  free_from_ = offset + std::ssize(followed_by);
 }
 
 void FileImage::put(std::int64_t offset, std::span<const std::byte> bytes) {
@@ -115,7 +115,7 @@ void FileImage::put(std::int64_t offset, std::span<const std::byte> bytes) {
 }
 
 void FileImage::write_to(const File& file) const {
-  Envelope envelope{end_, {}};
+  Envelope envelope{end_, covered_};
   for (const Stretch& stretch : stretches_) {
     const auto bytes = std::span(stretch.bytes).first(std::min(std::ssize(stretch.bytes), end_ - stretch.offset));
     file.write(stretch.offset, bytes);

@@ -144,13 +144,15 @@ Skeleton build_skeleton(const Index& index, const FileLayout& layout, std::size_
   return skeleton;
 }
 
-FileImage complete_main_file(FileImage main, const Manifest& manifest, std::int64_t blobs_offset,
-                             std::int64_t blob_bytes) {
+FileImage complete_main_file(FileImage main, ByteRange blobs, DocumentEnd manifest) {
+  const Envelope::Range start{blobs.offset + blobs.bytes, manifest.start.bytes(), manifest.start.value()};
+  const std::string end = seal(std::move(manifest.text), std::move(manifest.start));
+  if (start.bytes > 0) main.cover(start);
   {
     ImageEditor editor(main, 0);
-    main.leave_gap_until(blobs_offset + blob_bytes);
-    editor.add_gap_dataset(format::blobs_dataset, DType::uint8, {blob_bytes}, blobs_offset);
-    editor.add_document(format::manifest_dataset, seal(write_manifest(manifest)));
+    main.leave_gap_until(start.offset + start.bytes, std::as_bytes(std::span(end)));
+    editor.add_gap_dataset(format::blobs_dataset, DType::uint8, {blobs.bytes}, blobs.offset);
+    editor.add_gap_dataset(format::manifest_dataset, DType::uint8, {start.bytes + std::ssize(end)}, start.offset);
     editor.close();
   }
   return main;

@@ -25,8 +25,7 @@ struct Skeleton {
 [[nodiscard]] Skeleton build_skeleton(const Index& index, const FileLayout& layout, std::size_t file,
                                       std::int64_t checksum_bytes, const std::function<void()>& note_progress);
 
-/// state.h5 of one save. The blobs start at or after the end of `main`.
-[[nodiscard]] FileImage complete_main_file(FileImage main, const Manifest& manifest, std::int64_t blobs_offset,
-                                           std::int64_t blob_bytes);
+/// state.h5 of one save. The blobs start at or after the end of `main`, and the manifest follows them.
+[[nodiscard]] FileImage complete_main_file(FileImage main, ByteRange blobs, DocumentEnd manifest);
 
 }  // namespace meshckpt::internal
