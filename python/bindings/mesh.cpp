@@ -60,18 +60,37 @@ void together(const MeshHandle& self, const std::string& action, nb::object work
   blocking(self.mesh->size(), [&] { self.mesh->together(action, [&] { shared.with([](nb::handle it) { it(); }); }); });
 }
 
-/// What each rank gave.
-std::vector<nb::bytes> all_gather(const MeshHandle& self, const nb::bytes& mine) {
-  const std::span bytes(static_cast<const std::byte*>(mine.data()), mine.size());
-  const std::vector<internal::wire::Message> all = blocking(self.mesh->size(), [&] {
-    return internal::MeshContext::of(*self.mesh)
-        .channel()
-        .all_gather("compare the ranks' states", {bytes.begin(), bytes.end()});
+internal::wire::Message message_of(const nb::bytes& bytes) {
+  const std::span all(static_cast<const std::byte*>(bytes.data()), bytes.size());
+  return {all.begin(), all.end()};
+}
+
+template <class T, class Merge>
+T merge_answers(const MeshHandle& self, T mine, Merge merge) {
+  return blocking(self.mesh->size(), [&] {
+    return internal::MeshContext::of(*self.mesh).channel().merge_all("compare the ranks' states", std::move(mine), merge);
   });
-  std::vector<nb::bytes> by_rank;
-  by_rank.reserve(all.size());
-  for (const internal::wire::Message& theirs : all) by_rank.emplace_back(theirs.data(), theirs.size());
-  return by_rank;
+}
+
+/// Each answer that is not empty, with the ranks that gave it.
+nb::list distinct(const MeshHandle& self, const nb::bytes& mine) {
+  using RanksByAnswer = std::map<internal::wire::Message, std::vector<int>>;
+  RanksByAnswer own;
+  if (mine.size() > 0) own[message_of(mine)] = {self.mesh->rank()};
+  const RanksByAnswer all = merge_answers(self, std::move(own), [](RanksByAnswer& lower, const RanksByAnswer& higher) {
+    for (const auto& [answer, ranks] : higher) std::ranges::copy(ranks, std::back_inserter(lower[answer]));
+  });
+  nb::list answers;
+  for (const auto& [answer, ranks] : all) answers.append(nb::make_tuple(nb::bytes(answer.data(), answer.size()), ranks));
+  return answers;
+}
+
+/// Of bytes that are equally many on all ranks.
+nb::bytes exclusive_or(const MeshHandle& self, const nb::bytes& mine) {
+  const auto all = merge_answers(self, message_of(mine), [](auto& lower, const auto& higher) {
+    std::ranges::transform(lower, higher, lower.begin(), std::bit_xor());
+  });
+  return nb::bytes(all.data(), all.size());
 }
 
 /// For start-up. Returns rank 0's `text`, and this rank's position among those of its node.
@@ -129,7 +148,8 @@ void bind_mesh(nb::module_& module) {
            })
       .def("barrier", [](const MeshHandle& self,
                          const std::string& name) { blocking(self.mesh->size(), [&] { self.mesh->barrier(name); }); })
-      .def("all_gather", &all_gather)
+      .def("distinct", &distinct)
+      .def("exclusive_or", &exclusive_or)
       .def("together", &together);
 }
 

@@ -56,7 +56,7 @@ class Mesh:
         self._require_one_job()
         sizes = list(({"ranks": -1} if axes is None else axes).items())
         self._native = _core.Mesh(self._ranks.native, sizes, {"deadline": float(deadline), **device})
-        self._surveys: dict[tuple[bytes, ...], Any] = {}  # the latest, for _state/survey.py
+        self._surveys: dict[bytes, Any] = {}  # the latest, for _state/survey.py
         _log.follow_environment(self.settings["log"])
         _progress.world_rank = self._ranks.rank_in_job
 
@@ -108,9 +108,9 @@ class Mesh:
         self._native.together(action, lambda: results.append(work()))
         return results[0]
 
-    def _all_gather(self, mine: bytes) -> list[bytes]:
-        """Collective."""
-        return self._native.all_gather(mine) if self.size > 1 else [mine]
+    def _distinct(self, mine: bytes) -> dict[bytes, list[int]]:
+        """Collective. Each answer that is not empty, with the ranks that gave it, in their order. It travels once."""
+        return dict(sorted(self._native.distinct(mine), key=lambda it: it[1][0]))
 
     def _takes_any_gpu(self) -> bool:
         return not self._names_a_device and _core.device_count() > 0

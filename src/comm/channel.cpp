@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <deque>
-#include <iterator>
 #include <thread>
 #include <vector>
 
@@ -189,12 +188,6 @@ std::vector<std::int64_t> Channel::all_gather(std::int64_t number) {
   wire::Message numbers = wire::encode(gather(number));
   broadcast(numbers);
   return wire::decode<std::vector<std::int64_t>>(numbers);
-}
-
-std::vector<wire::Message> Channel::all_gather(std::string_view name, wire::Message bytes) {
-  using Messages = std::vector<wire::Message>;
-  return merge_all(name, Messages{std::move(bytes)},
-                   [](Messages& lower, Messages higher) { std::ranges::move(higher, std::back_inserter(lower)); });
 }
 
 wire::Message Channel::pass_up(wire::Message bytes, bool keeps) {

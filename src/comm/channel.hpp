@@ -144,8 +144,6 @@ class Channel {
   [[nodiscard]] std::vector<std::int64_t> gather(std::int64_t number);
   /// The same on all.
   [[nodiscard]] std::vector<std::int64_t> all_gather(std::int64_t number);
-  /// On all, the bytes of every rank.
-  [[nodiscard]] std::vector<wire::Message> all_gather(std::string_view name, wire::Message bytes);
   /// Rank 0's message replaces the others'.
   void broadcast(wire::Message& message);
 

@@ -68,9 +68,9 @@ class Survey:
         """Collective, straight after another collective call. Answers that were given before do not travel again."""
         digests = {label: digest(part) for label, part in parts.items()}
         table = _core.encode_value(digests)
-        by_rank = tuple(mesh._all_gather(digest(table)))
-        survey = mesh._surveys.pop(by_rank, None) or Survey(_exchange(mesh, by_rank, table, parts))
-        mesh._surveys[by_rank] = survey
+        of_all = mesh._native.exclusive_or(digest(b"%d " % mesh.rank + table))
+        survey = mesh._surveys.pop(of_all, None) or Survey(_exchange(mesh, table, parts))
+        mesh._surveys[of_all] = survey
         if len(mesh._surveys) > _REMEMBERED:
             del mesh._surveys[next(iter(mesh._surveys))]
         return survey
@@ -127,20 +127,15 @@ def digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:16]
 
 
-def _exchange(
-    mesh: Mesh, by_rank: tuple[bytes, ...], table: bytes, parts: dict[str, bytes]
-) -> dict[str, dict[str, _Variants]]:
-    """Of the ranks that have the same table of digests, or the same part, only the first sends it."""
-    alike = defaultdict(list)
-    for rank, table_digest in enumerate(by_rank):
-        alike[table_digest].append(rank)
-    tables = mesh._all_gather(table if alike[by_rank[mesh.rank]][0] == mesh.rank else b"")
+def _exchange(mesh: Mesh, table: bytes, parts: dict[str, bytes]) -> dict[str, dict[str, _Variants]]:
+    """Of the ranks that have the same part, only the first sends it."""
     holders: dict[tuple[str, bytes], list[int]] = defaultdict(list)
-    for ranks in alike.values():
-        for labelled_digest in _core.decode_value(tables[ranks[0]]).items():
+    for theirs, ranks in mesh._distinct(table).items():
+        for labelled_digest in _core.decode_value(theirs).items():
             holders[labelled_digest] += ranks
     mine = {label: parts[label] for (label, _), ranks in holders.items() if ranks[0] == mesh.rank}
-    sent = [_core.decode_value(it) for it in mesh._all_gather(_core.encode_value(mine))]
+    senders = mesh._distinct(_core.encode_value(mine) if mine else b"")
+    sent = {rank: _core.decode_value(it) for it, ranks in senders.items() for rank in ranks}
     topics: dict[str, dict[str, _Variants]] = defaultdict(dict)
     for (label, _), ranks in holders.items():
         for name, answer in _core.decode_value(sent[ranks[0]][label]).items():

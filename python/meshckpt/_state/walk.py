@@ -97,9 +97,9 @@ class Walk:
                 f"no checkpoint has these buffers, and they are still on meta: {', '.join(on_meta)}"
             )
         tree = self._mesh.together(self._action, lambda: self._root.finish(outcome))
-        by_rank = self._mesh._all_gather(_core.encode_value(outcome.warnings))
+        warnings = self._mesh._distinct(_core.encode_value(outcome.warnings) if outcome.warnings else b"")
         if self._mesh.rank == 0:
-            for warning in dict.fromkeys(it for each in by_rank for it in _core.decode_value(each)):
+            for warning in dict.fromkeys(it for each in warnings for it in _core.decode_value(each)):
                 _log.emit("warning", warning, {})
         return tree
 

@@ -10,4 +10,4 @@ from .._mesh import Mesh
 def from_rank_0(mesh: Mesh, action: str, work: Callable[[], Any]) -> Any:
     """Collective. What `work` returns there, which must be JSON's data."""
     mine = mesh.together(action, lambda: json.dumps(work()).encode() if mesh.rank == 0 else b"")
-    return json.loads(mesh._all_gather(mine)[0])
+    return json.loads(next(iter(mesh._distinct(mine))))

@@ -111,7 +111,7 @@ class _Request:
     def __init__(self, state: Any, mesh: Mesh, options: RestoreOptions) -> None:
         self._mesh = mesh
         padded = mesh.together("restore", lambda: self._take_apart(state))
-        of_all_stages = {key for keys in mesh._all_gather(padded) for key in _core.decode_value(keys)}
+        of_all_stages = {key for keys in mesh._distinct(padded) for key in _core.decode_value(keys)}
         self.options: RestoreOptions = {
             "validation": "contains_state_up_to_dtype",
             "adapters": [adapters.resize(key) for key in sorted(of_all_stages)],

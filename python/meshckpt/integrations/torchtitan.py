@@ -267,7 +267,7 @@ class CheckpointManager(titan.BaseCheckpointManager):  # type: ignore[misc]
         self._feeds_name = f"feeds_{count}"
         self._feeds = [Feed(feed, position) for feed, position in positions.items()]
         mine = self._mesh.together("open the run folder", lambda: _core.encode_value(list(positions)))
-        self._saves_feeds = self._mesh._all_gather(mine).index(mine) == self._mesh.rank
+        self._saves_feeds = self._mesh._distinct(mine)[mine][0] == self._mesh.rank
 
     def _save_final_model(self) -> None:
         path, dtype = str(Path(self._folder, _FINAL)), self._theirs.export_dtype

@@ -40,7 +40,7 @@ def jax_mesh(world):
     import jax
 
     with socket.create_server(("localhost", 0)) as probe:
-        address = world._all_gather(f"localhost:{probe.getsockname()[1]}".encode())[0].decode()
+        address = next(iter(world._distinct(f"localhost:{probe.getsockname()[1]}".encode()))).decode()
     world.barrier("the port is free")
     jax.config.update("jax_num_cpu_devices", 2)
     jax.distributed.initialize(address, world.size, world.rank, coordinator_bind_address=address)

@@ -65,7 +65,7 @@ LocalRecord local_record_from_json(Json& root, const std::string& name, std::int
   for (const Json& blob : array_at(root, "blobs")) {
     record.notes.blobs[offset_or_size(blob.at(0))] = from_binary<std::byte>(blob.at(1));
   }
-  // Files of releases before 0.7 lack this key and `manifest_offset`.
+  // Files of releases before 0.6.2 lack this key and `manifest_offset`.
   root.value("manifest_start", Json::array()).get_to(record.notes.manifest_start);
   if (root.contains("description")) {
     const Json& step = root["description"];
