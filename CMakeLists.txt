@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(meshckpt VERSION 0.6.1 DESCRIPTION "Sharded checkpoints for MPI training jobs" LANGUAGES C CXX)
+project(meshckpt VERSION 0.6.2 DESCRIPTION "Sharded checkpoints for MPI training jobs" LANGUAGES C CXX)
 
 option(MESHCKPT_TESTS "Build the tests" OFF)
 option(MESHCKPT_EXAMPLES "Build the examples and the benchmark" ${PROJECT_IS_TOP_LEVEL})

@@ -22,8 +22,9 @@ std::unique_ptr<internal::Group> group_over_ucx(MPI_Comm comm) {
                           meeting.size(),
                           channel.from_root("secret", [] { return std::uint64_t{std::random_device()()}; }),
                           {}};
-  const auto addresses = channel.merge_all("addresses", std::map<int, std::string>{{meeting.rank(), carrier->address()}},
-                                           [](auto& lower, auto higher) { lower.merge(higher); });
+  const auto addresses =
+      channel.merge_all("addresses", std::map<int, std::string>{{meeting.rank(), carrier->address()}},
+                        [](auto& lower, auto higher) { lower.merge(higher); });
   for (const auto& [rank, address] : addresses) roster.members[rank] = {address};
   return internal::join(std::move(carrier), roster, MeshOptions().deadline);
 }

@@ -68,7 +68,9 @@ internal::wire::Message message_of(const nb::bytes& bytes) {
 template <class T, class Merge>
 T merge_answers(const MeshHandle& self, T mine, Merge merge) {
   return blocking(self.mesh->size(), [&] {
-    return internal::MeshContext::of(*self.mesh).channel().merge_all("compare the ranks' states", std::move(mine), merge);
+    return internal::MeshContext::of(*self.mesh)
+        .channel()
+        .merge_all("compare the ranks' states", std::move(mine), merge);
   });
 }
 
@@ -81,7 +83,8 @@ nb::list distinct(const MeshHandle& self, const nb::bytes& mine) {
     for (const auto& [answer, ranks] : higher) std::ranges::copy(ranks, std::back_inserter(lower[answer]));
   });
   nb::list answers;
-  for (const auto& [answer, ranks] : all) answers.append(nb::make_tuple(nb::bytes(answer.data(), answer.size()), ranks));
+  for (const auto& [answer, ranks] : all)
+    answers.append(nb::make_tuple(nb::bytes(answer.data(), answer.size()), ranks));
   return answers;
 }
 

@@ -1,6 +1,7 @@
 #include "manager/local/local_test.hpp"
 #include "meshckpt/adapters.hpp"
 #include "meshckpt/reader.hpp"
+#include "storage/local/local_record.hpp"
 
 namespace meshckpt::test {
 namespace {
@@ -119,6 +120,41 @@ TEST_F(LocalRestoring, WhereTheTiersDifferOnAStepTheSharedOneCounts) {
   checkpointer.restore(state);
   EXPECT_TRUE(holds(11));
   EXPECT_EQ(checkpointer.last_restore_report()->tier, "shared");
+}
+
+TEST_F(LocalRestoring, TheTiersDifferEvenIfOnlyOneTensorDoes) {
+  std::int64_t step = 0;
+  for (Shard* changed : {&columns, &rows, &replicated, &tiny}) {
+    Checkpointer checkpointer(mesh, options());
+    checkpointer.restore(state);
+    offer(checkpointer, {++step});
+    changed->fill(77);
+    checkpointer.save(step, state, {.force = true});
+    poison();
+    checkpointer.restore(state);
+    EXPECT_TRUE(changed->holds_pattern(77));
+    EXPECT_EQ(checkpointer.last_restore_report()->tier, "shared");
+  }
+}
+
+TEST_F(LocalRestoring, AStepWhoseRecordsContradictEachOtherOrItsIndexIsPassedOver) {
+  using internal::LocalRecord;
+  const std::vector<std::pair<std::string, std::function<void(LocalRecord&)>>> forgeries = {
+      {"contradict each other", [](LocalRecord& record) { ++record.checksums.back(); }},
+      {"do not fit its index", [](LocalRecord& record) { record.extents.back().span.tensor = 1000; }}};
+  run_and_die({1});
+  for (const auto& [complaint, forge] : forgeries) {
+    run_and_die({2});
+    on_rank_zero([&, &change = forge] {
+      const std::filesystem::path path = files_on(3, 2).at(0);
+      LocalRecord record = read_local_record(internal::File::open_to_read(path));
+      change(record);
+      const internal::File file = internal::File::open_to_write(path);
+      write_local_record(file, file.size(), path.filename(), record);
+    });
+    EXPECT_EQ(resumed_step(), 1);
+    EXPECT_TRUE(any_warned(complaint));
+  }
 }
 
 TEST_F(LocalRestoring, ALocalStepStandsInForItsDamagedSharedOneAndReplacesIt) {

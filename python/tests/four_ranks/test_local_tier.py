@@ -35,6 +35,22 @@ def train_and_die(path, mesh, options, last, make_state=state_at):
     return checkpointer, saved
 
 
+def test_an_adapter_reads_every_ranks_state_of_a_local_step(world, path, options):
+    seen = {}
+
+    class Looking(meshckpt.CheckpointAdapter):
+        def is_applicable(self, checkpoint):
+            seen.update(checkpoint["own"])
+            return False
+
+    train_and_die(path, world, options, 2, lambda step, mesh: ({"own": meshckpt.PerRank(mesh.rank + step)}, None))
+    for adapters in ([], [Looking()]):
+        state = {"own": meshckpt.PerRank(-1)}
+        meshckpt.Checkpointer(path, mesh=world, read_only=True, **options).restore(state, adapters=adapters)
+        assert state["own"].value == world.rank + 2
+    assert seen == {rank: rank + 2 for rank in range(world.size)}
+
+
 @pytest.mark.parametrize("borrow", [False, True])
 def test_a_smaller_job_resumes_from_the_newest_local_step_and_drains_it(world, first, path, options, borrow):
     dead, saved = train_and_die(path, world, options | {"borrow": borrow}, 7)

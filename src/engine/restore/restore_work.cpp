@@ -68,25 +68,24 @@ PlanRules reading_rules(const MeshShape& mesh, const Inventory& inventory, const
   return rules;
 }
 
-/// Collective. Rank 0 has an item for every block, and gives each planning rank those of its units.
+/// Collective. Whichever rank has the items of a tensor gives them to the rank that plans it.
 template <class Item>
 std::function<std::span<const Item>(const Span&)> hand_out(Channel& channel, const Plan& plan,
-                                                           const Inventory& inventory, std::vector<Item> all) {
-  using ByTensor = std::map<std::uint32_t, std::vector<Item>>;
+                                                           const Inventory& inventory, ByBlock<Item> own) {
   const Mail mail = channel.deliver("tell the planners of the blocks", [&] {
-    std::map<int, ByTensor> by_planner;
-    for (std::size_t unit = 0; channel.is_root() && unit < plan.units.size(); ++unit) {
-      ByTensor& handed = by_planner[planning_rank(unit, plan.units.size(), channel.size())];
+    std::map<int, ByBlock<Item>> by_planner;
+    for (std::size_t unit = 0; unit < plan.units.size() && !own.empty(); ++unit) {
       for (const std::uint32_t tensor : plan.units[unit].tensors) {
-        const auto first = all.begin() + inventory.tensors[tensor].first_block;
-        handed[tensor].assign(first, first + ceil_div(plan.tensors[tensor].bytes(), inventory.block_bytes));
+        if (auto items = own.extract(tensor))
+          by_planner[planning_rank(unit, plan.units.size(), channel.size())].insert(std::move(items));
       }
     }
-    all = std::vector<Item>();
+    own.clear();
     return encode_each(std::move(by_planner));
   });
-  return [by_tensor = mail.empty() ? ByTensor() : wire::decode<ByTensor>(mail.at(0)),
-          block_bytes = inventory.block_bytes](const Span& span) {
+  ByBlock<Item> handed;
+  for (const auto& [sender, message] : mail) handed.merge(wire::decode<ByBlock<Item>>(message));
+  return [by_tensor = std::move(handed), block_bytes = inventory.block_bytes](const Span& span) {
     return std::span(by_tensor.at(span.tensor)).subspan(span.begin / block_bytes, ceil_div(span.bytes(), block_bytes));
   };
 }

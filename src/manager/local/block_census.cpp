@@ -1,145 +1,178 @@
 #include "manager/local/block_census.hpp"
 
 #include <algorithm>
+#include <iterator>
+#include <set>
 
-#include "storage/format/documents.hpp"
+#include "plan/mail.hpp"
 
 namespace meshckpt::internal {
 namespace {
 
-std::string join_manifest(const StepDescription& description, const std::map<std::int64_t, std::string>& start) {
-  std::string text;
-  for (const auto& [offset, stretch] : start) {
-    if (offset == std::ssize(text)) text += stretch;
+[[noreturn]] void fail_as_misfit() {
+  fail(ErrorCode::corrupt, "its files do not fit its index");
+}
+
+std::vector<FoundExtent> extents_in(const Mail& mail) {
+  std::vector<FoundExtent> all;
+  for (const auto& [sender, message] : mail) {
+    std::ranges::move(wire::decode<std::vector<FoundExtent>>(message), std::back_inserter(all));
   }
-  if (std::ssize(text) != description.manifest_offset) fail(ErrorCode::corrupt, "they lack a part of its manifest");
-  return text + description.manifest;
+  return all;
 }
 
 }  // namespace
 
-int BlobHolders::of(const StoredBlob& blob) const {
-  const auto after = ranks.upper_bound(blob.offset);
-  return after == ranks.begin() ? 0 : std::prev(after)->second;
-}
-
-void Findings::merge(Findings higher) {
-  std::ranges::move(higher.files, std::back_inserter(files));
-  std::ranges::move(higher.troubles, std::back_inserter(troubles));
-  notes.merge(std::move(higher.notes));
-  holders.ranks.merge(higher.holders.ranks);
-}
-
-/// `visit` gets the file, the block as an extent, its number in the step, and its position in the file's lists.
+/// `visit` gets what was found, one block of it as an extent, that block's number in its tensor, and its checksum.
 template <class Visit>
-void BlockCensus::for_each_found_block(Visit visit) const {
-  const std::int64_t block_bytes = inventory_.block_bytes;
-  for (const FoundFile& file : files_) {
-    std::size_t position = 0;
-    for (const LocalExtent& extent : file.extents) {
-      const Span& span = extent.span;
-      const bool fits = span.tensor < inventory_.tensors.size() &&
-                        span.end <= inventory_.tensors[span.tensor].bytes() &&
-                        position + ceil_div(span.bytes(), block_bytes) <= file.checksums.size();
-      if (!fits) fail(ErrorCode::corrupt, "its files do not fit its index");
-      extent.for_each_block(block_bytes, [&](const LocalExtent& block) {
-        visit(file, block, inventory_.tensors[span.tensor].first_block + block.span.begin / block_bytes, position++);
-      });
+void BlockCensus::for_each_sound_block(Visit visit) const {
+  for (const FoundExtent& found : found_) {
+    std::size_t at = 0;
+    found.extent.for_each_block(block_bytes_, [&](const LocalExtent& block) {
+      if (found.is_sound[at] != 0) visit(found, block, block.span.begin / block_bytes_, found.checksums[at]);
+      ++at;
+    });
+  }
+}
+
+BlockCensus::BlockCensus(Channel& channel, const Inventory& inventory, std::vector<FoundExtent> found)
+    : channel_(channel) {
+  std::tie(block_bytes_, tensor_bytes_) = channel.from_root("list the local tensors", [&] {
+    std::vector<std::int64_t> bytes(inventory.tensors.size());
+    std::ranges::transform(inventory.tensors, bytes.begin(), &StoredTensor::bytes);
+    return std::pair(inventory.block_bytes, std::move(bytes));
+  });
+  const Mail mail = channel.deliver("report the local blocks", [&] {
+    std::map<int, std::vector<FoundExtent>> by_counter;
+    for (FoundExtent& each : found) {
+      if (each.extent.span.tensor >= tensor_bytes_.size()) fail_as_misfit();
+      by_counter[counter_of(each.extent.span.tensor)].push_back(std::move(each));
+    }
+    return encode_each(std::move(by_counter));
+  });
+  channel.together("count the local blocks", [&] {
+    for (std::uint32_t tensor = 0; tensor < tensor_bytes_.size(); ++tensor) {
+      if (counter_of(tensor) == channel.rank()) blocks_[tensor].resize(ceil_div(tensor_bytes_[tensor], block_bytes_));
+    }
+    found_ = extents_in(mail);
+    for (const FoundExtent& each : found_) count(each);
+  });
+}
+
+int BlockCensus::counter_of(std::uint32_t tensor) const {
+  return planning_rank(tensor, tensor_bytes_.size(), channel_.size());
+}
+
+void BlockCensus::count(const FoundExtent& found) {
+  const Span& span = found.extent.span;
+  const bool fits = span.begin % block_bytes_ == 0 && span.end <= tensor_bytes_[span.tensor] &&
+                    ceil_div(span.bytes(), block_bytes_) == std::ssize(found.checksums);
+  if (!fits) fail_as_misfit();
+  const std::span<Block> blocks = std::span(blocks_.at(span.tensor)).subspan(span.begin / block_bytes_);
+  for (std::size_t at = 0; at < found.checksums.size(); ++at) {
+    Block& block = blocks[at];
+    if (block.is_known && block.checksum != found.checksums[at])
+      fail(ErrorCode::corrupt, "its files contradict each other");
+    block = {found.checksums[at], true, block.is_present || found.is_sound[at] != 0};
+  }
+}
+
+void BlockCensus::require_all_blocks(const Inventory& inventory) const {
+  std::map<std::uint32_t, std::int64_t> lacking;
+  channel_.together("look for lost blocks", [&] {
+    for (const auto& [tensor, blocks] : blocks_) {
+      if (const auto lost = std::ranges::count(blocks, false, &Block::is_present)) lacking[tensor] = lost;
+    }
+    channel_.merge_to_root(lacking, [](auto& lower, auto higher) { lower.merge(higher); });
+    if (!channel_.is_root() || lacking.empty()) return;
+    std::int64_t lost = 0;
+    std::int64_t all = 0;
+    for (const auto& [tensor, blocks] : lacking) lost += blocks;
+    for (const std::int64_t bytes : tensor_bytes_) all += ceil_div(bytes, block_bytes_);
+    fail(ErrorCode::corrupt, "{} of its {} blocks have no sound copy on them, the first in {}", lost, all,
+         inventory.tensors[lacking.begin()->first].info.name);
+  });
+}
+
+bool BlockCensus::agrees_with(ByBlock<std::uint64_t> checksums) {
+  const Mail mail = channel_.deliver("tell of the shared step", [&] {
+    std::map<int, ByBlock<std::uint64_t>> by_counter;
+    for (auto& [tensor, sums] : checksums) by_counter[counter_of(tensor)][tensor] = std::move(sums);
+    return encode_each(std::move(by_counter));
+  });
+  bool differs = false;
+  for (const auto& [sender, message] : mail) {
+    for (const auto& [tensor, sums] : wire::decode<ByBlock<std::uint64_t>>(message)) {
+      std::vector<Block>& blocks = blocks_.at(tensor);
+      for (std::size_t at = 0; at < blocks.size(); ++at) {
+        differs |= blocks[at].is_known && blocks[at].checksum != sums[at];
+        blocks[at].checksum = sums[at];
+      }
     }
   }
+  channel_.together("compare with the shared step", [&] { differs = channel_.on_any_rank(differs); });
+  return !differs;
 }
 
-BlockCensus::BlockCensus(Findings findings) : files_(std::move(findings.files)), holders_(std::move(findings.holders)) {
-  if (!findings.notes.description) fail(ErrorCode::corrupt, "none of them has its index");
-  Index index = parse_index(findings.notes.description->index);
-  Manifest manifest = parse_manifest(join_manifest(*findings.notes.description, findings.notes.manifest_start));
-  inventory_.kind = SourceKind::local_step;
-  inventory_.metadata = std::move(manifest.metadata);
-  inventory_.blobs = std::move(manifest.blobs);
-  inventory_.tensors = std::move(index.tensors);
-  inventory_.block_bytes = index.block_bytes;
-  inventory_.checksums.resize(index.block_count);
-  is_known_.resize(index.block_count);
-  is_present_.resize(index.block_count);
-  for_each_found_block(
-      [this](const FoundFile& file, const LocalExtent& /*extent*/, std::int64_t block, std::size_t at) {
-        if (is_known_[block] && inventory_.checksums[block] != file.checksums[at]) {
-          fail(ErrorCode::corrupt, "its files contradict each other");
-        }
-        inventory_.checksums[block] = file.checksums[at];
-        is_known_[block] = true;
-        if (file.is_sound[at] != 0) is_present_[block] = true;
-      });
-}
-
-std::vector<std::vector<StoredBlob>> BlockCensus::blobs_by_holder(int ranks) const {
-  std::vector<std::vector<StoredBlob>> blobs(ranks);
-  for (const StoredBlob& blob : inventory_.blobs) blobs[holders_.of(blob)].push_back(blob);
-  return blobs;
-}
-
-void BlockCensus::require_all_blocks() const {
-  const std::int64_t first = std::find(is_present_.begin(), is_present_.end(), false) - is_present_.begin();
-  if (first == std::ssize(is_present_)) return;
-  const auto after = std::ranges::upper_bound(inventory_.tensors, first, {}, &StoredTensor::first_block);
-  fail(ErrorCode::corrupt, "{} of its {} blocks have no sound copy on them, the first in {}",
-       std::count(is_present_.begin(), is_present_.end(), false), is_present_.size(), std::prev(after)->info.name);
-}
-
-bool BlockCensus::agrees_with(const Inventory& checkpoint) {
-  const auto tensor_terms = [](const StoredTensor& it) { return std::tie(it.info.name, it.info.shape, it.info.dtype); };
-  const auto blob_terms = [](const StoredBlob& it) { return std::tie(it.name, it.kind, it.key, it.checksum); };
-  if (checkpoint.block_bytes != inventory_.block_bytes || checkpoint.metadata.ranks != inventory_.metadata.ranks ||
-      !std::ranges::equal(checkpoint.tensors, inventory_.tensors, {}, tensor_terms, tensor_terms) ||
-      !std::ranges::equal(checkpoint.blobs, inventory_.blobs, {}, blob_terms, blob_terms)) {
-    return false;
+ByBlock<std::uint64_t> BlockCensus::checksums() const {
+  ByBlock<std::uint64_t> sums;
+  for (const auto& [tensor, blocks] : blocks_) {
+    std::ranges::transform(blocks, std::back_inserter(sums[tensor]), &Block::checksum);
   }
-  for (std::size_t block = 0; block < is_known_.size(); ++block) {
-    if (is_known_[block] && inventory_.checksums[block] != checkpoint.checksums[block]) return false;
-  }
-  inventory_.checksums = checkpoint.checksums;
-  return true;
+  return sums;
 }
 
-std::vector<std::uint32_t> BlockCensus::sort_by_readers(std::span<const int> folders,
-                                                        std::vector<std::vector<int>>& reader_sets) const {
+ByBlock<std::uint32_t> BlockCensus::sort_by_readers(std::span<const int> folders,
+                                                    std::vector<std::vector<int>>& reader_sets) const {
+  using Folders = std::set<int>;
+  ByBlock<Folders> holding;
+  for (const auto& [tensor, blocks] : blocks_) holding[tensor].resize(blocks.size());
+  for_each_sound_block([&](const FoundExtent& found, const LocalExtent& block, std::int64_t number, std::uint64_t) {
+    holding[block.span.tensor][number].insert(folders[found.rank]);
+  });
+  std::set<Folders> own = {{}};
+  for (const auto& [tensor, blocks] : holding) own.insert(blocks.begin(), blocks.end());
+  const std::set<Folders> all = channel_.merge_all("number the local readers", std::move(own),
+                                                   [](auto& lower, auto higher) { lower.merge(higher); });
+
   std::map<int, std::vector<int>> ranks_by_folder;
   for (int rank = 0; rank < std::ssize(folders); ++rank) ranks_by_folder[folders[rank]].push_back(rank);
-  reader_sets.assign(1, {});
-  // By a set and a folder, the set that has that folder's ranks too.
-  std::map<std::pair<std::uint32_t, int>, std::uint32_t> unions;
-  std::vector<std::uint32_t> sets(is_present_.size());
-  for_each_found_block([&](const FoundFile& file, const LocalExtent& /*extent*/, std::int64_t block, std::size_t at) {
-    if (file.is_sound[at] == 0) return;
-    const auto [grown, is_new] = unions.try_emplace({sets[block], folders[file.rank]}, reader_sets.size());
-    if (is_new) {
-      std::vector<int> ranks;
-      std::ranges::set_union(reader_sets[sets[block]], ranks_by_folder[folders[file.rank]], std::back_inserter(ranks));
-      reader_sets.push_back(std::move(ranks));
-    }
-    sets[block] = grown->second;
-  });
+  std::map<Folders, std::uint32_t> numbers;
+  for (const Folders& set : all) {
+    numbers[set] = static_cast<std::uint32_t>(reader_sets.size());
+    std::vector<int>& ranks = reader_sets.emplace_back();
+    for (const int folder : set) std::ranges::copy(ranks_by_folder[folder], std::back_inserter(ranks));
+    std::ranges::sort(ranks);
+  }
+  ByBlock<std::uint32_t> sets;
+  for (const auto& [tensor, blocks] : holding) {
+    std::ranges::transform(blocks, std::back_inserter(sets[tensor]), [&](const Folders& set) { return numbers[set]; });
+  }
   return sets;
 }
 
-std::vector<std::vector<BlockCensus::Share>> BlockCensus::share_out(int ranks) const {
-  std::vector<std::vector<Share>> shares(ranks);
-  std::vector<bool> is_taken(is_present_.size());
-  for (const bool takes_copies : {false, true}) {
-    for_each_found_block([&](const FoundFile& file, const LocalExtent& extent, std::int64_t block, std::size_t at) {
-      if (extent.is_copy != takes_copies || file.is_sound[at] == 0 || is_taken[block]) return;
-      is_taken[block] = true;
-      std::vector<Share>& own = shares[file.rank];
-      const auto continues = [&](const Share& last) {
-        return last.file == file.file && last.extent.offset + last.extent.span.bytes() == extent.offset &&
-               last.extent.span.tensor == extent.span.tensor && last.extent.span.end == extent.span.begin;
-      };
-      if (own.empty() || !continues(own.back())) own.push_back({file.file, extent, {}});
-      own.back().extent.span.end = extent.span.end;
-      own.back().checksums.push_back(file.checksums[at]);
-    });
-  }
-  return shares;
+std::vector<FoundExtent> BlockCensus::share_out() const {
+  return extents_in(channel_.deliver("share out the local blocks", [&] {
+    std::map<int, std::vector<FoundExtent>> shares;
+    ByBlock<bool> is_taken;
+    for (const auto& [tensor, blocks] : blocks_) is_taken[tensor].resize(blocks.size());
+    for (const bool takes_copies : {false, true}) {
+      for_each_sound_block(
+          [&](const FoundExtent& found, const LocalExtent& block, std::int64_t number, std::uint64_t sum) {
+            if (block.is_copy != takes_copies || is_taken[block.span.tensor][number]) return;
+            is_taken[block.span.tensor][number] = true;
+            std::vector<FoundExtent>& own = shares[found.rank];
+            const auto continues = [&](const FoundExtent& last) {
+              return last.file == found.file && last.extent.offset + last.extent.span.bytes() == block.offset &&
+                     last.extent.span.tensor == block.span.tensor && last.extent.span.end == block.span.begin;
+            };
+            if (own.empty() || !continues(own.back())) own.push_back({found.rank, found.file, block, {}});
+            own.back().extent.span.end = block.span.end;
+            own.back().checksums.push_back(sum);
+          });
+    }
+    return encode_each(std::move(shares));
+  }));
 }
 
 }  // namespace meshckpt::internal

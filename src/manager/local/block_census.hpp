@@ -3,92 +3,69 @@
 #include <cstdint>
 #include <map>
 #include <span>
-#include <string>
 #include <tuple>
 #include <vector>
 
+#include "comm/channel.hpp"
 #include "storage/format/inventory.hpp"
 #include "storage/local/local_record.hpp"
 
 namespace meshckpt::internal {
 
-/// One file of a local step, as the rank that has looked at it tells rank 0.
-struct FoundFile {
+/// An extent of a file of a local step, as the rank that has looked at it reports it.
+struct FoundExtent {
   int rank = 0;
-  /// Its position among the files that this rank has open.
+  /// Its file's position among those that this rank has open.
   std::size_t file = 0;
-  std::vector<LocalExtent> extents;
+  LocalExtent extent;
   /// By block.
   std::vector<std::uint64_t> checksums;
-  std::vector<std::uint8_t> is_sound;
+  std::vector<std::uint8_t> is_sound = {};
 
-  static auto fields(auto& s) { return std::tie(s.rank, s.file, s.extents, s.checksums, s.is_sound); }
+  static auto fields(auto& s) { return std::tie(s.rank, s.file, s.extent, s.checksums, s.is_sound); }
 };
 
-/// For each stretch of the blobs' bytes, a rank that has it.
-struct BlobHolders {
-  /// By the stretch's offset.
-  std::map<std::int64_t, int> ranks;
-
-  /// The only one that may have the blob, or else rank 0.
-  [[nodiscard]] int of(const StoredBlob& blob) const;
-  static auto fields(auto& s) { return std::tie(s.ranks); }
-};
-
-/// What some ranks have found of a local step.
-struct Findings {
-  std::vector<FoundFile> files;
-  /// Without the blobs, which stay with their holders.
-  StepNotes notes;
-  BlobHolders holders;
-  std::vector<std::string> troubles;
-
-  void merge(Findings higher);
-  static auto fields(auto& s) { return std::tie(s.files, s.notes, s.holders, s.troubles); }
-};
-
-/// Local, on rank 0. Where each block of a local step has a sound copy.
+/// Where each block of a local step has a sound copy. Each tensor is counted by one rank, so none hears of all blocks.
+/// All is collective.
 class BlockCensus {
  public:
-  /// Blocks for one rank to take from one of its files.
-  struct Share {
-    std::size_t file = 0;
-    LocalExtent extent;
-    std::vector<std::uint64_t> checksums;
-
-    static auto fields(auto& s) { return std::tie(s.file, s.extent, s.checksums); }
-  };
-
-  /// Throws `corrupt` if the description is not whole, or if the files do not fit it.
-  explicit BlockCensus(Findings findings);
-
-  /// With all blobs and all checksums.
-  [[nodiscard]] const Inventory& inventory() const noexcept { return inventory_; }
-  [[nodiscard]] const BlobHolders& holders() const noexcept { return holders_; }
-  /// By rank.
-  [[nodiscard]] std::vector<std::vector<StoredBlob>> blobs_by_holder(int ranks) const;
+  /// Rank 0 brings the inventory, and each rank what it has `found`. Throws `corrupt` if the two do not fit.
+  BlockCensus(Channel& channel, const Inventory& inventory, std::vector<FoundExtent> found);
 
   /// Throws `corrupt` unless every block has a sound copy.
-  void require_all_blocks() const;
-  /// Whether nothing that is known of the step differs from `checkpoint`. If so, that gives the missing checksums.
-  [[nodiscard]] bool agrees_with(const Inventory& checkpoint);
+  void require_all_blocks(const Inventory& inventory) const;
+  /// Whether no known checksum differs from those that rank 0 brings. If so, they stand in for the missing ones.
+  [[nodiscard]] bool agrees_with(ByBlock<std::uint64_t> checksums);
 
-  /// As `Listing::reader_sets`, for ranks that share folders as in `folders`. Returns the set of each block.
-  [[nodiscard]] std::vector<std::uint32_t> sort_by_readers(std::span<const int> folders,
-                                                           std::vector<std::vector<int>>& reader_sets) const;
-  /// By rank. Each block is in one share: its owner's, if that is sound.
-  [[nodiscard]] std::vector<std::vector<Share>> share_out(int ranks) const;
+  /// Local. Of the tensors that this rank counts.
+  [[nodiscard]] ByBlock<std::uint64_t> checksums() const;
+  /// As `Listing::reader_sets`, for ranks that share folders as in `folders`. Returns the set of each block counted
+  /// here.
+  [[nodiscard]] ByBlock<std::uint32_t> sort_by_readers(std::span<const int> folders,
+                                                       std::vector<std::vector<int>>& reader_sets) const;
+  /// The blocks that this rank is to take from its files. Each block goes to one rank: its owner, if that copy is
+  /// sound.
+  [[nodiscard]] std::vector<FoundExtent> share_out() const;
 
  private:
-  template <class Visit>
-  void for_each_found_block(Visit visit) const;
+  struct Block {
+    std::uint64_t checksum = 0;
+    /// Whether some record has its checksum, and whether some copy is sound.
+    bool is_known = false;
+    bool is_present = false;
+  };
 
-  std::vector<FoundFile> files_;
-  BlobHolders holders_;
-  Inventory inventory_;
-  /// By block: whether some record has its checksum, and whether some copy is sound.
-  std::vector<bool> is_known_;
-  std::vector<bool> is_present_;
+  [[nodiscard]] int counter_of(std::uint32_t tensor) const;
+  void count(const FoundExtent& found);
+  template <class Visit>
+  void for_each_sound_block(Visit visit) const;
+
+  Channel& channel_;
+  std::int64_t block_bytes_ = 0;
+  std::vector<std::int64_t> tensor_bytes_;
+  /// These two are of the tensors that this rank counts.
+  std::vector<FoundExtent> found_;
+  ByBlock<Block> blocks_;
 };
 
 }  // namespace meshckpt::internal

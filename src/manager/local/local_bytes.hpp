@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "manager/local/block_census.hpp"
+#include "manager/local/findings.hpp"
 #include "storage/format/stored_elsewhere.hpp"
 #include "storage/local/held_blocks.hpp"
 #include "storage/sources/listed_files.hpp"

@@ -9,38 +9,46 @@
 #include "storage/sources/read_inventory.hpp"
 
 namespace meshckpt::internal {
+namespace {
+
+void add_extents(int rank, std::size_t file, const LocalRecord& record, std::span<const std::uint8_t> is_sound,
+                 std::vector<FoundExtent>& extents) {
+  std::int64_t end = 0;
+  for (const LocalExtent& extent : record.extents) {
+    const std::int64_t begin = std::exchange(end, end + ceil_div(extent.span.bytes(), record.block_bytes));
+    extents.push_back({rank,
+                       file,
+                       extent,
+                       {record.checksums.begin() + begin, record.checksums.begin() + end},
+                       {is_sound.begin() + begin, is_sound.begin() + end}});
+  }
+}
+
+}  // namespace
 
 LocalStep::LocalStep(Setup setup) : setup_(std::move(setup)) {
   Channel& channel = setup_.channel;
   Findings findings;
-  channel.together("look at the local files", [&] { findings = look_at_own_share(); });
-  channel.together("count the local blocks", [&] {
+  std::vector<FoundExtent> extents;
+  channel.together("look at the local files", [&] { findings = look_at_own_share(extents); });
+  channel.together("pool the local records", [&] {
     channel.merge_to_root(findings, [](Findings& lower, Findings higher) { lower.merge(std::move(higher)); });
   });
-  verdict_ = channel.from_root("judge a local step", [&] { return judge(std::move(findings)); });
-  if (verdict_.is_whole) check_blobs();
-}
-
-void LocalStep::check_blobs() {
-  Channel& channel = setup_.channel;
-  const Phase phase(channel.watch(), "look for the local values");
-  own_blobs_ =
-      channel.deal(census_ ? census_->blobs_by_holder(channel.size()) : std::vector<std::vector<StoredBlob>>());
+  bool has_shared_step = false;
+  std::tie(verdict_, has_shared_step) =
+      channel.from_root("judge a local step", [&] { return judge(std::move(findings)); });
   try {
-    channel.together("check the local values", [&] {
-      for (const StoredBlob& blob : own_blobs_) {
-        if (!held_->find(blob)) fail(ErrorCode::corrupt, "none of them has all of {}", blob.name);
-      }
-    });
+    verdict_.is_whole = verdict_.is_whole && has_sound_blocks(std::move(extents), has_shared_step);
+    if (verdict_.is_whole) require_all_blobs();
   } catch (const Error& error) {
     if (error.code() != ErrorCode::corrupt) throw;
     verdict_.is_whole = false;
-    verdict_.lack = error.cause();
+    if (!has_shared_step) verdict_.lack = error.cause();
   }
 }
 
 // Every rank opens all files of its folder, since it may be asked for any block. They take turns at checking them.
-Findings LocalStep::look_at_own_share() {
+Findings LocalStep::look_at_own_share(std::vector<FoundExtent>& extents) {
   Channel& channel = setup_.channel;
   const int folder = setup_.folders[channel.rank()];
   const auto sharers = static_cast<std::size_t>(std::ranges::count(setup_.folders, folder));
@@ -56,9 +64,8 @@ Findings LocalStep::look_at_own_share() {
         const std::vector<std::uint8_t> is_sound = setup_.checks_blocks
                                                        ? held_->check(file, [&] { channel.note_progress(); })
                                                        : std::vector<std::uint8_t>(record.checksums.size(), 1);
-        findings.files.push_back({channel.rank(), file, record.extents, record.checksums, is_sound});
-        findings.notes.merge({record.notes.description, {}, record.notes.manifest_start});
-        for (const auto& [offset, bytes] : record.notes.blobs) findings.holders.ranks.emplace(offset, channel.rank());
+        add_extents(channel.rank(), file, record, is_sound, extents);
+        findings.add(record.notes, channel.rank());
         HeldBlocks::require_sound(setup_.files[turn], is_sound);
       });
     } catch (const Error& error) {
@@ -68,52 +75,71 @@ Findings LocalStep::look_at_own_share() {
   return findings;
 }
 
-LocalStep::Verdict LocalStep::judge(Findings findings) {
+std::pair<LocalStep::Verdict, bool> LocalStep::judge(Findings findings) {
   Verdict verdict{.lack = {}, .troubles = std::move(findings.troubles), .shared = {}};
   if (findings.notes.description) verdict.shared = findings.notes.description->shared;
   // Somebody has deleted steps by hand, in order to go back or to start anew.
-  if (verdict.shared.durable > setup_.newest_shared) return verdict;
+  if (verdict.shared.durable > setup_.newest_shared) return {verdict, false};
   try {
     if (setup_.shared_path) shared_step_ = read_inventory_to_examine(*setup_.shared_path, Detail::checksums);
   } catch (const Error& error) {
     verdict.shared_step_is_damaged = error.code() == ErrorCode::corrupt;
   }
+  holders_ = std::move(findings.holders);
   try {
-    census_.emplace(std::move(findings));
-    if (!shared_step_) census_->require_all_blocks();
-    verdict.is_whole = !shared_step_ || census_->agrees_with(*shared_step_);
+    inventory_ = findings.inventory();
+    verdict.is_whole = !shared_step_ || have_same_entries(*shared_step_, inventory_);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::corrupt) throw;
     if (!shared_step_) verdict.lack = error.cause();
   }
-  return verdict;
+  return {verdict, shared_step_.has_value()};
+}
+
+bool LocalStep::has_sound_blocks(std::vector<FoundExtent> extents, bool has_shared_step) {
+  census_.emplace(setup_.channel, inventory_, std::move(extents));
+  if (!has_shared_step) {
+    census_->require_all_blocks(inventory_);
+    return true;
+  }
+  ByBlock<std::uint64_t> shared;
+  if (shared_step_) shared = checksums_by_tensor(*shared_step_, std::exchange(shared_step_->checksums, {}));
+  return census_->agrees_with(std::move(shared));
+}
+
+void LocalStep::require_all_blobs() {
+  Channel& channel = setup_.channel;
+  const Phase phase(channel.watch(), "look for the local values");
+  own_blobs_ = channel.deal(holders_.by_rank(inventory_.blobs, channel.is_root() ? channel.size() : 0));
+  channel.together("check the local values", [&] {
+    for (const StoredBlob& blob : own_blobs_) {
+      if (!held_->find(blob)) fail(ErrorCode::corrupt, "none of them has all of {}", blob.name);
+    }
+  });
 }
 
 std::shared_ptr<const Listing> LocalStep::listing() {
   Channel& channel = setup_.channel;
+  const Phase phase(channel.watch(), "list a local step");
   const auto listing = std::make_shared<Listing>();
-  auto [inventory, reader_sets] = channel.from_root("list a local step", [&] {
-    std::pair<Inventory, std::vector<std::vector<int>>> listed(abridge(census_->inventory(), *listing), {});
-    listing->readers_by_block = census_->sort_by_readers(setup_.folders, listed.second);
-    // A restore packs tiny tensors by their files, and those of one run must have the same readers.
-    for (StoredTensor& tensor : listed.first.tensors) {
-      if (tensor.bytes() > 0) tensor.file = listing->readers_by_block[tensor.first_block];
-    }
-    listed.first.metadata.format_version = format::version;
-    return listed;
-  });
+  Inventory inventory = channel.from_root("list a local step", [&] { return abridge(inventory_, *listing); });
+  inventory.metadata.format_version = format::version;
+  listing->checksums = census_->checksums();
+  listing->readers_by_block = census_->sort_by_readers(setup_.folders, listing->reader_sets);
+  // A restore packs tiny tensors by their files, and those of one run must have the same readers.
+  std::vector<std::int64_t> first_sets(inventory.tensors.size());
+  for (const auto& [tensor, sets] : listing->readers_by_block) first_sets[tensor] = sets.empty() ? 0 : sets.front();
+  channel.maximum(first_sets);
+  for (std::size_t tensor = 0; tensor < first_sets.size(); ++tensor) {
+    inventory.tensors[tensor].file = static_cast<std::uint32_t>(first_sets[tensor]);
+  }
   LocalBytes::Common common = channel.from_root("say where the values are", [&] {
-    std::optional<Inventory> shared_step = shared_step_;
-    if (shared_step) {
-      shared_step->checksums.clear();
-      shared_step->blobs.clear();
-    }
-    return LocalBytes::Common{census_->inventory().block_bytes, census_->holders(), std::move(shared_step)};
+    if (shared_step_) shared_step_->blobs.clear();
+    return LocalBytes::Common{inventory_.block_bytes, holders_, shared_step_};
   });
   inventory.elsewhere = bytes_ = std::make_shared<LocalBytes>(held_, std::move(common));
   bytes_->share(channel, inventory.blobs);
   listing->inventory = std::make_shared<const Inventory>(std::move(inventory));
-  listing->reader_sets = std::move(reader_sets);
   return listing;
 }
 
@@ -127,22 +153,18 @@ bool LocalStep::has_failed_a_read() {
 Loan LocalStep::lend() {
   Channel& channel = setup_.channel;
   Loan loan;
-  std::vector<std::vector<BlockCensus::Share>> by_rank;
   const Inventory inventory = channel.from_root("share out a local step", [&] {
-    by_rank = census_->share_out(channel.size());
-    Inventory tensors = census_->inventory();
-    tensors.checksums.clear();
+    Inventory tensors = inventory_;
     tensors.blobs.clear();
     return tensors;
   });
   loan.origin = inventory.metadata;
-  const Phase phase(channel.watch(), "map a local step");
-  const std::vector<BlockCensus::Share> shares = channel.deal(by_rank);
+  const std::vector<FoundExtent> shares = census_->share_out();
   const auto mappings = std::make_shared<std::map<std::size_t, HostBuffer>>();
   channel.together("mapped", [&] {
     for (const StoredBlob& blob : own_blobs_) loan.blobs.push_back({blob, held_->find(blob).value()});
     for (const StoredTensor& tensor : inventory.tensors) loan.add(tensor.info);
-    for (const auto& [file, extent, checksums] : shares) {
+    for (const auto& [rank, file, extent, checksums, is_sound] : shares) {
       const File& source = held_->files()[file].file;
       if (!mappings->contains(file)) (*mappings)[file] = on_this_host([&] { return source.map(source.size()); });
       loan.add(inventory.tensors[extent.span.tensor].info, extent.span.begin,
@@ -152,7 +174,7 @@ Loan LocalStep::lend() {
   loan.memory = mappings;
   // A job that has lost the run folder without knowing it may be saving over these files.
   loan.confirm = [&channel, mappings, shares, block_bytes = inventory.block_bytes] {
-    for (const auto& [file, extent, checksums] : shares) {
+    for (const auto& [rank, file, extent, checksums, is_sound] : shares) {
       std::span<const std::byte> left(mappings->at(file).data() + extent.offset, extent.span.bytes());
       for (const std::uint64_t expected : checksums) {
         const std::span<const std::byte> block = left.first(std::min(block_bytes, std::ssize(left)));

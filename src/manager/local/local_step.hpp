@@ -10,6 +10,7 @@
 
 #include "engine/save/loan.hpp"
 #include "manager/local/block_census.hpp"
+#include "manager/local/findings.hpp"
 #include "storage/local/held_blocks.hpp"
 #include "storage/read/listing.hpp"
 
@@ -61,17 +62,21 @@ class LocalStep {
   [[nodiscard]] bool has_failed_a_read();
 
  private:
-  [[nodiscard]] Findings look_at_own_share();
-  [[nodiscard]] Verdict judge(Findings findings);
-  void check_blobs();
+  [[nodiscard]] Findings look_at_own_share(std::vector<FoundExtent>& extents);
+  /// Local, on rank 0. All that can be told without the blocks and the blobs. Also says if there is a shared step.
+  [[nodiscard]] std::pair<Verdict, bool> judge(Findings findings);
+  [[nodiscard]] bool has_sound_blocks(std::vector<FoundExtent> extents, bool has_shared_step);
+  void require_all_blobs();
 
   Setup setup_;
   std::shared_ptr<HeldBlocks> held_ = std::make_shared<HeldBlocks>();
   Verdict verdict_;
   /// Those that this rank is the holder of.
   std::vector<StoredBlob> own_blobs_;
-  /// On rank 0.
   std::optional<BlockCensus> census_;
+  /// These three are on rank 0.
+  Inventory inventory_;
+  BlobHolders holders_;
   std::optional<Inventory> shared_step_;
   std::shared_ptr<LocalBytes> bytes_;
 };

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -111,6 +112,14 @@ struct Inventory {
                     s.skipped, s.format, s.values, s.host);
   }
 };
+
+/// For some tensors, by their positions: an item for each block.
+template <class Item>
+using ByBlock = std::map<std::uint32_t, std::vector<Item>>;
+
+/// Sorts the checksums of all blocks by tensor. None give none.
+[[nodiscard]] ByBlock<std::uint64_t> checksums_by_tensor(const Inventory& inventory,
+                                                         std::span<const std::uint64_t> all);
 
 [[nodiscard]] std::string_view kind_name(SourceKind kind);
 /// For a foreign source, its format.

@@ -44,7 +44,8 @@ bool complete_if_unchanged(const std::filesystem::path& path, const Inventory& i
       const File file = File::open_to_read(listed.path);
       const StoredFile found = identify(file);
       if (found.bytes != listed.bytes || found.header_checksum != listed.header_checksum) return;
-      if (&listed == inventory.files.data()) listing.checksums = read_block_checksums(file, inventory);
+      if (&listed != inventory.files.data()) continue;
+      listing.checksums = checksums_by_tensor(inventory, read_block_checksums(file, inventory));
     }
     if (!is_on_local_storage(path)) require_on_server(inventory);
     is_unchanged = true;
@@ -76,7 +77,7 @@ ListingOffer::~ListingOffer() {
 }
 
 Inventory abridge(Inventory inventory, Listing& listing) {
-  listing.checksums = std::exchange(inventory.checksums, {});
+  listing.checksums = checksums_by_tensor(inventory, std::exchange(inventory.checksums, {}));
   listing.all_blobs = std::exchange(inventory.blobs, {});
   for (const StoredBlob& blob : listing.all_blobs) {
     if (inventory.blobs.empty() || inventory.blobs.back().name != blob.name) inventory.blobs.push_back(blob);

@@ -13,7 +13,7 @@
 
 namespace meshckpt::internal {
 
-/// A source as the ranks of a job know it. What grows with the job, or with the tensors' bytes, stays on rank 0.
+/// A source as the ranks of a job know it. What grows with the job, or with the tensors' bytes, is on one rank each.
 struct Listing {
   /// Abridged, and without checksums.
   std::shared_ptr<const Inventory> inventory;
@@ -21,13 +21,14 @@ struct Listing {
   std::filesystem::path path = {};
   /// On rank 0.
   std::vector<StoredBlob> all_blobs = {};
-  std::vector<std::uint64_t> checksums = {};
+  /// On rank 0 too, but those of a local step on the ranks that have counted them.
+  ByBlock<std::uint64_t> checksums = {};
   /// For a `Reader`: small values, encoded, by name.
   std::map<std::string, Bytes, std::less<>> values = {};
-  /// For a local step: the sets of ranks that can read a block, and on rank 0 which set that is for each block. The
-  /// first set is empty, and stands for all ranks.
+  /// For a local step: the sets of ranks that can read a block, and beside the checksums which set that is for each
+  /// block. The first set is empty, and stands for all ranks.
   std::vector<std::vector<int>> reader_sets = {};
-  std::vector<std::uint32_t> readers_by_block = {};
+  ByBlock<std::uint32_t> readers_by_block = {};
 };
 
 /// While it lives, the collective listings of `path` on this mesh give `listing`, and look at no file.

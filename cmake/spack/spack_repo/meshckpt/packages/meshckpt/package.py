@@ -9,7 +9,7 @@ class Meshckpt(CMakePackage):  # type: ignore[misc]
 
     license("Apache-2.0")
 
-    version("0.6.1")
+    version("0.6.2")
 
     variant("cuda", default=False, description="Save and restore tensors in GPU memory")
     variant("nccl", default=False, description="Exchange GPU tensors with NCCL")
