@@ -43,6 +43,9 @@ def test_an_adapter_reads_every_ranks_state_of_a_local_step(world, path, options
             seen.update(checkpoint["own"])
             return False
 
+        def get_reshard_callback(self, name):
+            return None
+
     train_and_die(path, world, options, 2, lambda step, mesh: ({"own": meshckpt.PerRank(mesh.rank + step)}, None))
     for adapters in ([], [Looking()]):
         state = {"own": meshckpt.PerRank(-1)}
