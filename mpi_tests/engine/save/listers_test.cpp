@@ -53,14 +53,14 @@ TEST_P(SeveralListers, SaveAStateWithOneBlobOrNone) {
 
 MESHCKPT_WITH_BOTH_WRITERS(SeveralListers);
 
-TEST_F(SeveralListersAlone, NoneGetsMuchMoreThanItsShareAndNoneWritesIntoAnothersPage) {
+TEST_F(SeveralListersAlone, NoneListsMuchMoreThanItsRanksHaveAndNoneWritesIntoAnothersPage) {
   if (ranks() == 1) GTEST_SKIP() << "needs two ranks";
   State state(mesh);
   const ManyBlobs blobs(state);
   internal::Channel& channel = internal::MeshContext::of(mesh).channel();
   const auto captured = capture_blobs(internal::StateEntries::of(state), channel);
   const internal::BlobLayout layout = lay_out_blobs(channel, captured, {{}, {}, 4096, 1});
-  EXPECT_LT(std::ssize(layout.records), 2 * sum_over_ranks(std::ssize(layout.records)) / ranks());
+  EXPECT_LT(layout.records.size(), captured.size() * 5 / 4);
   const internal::ManifestShare share = share_manifest(channel, layout, {}, 8192, 4096);
   EXPECT_EQ(share.offset % 4096, 0);
   EXPECT_EQ(share.text.size() % 4096, 0U);
