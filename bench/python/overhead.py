@@ -92,7 +92,7 @@ def run_once(language: str, options: argparse.Namespace) -> dict[str, Any]:
             Path(name, "model.json").write_bytes(model)
             command = [sys.executable, __file__, "--dir", name, "--framework", options.framework, "--as-rank"]
         else:
-            command = [options.bench, "--model", options.model, "--save-layout", "fsdp", "--writer", "collective"]
+            command = [options.bench, "--model", options.model, "--save-layout", "fsdp"]
             command += ["--measure", "save,restore", "--repeats", "1", "--dir", name, f"--json={result}"]
         subprocess.run(["mpiexec", "-n", str(options.ranks), *command], check=True, stdout=subprocess.DEVNULL)
         figures = json.loads(result.read_text())
