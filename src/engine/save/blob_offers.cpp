@@ -1,6 +1,7 @@
 #include "engine/save/blob_offers.hpp"
 
 #include <algorithm>
+#include <iterator>
 
 #include "base/errors.hpp"
 #include "base/merge_sorted.hpp"
