@@ -60,11 +60,6 @@ void together(const MeshHandle& self, const std::string& action, nb::object work
   blocking(self.mesh->size(), [&] { self.mesh->together(action, [&] { shared.with([](nb::handle it) { it(); }); }); });
 }
 
-internal::wire::Message message_of(const nb::bytes& bytes) {
-  const std::span all(static_cast<const std::byte*>(bytes.data()), bytes.size());
-  return {all.begin(), all.end()};
-}
-
 template <class T, class Merge>
 T merge_answers(const MeshHandle& self, T mine, Merge merge) {
   return blocking(self.mesh->size(), [&] {
@@ -76,24 +71,23 @@ T merge_answers(const MeshHandle& self, T mine, Merge merge) {
 
 /// Each answer that is not empty, with the ranks that gave it.
 nb::list distinct(const MeshHandle& self, const nb::bytes& mine) {
-  using RanksByAnswer = std::map<internal::wire::Message, std::vector<int>>;
+  using RanksByAnswer = std::map<Bytes, std::vector<int>>;
   RanksByAnswer own;
-  if (mine.size() > 0) own[message_of(mine)] = {self.mesh->rank()};
+  if (mine.size() > 0) own[to_bytes(mine)] = {self.mesh->rank()};
   const RanksByAnswer all = merge_answers(self, std::move(own), [](RanksByAnswer& lower, const RanksByAnswer& higher) {
     for (const auto& [answer, ranks] : higher) std::ranges::copy(ranks, std::back_inserter(lower[answer]));
   });
   nb::list answers;
-  for (const auto& [answer, ranks] : all)
-    answers.append(nb::make_tuple(nb::bytes(answer.data(), answer.size()), ranks));
+  for (const auto& [answer, ranks] : all) answers.append(nb::make_tuple(from_bytes(answer), ranks));
   return answers;
 }
 
 /// Of bytes that are equally many on all ranks.
 nb::bytes exclusive_or(const MeshHandle& self, const nb::bytes& mine) {
-  const auto all = merge_answers(self, message_of(mine), [](auto& lower, const auto& higher) {
+  const auto all = merge_answers(self, to_bytes(mine), [](auto& lower, const auto& higher) {
     std::ranges::transform(lower, higher, lower.begin(), std::bit_xor());
   });
-  return nb::bytes(all.data(), all.size());
+  return from_bytes(all);
 }
 
 /// For start-up. Returns rank 0's `text`, and this rank's position among those of its node.

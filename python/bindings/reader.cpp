@@ -71,8 +71,7 @@ void bind_reader(nb::module_& module) {
                        const std::string& name) { return blobs_by_key(blocking(1, [&] { return self.feeds(name); })); })
       .def("first_feed",
            [](const Reader& self, const std::string& name) {
-             const Bytes bytes = blocking(1, [&] { return internal::ReaderAccess::first_feed(self, name); });
-             return nb::bytes(bytes.data(), bytes.size());
+             return from_bytes(blocking(1, [&] { return internal::ReaderAccess::first_feed(self, name); }));
            })
       .def("skipped", &Reader::skipped);
 }

@@ -40,16 +40,17 @@ void LocalBytes::read_block(const Span& block, std::span<const std::uint64_t> ex
   }
 }
 
-std::optional<Bytes> LocalBytes::find(const StoredBlob& blob) const {
+std::optional<std::span<const std::byte>> LocalBytes::find(const StoredBlob& blob) const {
   // An empty blob has the offset of the next.
   const auto brought = blob.bytes == 0 ? brought_.end() : brought_.find(blob.offset);
-  return brought == brought_.end() ? held_->find(blob) : brought->second;
+  if (brought != brought_.end()) return brought->second;
+  return held_->find(blob);
 }
 
 Bytes LocalBytes::read(const StoredBlob& blob) const {
-  std::optional<Bytes> bytes = find(blob);
+  const auto bytes = find(blob);
   if (!bytes) fail_on(blob.name, ErrorCode::internal, "it has not been brought to this rank");
-  return std::move(*bytes);
+  return {bytes->begin(), bytes->end()};
 }
 
 LocalBytes::ByOffset LocalBytes::read_each(std::span<const StoredBlob> blobs) const {

@@ -44,7 +44,7 @@ class LocalBytes final : public StoredElsewhere {
  private:
   using ByOffset = std::map<std::int64_t, Bytes>;
 
-  [[nodiscard]] std::optional<Bytes> find(const StoredBlob& blob) const;
+  [[nodiscard]] std::optional<std::span<const std::byte>> find(const StoredBlob& blob) const;
   [[nodiscard]] ByOffset read_each(std::span<const StoredBlob> blobs) const;
   void read_block(const Span& block, std::span<const std::uint64_t> expected, std::span<std::byte> out) const;
 

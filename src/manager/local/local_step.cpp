@@ -34,16 +34,14 @@ LocalStep::LocalStep(Setup setup) : setup_(std::move(setup)) {
   channel.together("pool the local records", [&] {
     channel.merge_to_root(findings, [](Findings& lower, Findings higher) { lower.merge(std::move(higher)); });
   });
-  bool has_shared_step = false;
-  std::tie(verdict_, has_shared_step) =
-      channel.from_root("judge a local step", [&] { return judge(std::move(findings)); });
+  verdict_ = channel.from_root("judge a local step", [&] { return judge(std::move(findings)); });
   try {
-    verdict_.is_whole = verdict_.is_whole && has_sound_blocks(std::move(extents), has_shared_step);
+    verdict_.is_whole = verdict_.is_whole && has_sound_blocks(std::move(extents));
     if (verdict_.is_whole) require_all_blobs();
   } catch (const Error& error) {
     if (error.code() != ErrorCode::corrupt) throw;
     verdict_.is_whole = false;
-    if (!has_shared_step) verdict_.lack = error.cause();
+    if (!verdict_.has_shared_step) verdict_.lack = error.cause();
   }
 }
 
@@ -75,16 +73,17 @@ Findings LocalStep::look_at_own_share(std::vector<FoundExtent>& extents) {
   return findings;
 }
 
-std::pair<LocalStep::Verdict, bool> LocalStep::judge(Findings findings) {
+LocalStep::Verdict LocalStep::judge(Findings findings) {
   Verdict verdict{.lack = {}, .troubles = std::move(findings.troubles), .shared = {}};
   if (findings.notes.description) verdict.shared = findings.notes.description->shared;
   // Somebody has deleted steps by hand, in order to go back or to start anew.
-  if (verdict.shared.durable > setup_.newest_shared) return {verdict, false};
+  if (verdict.shared.durable > setup_.newest_shared) return verdict;
   try {
     if (setup_.shared_path) shared_step_ = read_inventory_to_examine(*setup_.shared_path, Detail::checksums);
   } catch (const Error& error) {
     verdict.shared_step_is_damaged = error.code() == ErrorCode::corrupt;
   }
+  verdict.has_shared_step = shared_step_.has_value();
   holders_ = std::move(findings.holders);
   try {
     inventory_ = findings.inventory();
@@ -93,12 +92,12 @@ std::pair<LocalStep::Verdict, bool> LocalStep::judge(Findings findings) {
     if (error.code() != ErrorCode::corrupt) throw;
     if (!shared_step_) verdict.lack = error.cause();
   }
-  return {verdict, shared_step_.has_value()};
+  return verdict;
 }
 
-bool LocalStep::has_sound_blocks(std::vector<FoundExtent> extents, bool has_shared_step) {
+bool LocalStep::has_sound_blocks(std::vector<FoundExtent> extents) {
   census_.emplace(setup_.channel, inventory_, std::move(extents));
-  if (!has_shared_step) {
+  if (!verdict_.has_shared_step) {
     census_->require_all_blocks(inventory_);
     return true;
   }
@@ -162,7 +161,10 @@ Loan LocalStep::lend() {
   const std::vector<FoundExtent> shares = census_->share_out();
   const auto mappings = std::make_shared<std::map<std::size_t, HostBuffer>>();
   channel.together("mapped", [&] {
-    for (const StoredBlob& blob : own_blobs_) loan.blobs.push_back({blob, held_->find(blob).value()});
+    for (const StoredBlob& blob : own_blobs_) {
+      const std::span<const std::byte> bytes = held_->find(blob).value();
+      loan.blobs.push_back({blob, {bytes.begin(), bytes.end()}});
+    }
     for (const StoredTensor& tensor : inventory.tensors) loan.add(tensor.info);
     for (const auto& [rank, file, extent, checksums, is_sound] : shares) {
       const File& source = held_->files()[file].file;

@@ -44,8 +44,12 @@ class LocalStep {
     std::vector<std::string> troubles;
     SharedMarks shared;
     bool shared_step_is_damaged = false;
+    /// Whether the run folder has this step too, and it can be listed.
+    bool has_shared_step = false;
 
-    static auto fields(auto& s) { return std::tie(s.is_whole, s.lack, s.troubles, s.shared, s.shared_step_is_damaged); }
+    static auto fields(auto& s) {
+      return std::tie(s.is_whole, s.lack, s.troubles, s.shared, s.shared_step_is_damaged, s.has_shared_step);
+    }
   };
 
   explicit LocalStep(Setup setup);
@@ -63,9 +67,9 @@ class LocalStep {
 
  private:
   [[nodiscard]] Findings look_at_own_share(std::vector<FoundExtent>& extents);
-  /// Local, on rank 0. All that can be told without the blocks and the blobs. Also says if there is a shared step.
-  [[nodiscard]] std::pair<Verdict, bool> judge(Findings findings);
-  [[nodiscard]] bool has_sound_blocks(std::vector<FoundExtent> extents, bool has_shared_step);
+  /// Local, on rank 0. All that can be told without the blocks and the blobs.
+  [[nodiscard]] Verdict judge(Findings findings);
+  [[nodiscard]] bool has_sound_blocks(std::vector<FoundExtent> extents);
   void require_all_blobs();
 
   Setup setup_;

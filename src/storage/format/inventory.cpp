@@ -25,16 +25,6 @@ std::span<const StoredBlob> blobs_named(std::string_view name, std::span<const S
   return {first, last};
 }
 
-ByBlock<std::uint64_t> checksums_by_tensor(const Inventory& inventory, std::span<const std::uint64_t> all) {
-  ByBlock<std::uint64_t> by_tensor;
-  for (std::uint32_t number = 0; number < inventory.tensors.size() && !all.empty(); ++number) {
-    const StoredTensor& tensor = inventory.tensors[number];
-    const auto own = all.subspan(tensor.first_block, ceil_div(tensor.bytes(), inventory.block_bytes));
-    by_tensor.emplace_hint(by_tensor.end(), number, std::vector(own.begin(), own.end()));
-  }
-  return by_tensor;
-}
-
 std::string_view kind_name(SourceKind kind) {
   switch (kind) {
     case SourceKind::checkpoint:

@@ -117,10 +117,6 @@ struct Inventory {
 template <class Item>
 using ByBlock = std::map<std::uint32_t, std::vector<Item>>;
 
-/// Sorts the checksums of all blocks by tensor. None give none.
-[[nodiscard]] ByBlock<std::uint64_t> checksums_by_tensor(const Inventory& inventory,
-                                                         std::span<const std::uint64_t> all);
-
 [[nodiscard]] std::string_view kind_name(SourceKind kind);
 /// For a foreign source, its format.
 [[nodiscard]] std::string_view kind_name(const Inventory& inventory);

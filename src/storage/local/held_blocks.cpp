@@ -36,13 +36,13 @@ bool HeldBlocks::read(std::uint32_t tensor, std::int64_t begin, std::optional<st
   });
 }
 
-std::optional<Bytes> HeldBlocks::find(const StoredBlob& blob) const {
-  if (blob.bytes == 0) return Bytes();
+std::optional<std::span<const std::byte>> HeldBlocks::find(const StoredBlob& blob) const {
+  if (blob.bytes == 0) return std::span<const std::byte>();
   for (const Held& held : files_) {
     for (const auto& [offset, stretch] : held.record.notes.blobs) {
       if (!ByteRange{blob.offset - offset, blob.bytes}.fits_in(std::ssize(stretch))) continue;
       const std::span<const std::byte> bytes = std::span(stretch).subspan(blob.offset - offset, blob.bytes);
-      if (checksum(bytes) == blob.checksum) return Bytes(bytes.begin(), bytes.end());
+      if (checksum(bytes) == blob.checksum) return bytes;
     }
   }
   return std::nullopt;

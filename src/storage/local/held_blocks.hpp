@@ -33,7 +33,7 @@ class HeldBlocks {
                           std::span<std::byte> out) const;
 
   /// The bytes of a blob, if a record here has them with its checksum.
-  [[nodiscard]] std::optional<Bytes> find(const StoredBlob& blob) const;
+  [[nodiscard]] std::optional<std::span<const std::byte>> find(const StoredBlob& blob) const;
 
   /// Reads all blocks of a file, and says for each whether it is sound.
   [[nodiscard]] std::vector<std::uint8_t> check(std::size_t file, const std::function<void()>& on_progress) const;

@@ -76,6 +76,15 @@ ListingOffer::~ListingOffer() {
   mesh_.kept().offered_listings.erase(path_);
 }
 
+ByBlock<std::uint64_t> checksums_by_tensor(const Inventory& inventory, std::span<const std::uint64_t> all) {
+  ByBlock<std::uint64_t> by_tensor;
+  for (std::uint32_t tensor = 0; tensor < inventory.tensors.size() && !all.empty(); ++tensor) {
+    const auto own = checksums_of({tensor, 0, inventory.tensors[tensor].bytes()}, inventory, all);
+    by_tensor.emplace_hint(by_tensor.end(), tensor, std::vector(own.begin(), own.end()));
+  }
+  return by_tensor;
+}
+
 Inventory abridge(Inventory inventory, Listing& listing) {
   listing.checksums = checksums_by_tensor(inventory, std::exchange(inventory.checksums, {}));
   listing.all_blobs = std::exchange(inventory.blobs, {});

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -43,6 +44,10 @@ class ListingOffer {
   MeshContext& mesh_;
   std::filesystem::path path_;
 };
+
+/// Local. Sorts the checksums of all blocks by tensor. None give none.
+[[nodiscard]] ByBlock<std::uint64_t> checksums_by_tensor(const Inventory& inventory,
+                                                         std::span<const std::uint64_t> all);
 
 /// Local. Moves what stays on rank 0 into `listing`.
 [[nodiscard]] Inventory abridge(Inventory inventory, Listing& listing);
